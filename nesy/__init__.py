@@ -1,0 +1,59 @@
+"""Learn rules, write rules and prove them.
+
+Names load on first use, so reading and proving rules never waits for torch.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from nesy import nn
+    from nesy.circuit.circuit import Circuit
+    from nesy.errors import InputError, LimitError, NesyError
+    from nesy.language.reading import parse_theory
+    from nesy.logic.vocabulary import Vocabulary
+    from nesy.proofs.verdicts import verify
+    from nesy.saving import load, save
+    from nesy.shortcuts.search import AlignmentPrior, find_shortcuts
+
+__version__ = "0.1.0"
+__all__ = [
+    "AlignmentPrior",
+    "Circuit",
+    "InputError",
+    "LimitError",
+    "NesyError",
+    "Vocabulary",
+    "find_shortcuts",
+    "load",
+    "nn",
+    "parse_theory",
+    "save",
+    "verify",
+]
+
+_HOMES = {
+    "AlignmentPrior": "shortcuts.search",
+    "Circuit": "circuit.circuit",
+    "InputError": "errors",
+    "LimitError": "errors",
+    "NesyError": "errors",
+    "Vocabulary": "logic.vocabulary",
+    "find_shortcuts": "shortcuts.search",
+    "load": "saving",
+    "parse_theory": "language.reading",
+    "save": "saving",
+    "verify": "proofs.verdicts",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "nn":
+        return importlib.import_module("nesy.nn")
+    if name in _HOMES:
+        return getattr(importlib.import_module(f"nesy.{_HOMES[name]}"), name)
+    raise AttributeError(f"module 'nesy' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,5 @@
+"""`python -m nesy`."""
+
+from nesy.cli.commands import main
+
+main()

@@ -1,0 +1,1 @@
+"""Whether concepts mean what their names say."""

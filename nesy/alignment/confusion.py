@@ -1,0 +1,33 @@
+"""What an encoder reads each true value of a concept as."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from nesy.logic.vocabulary import Concept, Value
+
+
+@dataclass(frozen=True, eq=False)
+class Confusion:
+    """`counts[i, j]` rows have the concept's value i and were read as its value j."""
+
+    concept: Concept
+    counts: np.ndarray
+
+    @staticmethod
+    def of(concept: Concept, true: np.ndarray, read: np.ndarray) -> "Confusion":
+        """From the positions of the true values and of those read."""
+        size = len(concept.values)
+        counts = np.bincount((true * size + read).ravel(), minlength=size * size)
+        return Confusion(concept, counts.reshape(size, size))
+
+    @property
+    def accuracy(self) -> float:
+        return float(self.counts.trace() / self.counts.sum())
+
+    @property
+    def misread(self) -> dict[Value, Value]:
+        """The values that are more often read as some one other value than as themselves."""
+        values = self.concept.values
+        rows = enumerate(self.counts)
+        return {values[i]: values[row.argmax()] for i, row in rows if row.max() > row[i]}

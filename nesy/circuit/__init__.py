@@ -1,0 +1,1 @@
+"""Theories compiled to circuits: plain NumPy arrays, and queries on them."""

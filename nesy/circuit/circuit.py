@@ -1,0 +1,293 @@
+"""`Circuit`: how to make one, keep one, and ask it questions."""
+
+import hashlib
+import operator
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from nesy.circuit import storage
+from nesy.circuit.dimacs import read_cnf
+from nesy.circuit.gates import Problem, lower
+from nesy.circuit.isolation import Limits, compile_here, compile_in_child
+from nesy.circuit.probs import check_probs, check_width
+from nesy.circuit.queries import Queries
+from nesy.circuit.sdd_file import read_sdd
+from nesy.circuit.smoothing import smooth
+from nesy.circuit.sums import ZERO, Sums, offsets
+from nesy.errors import InputError, listed, suggestion
+from nesy.files import FilePath
+from nesy.logic.theory import theory_of, vocabulary_from_json, vocabulary_to_json
+from nesy.logic.vocabulary import Value, Vocabulary
+
+SECONDS, GIGABYTES = 120.0, 4.0
+"""The default limits on one compilation."""
+
+Evidence = Mapping[str, Value] | None
+Output = str | int | None
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Circuit:
+    """Formulas over a vocabulary, compiled so that their probability takes one pass.
+
+    In every query, `probs` is `[..., vocabulary.width]` and gives independent concepts; without
+    it all worlds are equally likely. `evidence` maps concepts to values that are known, and
+    overrides their probabilities. `output` is one of `outputs` or its position, and may be left
+    out where there is only one.
+    """
+
+    vocabulary: Vocabulary
+    outputs: tuple[str, ...]
+    sums: Sums
+    roots: np.ndarray
+
+    @staticmethod
+    def from_theory(
+        theory: Any,
+        *,
+        seconds: float = SECONDS,
+        gigabytes: float = GIGABYTES,
+        cache: bool | FilePath = True,
+    ) -> "Circuit":
+        """Compile a theory, or the theory of a model.
+
+        The outputs are `y = v` for each value of each of the theory's outputs, each followed by
+        `not decided(y)` if the rules can abstain. With none, the one output is `assumptions`.
+        Past `seconds` or `gigabytes` this raises `LimitError`. `cache` may name a folder.
+        """
+        theory = theory_of(theory)
+        sums, roots = _compile(lower(theory), Limits(seconds, gigabytes), cache)
+        labels: list[str | None] = [] if theory.outputs else ["assumptions"]
+        for output in theory.outputs:
+            labels += [f"{output.name} = {value}" for value in output.values]
+            labels.append(None if roots[len(labels)] == ZERO else f"not decided({output.name})")
+        roots = roots[[label is not None for label in labels]]
+        return Circuit(theory.vocabulary + theory.choices, tuple(filter(None, labels)), sums, roots)
+
+    @staticmethod
+    def from_cnf(
+        path: FilePath,
+        *,
+        seconds: float = SECONDS,
+        gigabytes: float = GIGABYTES,
+        cache: bool | FilePath = True,
+    ) -> "Circuit":
+        """Compile a DIMACS file. Its variable i is the concept `xi`, in column i - 1."""
+        problem = read_cnf(path)
+        sums, roots = _compile(problem, Limits(seconds, gigabytes), cache)
+        return Circuit(_numbered(len(problem.sizes)), ("formula",), sums, roots)
+
+    @staticmethod
+    def from_sdd(path: FilePath, *, variables: int | None = None) -> "Circuit":
+        """Read an SDD file. Its variable i is the concept `xi`, in column i - 1.
+
+        The file does not say how many variables there are. Give `variables` if there are more
+        than the highest that it uses.
+        """
+        sums, roots, count = read_sdd(path, variables)
+        return Circuit(_numbered(count), ("formula",), sums, roots)
+
+    @staticmethod
+    def load(path: FilePath) -> "Circuit":
+        """Read a file that `save` wrote."""
+        with storage.CIRCUIT_FILE.read(path) as (description, arrays):
+            vocabulary = vocabulary_from_json(description["vocabulary"])
+            vocabulary.require_closed("A circuit")
+            sums, roots = storage.from_arrays(arrays, sum(len(c.values) for c in vocabulary))
+            if not len(description["outputs"]) == len(roots) > 0:
+                raise ValueError("its outputs and roots do not match")
+            return Circuit(vocabulary, tuple(description["outputs"]), sums, roots)
+
+    def save(self, path: FilePath) -> None:
+        description = {"vocabulary": vocabulary_to_json(self.vocabulary), "outputs": self.outputs}
+        storage.CIRCUIT_FILE.write(path, description, storage.to_arrays(self.sums, self.roots))
+
+    @property
+    def edges(self) -> int:
+        """The circuit's size. Each multiply-add has two edges."""
+        return 2 * len(self.sums.left)
+
+    def model_count(self, output: Output = None, *, evidence: Evidence = None) -> int:
+        """Exactly how many worlds satisfy the output and agree with the evidence."""
+        allowed = self._log_weights(None, evidence)[0][0] > -np.inf
+        return self._queries.count(allowed, self._output(output))
+
+    def log_probability(
+        self, probs: ArrayLike | None = None, *, evidence: Evidence = None
+    ) -> np.ndarray:
+        """`[..., outputs]`: the logarithm of each output's probability, given the evidence."""
+        log_weights, batch = self._log_weights(probs, evidence)
+        return self._queries.log_totals(log_weights).reshape(*batch, len(self.outputs))
+
+    def probability(
+        self, probs: ArrayLike | None = None, *, evidence: Evidence = None
+    ) -> np.ndarray:
+        """`[..., outputs]`. Below 1e-308 this gives 0, where `log_probability` stays right."""
+        return np.exp(self.log_probability(probs, evidence=evidence))
+
+    def marginals(
+        self, probs: ArrayLike | None = None, output: Output = None, *, evidence: Evidence = None
+    ) -> np.ndarray:
+        """`[..., columns]`: each column's probability, given the output and the evidence."""
+        log_weights, batch = self._log_weights(probs, evidence)
+        marginals, _ = self._marginals(log_weights, self._output(output))
+        return marginals[:, ~self._is_false].reshape(*batch, self.vocabulary.width)
+
+    def entropy(
+        self, probs: ArrayLike | None = None, output: Output = None, *, evidence: Evidence = None
+    ) -> np.ndarray:
+        """`[...]`: the entropy of the worlds in nats, given the output and the evidence."""
+        log_weights, batch = self._log_weights(probs, evidence)
+        marginals, log_totals = self._marginals(log_weights, self._output(output))
+        expected = (marginals * np.where(marginals > 0, log_weights, 0)).sum(axis=1)
+        return np.maximum(log_totals - expected, 0).reshape(batch)[()]
+
+    def most_probable(
+        self, probs: ArrayLike | None = None, output: Output = None, *, evidence: Evidence = None
+    ) -> dict[str, Any]:
+        """The likeliest world that satisfies the output and agrees with the evidence.
+
+        Each concept has a value or, for a batch of `probs`, an array `[...]` of values.
+        """
+        return self._worlds(probs, output, evidence, (), None)
+
+    def sample(
+        self,
+        probs: ArrayLike | None = None,
+        output: Output = None,
+        *,
+        count: int = 1,
+        seed: int | np.random.Generator | None = None,
+        evidence: Evidence = None,
+    ) -> dict[str, np.ndarray]:
+        """Exact draws given the output and the evidence: `[..., count]` values for each concept."""
+        if not isinstance(count, int | np.integer) or count < 1:
+            raise InputError(f"count must be a whole number from 1 up, not {count!r}.")
+        return self._worlds(probs, output, evidence, (count,), np.random.default_rng(seed))
+
+    @cached_property
+    def digest(self) -> str:
+        """A fingerprint of everything that the circuit holds."""
+        digest = hashlib.sha256(repr((self.vocabulary, self.outputs, self.sums.nodes)).encode())
+        for array in storage.to_arrays(self.sums, self.roots).values():
+            digest.update(array.tobytes())
+        return digest.hexdigest()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Circuit, (self.vocabulary, self.outputs, self.sums, self.roots)
+
+    def __repr__(self) -> str:
+        return (
+            f"<Circuit: {self.edges:,} edges over {len(self.vocabulary):,} concepts; "
+            f"outputs {listed(self.outputs, most=3)}>"
+        )
+
+    @cached_property
+    def _sizes(self) -> list[int]:
+        return [len(concept.values) for concept in self.vocabulary]
+
+    @cached_property
+    def _is_false(self) -> np.ndarray:
+        """Which weights have no column of their own."""
+        return np.array([value is False for c in self.vocabulary for value in c.values], bool)
+
+    @cached_property
+    def _queries(self) -> Queries:
+        return Queries(*smooth(self.sums, self.roots, self._sizes, range(len(self._sizes))))
+
+    def _output(self, output: Output) -> int:
+        if output is None and len(self.outputs) == 1:
+            return 0
+        if isinstance(output, str) and self.outputs.count(output) == 1:
+            return self.outputs.index(output)
+        if isinstance(output, int | np.integer) and 0 <= output < len(self.outputs):
+            return operator.index(output)
+        raise InputError(
+            f"Name one of the circuit's {len(self.outputs)} outputs, or give its position, in "
+            f"place of output={output!r}. {suggestion(output, self.outputs)}"
+        )
+
+    def _log_weights(
+        self, probs: ArrayLike | None, evidence: Evidence
+    ) -> tuple[np.ndarray, tuple[int, ...]]:
+        """`[rows, weights]`, and the batch shape that the rows came in."""
+        batch: tuple[int, ...] = ()
+        if probs is None:
+            log_weights = -np.log(np.repeat(self._sizes, self._sizes))[None]
+        else:
+            try:
+                array = np.asarray(probs, dtype=np.float64)
+            except (TypeError, ValueError, RuntimeError) as error:
+                raise InputError(
+                    f"The probabilities are not an array of numbers: {error}"
+                ) from None
+            check_width(array.shape, self.vocabulary, "probabilities")
+            batch = array.shape[:-1]
+            array = array.reshape(int(np.prod(batch)), self.vocabulary.width)
+            check_probs(array, self.vocabulary)
+            spread = array[:, np.cumsum(~self._is_false) - ~self._is_false]
+            with np.errstate(divide="ignore"):
+                log_weights = np.where(self._is_false, np.log1p(-spread), np.log(spread))
+        starts = offsets(self._sizes)
+        for name, value in (evidence or {}).items():
+            index = self.vocabulary.index(name)
+            log_weights[:, starts[index] : starts[index + 1]] = -np.inf
+            log_weights[:, starts[index] + self.vocabulary[name].position(value)] = 0
+        return log_weights, batch
+
+    def _marginals(self, log_weights: np.ndarray, output: int) -> tuple[np.ndarray, np.ndarray]:
+        log_totals, log_joints = self._queries.log_joints(log_weights, output)
+        self._require_possible(log_totals, output)
+        return np.exp(np.minimum(log_joints - log_totals[:, None], 0)), log_totals
+
+    def _require_possible(self, log_totals: np.ndarray, output: int) -> None:
+        if len(rows := np.flatnonzero(log_totals == -np.inf)):
+            cause = (
+                "no world satisfies it"
+                if self.roots[output] == ZERO
+                else f"the evidence and the probabilities of row {rows[0]} rule it out"
+            )
+            raise InputError(f"Cannot condition on {self.outputs[output]!r}: {cause}.")
+
+    def _worlds(
+        self,
+        probs: ArrayLike | None,
+        output: Output,
+        evidence: Evidence,
+        each: tuple[int, ...],
+        rng: np.random.Generator | None,
+    ) -> dict[str, Any]:
+        log_weights, batch = self._log_weights(probs, evidence)
+        index, draws = self._output(output), int(np.prod(each))
+        self._require_possible(self._queries.log_totals(log_weights)[:, index], index)
+        owner = np.repeat(np.arange(len(self._sizes)), self._sizes)
+        position = np.arange(len(owner)) - offsets(self._sizes)[owner]
+        positions = np.empty((len(self._sizes), len(log_weights) * draws), np.int32)
+        for worlds, weights in self._queries.descend(log_weights, index, draws, rng):
+            positions[owner[weights], worlds] = position[weights]
+        result = {}
+        for concept, chosen in zip(self.vocabulary, positions, strict=True):
+            mixed = len(set(map(type, concept.values))) > 1
+            values = np.array(concept.values, object if mixed else None)[chosen]
+            result[concept.name] = values.reshape(batch + each) if batch + each else values.item()
+        return result
+
+
+def _numbered(count: int) -> Vocabulary:
+    return Vocabulary({f"x{number}": bool for number in range(1, count + 1)})
+
+
+def _compile(problem: Problem, limits: Limits, cache: bool | FilePath) -> tuple[Sums, np.ndarray]:
+    """Only what needed a child is cached: the rest is compiled about as fast as it is read."""
+    entry = storage.CacheEntry(problem, None if cache is True else cache) if cache else None
+    compiled = (entry.read() if entry else None) or compile_here(problem)
+    if compiled is None:
+        compiled = compile_in_child(problem, limits)
+        if entry:
+            entry.write(*compiled)
+    return compiled

@@ -1,0 +1,103 @@
+"""Questions about a smooth circuit, answered layer by layer in NumPy.
+
+Weights are logarithms, of shape `[rows, weights]`, so that nothing underflows.
+"""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+
+from nesy.circuit.derivative import differentiate
+from nesy.circuit.smoothing import WEIGHTS
+from nesy.circuit.sums import ONE, ZERO, Layers, Sums, offsets
+
+_MOST_CELLS = 2**23
+"""Rows are taken in chunks of about this many slots in all."""
+
+
+class Queries:
+    def __init__(self, sums: Sums, roots: np.ndarray) -> None:
+        self._layers, moved = sums.in_layers()
+        self._roots = moved[roots]
+        self._sums = self._layers.sums
+
+    def count(self, allowed: np.ndarray, output: int) -> int:
+        """The number of worlds that satisfy the output and use only the allowed values."""
+        values = np.zeros(self._sums.slots, object)
+        values[ONE : self._sums.first] = [1, *map(int, allowed)]
+        for layer in self._layers.steps:
+            terms = values[layer.left] * values[layer.right]
+            values[layer.slots] = np.add.reduceat(terms, layer.starts)
+        return int(values[self._roots[output]])
+
+    def log_totals(self, log_weights: np.ndarray) -> np.ndarray:
+        """`[rows, outputs]`: the total weight of each output's worlds."""
+        chunks = _evaluate(self._layers, log_weights, np.logaddexp)
+        return np.concatenate([values[self._roots].T for values in chunks])
+
+    def log_joints(self, log_weights: np.ndarray, output: int) -> tuple[np.ndarray, np.ndarray]:
+        """The output's total weight `[rows]`, and the part of it that uses each value."""
+        layers, slots = self._derivative
+        seeds = np.full((len(log_weights), len(self._roots)), -np.inf)
+        seeds[:, output] = 0
+        chunks = _evaluate(layers, np.hstack([log_weights, seeds]), np.logaddexp)
+        results = np.concatenate([values[slots].T for values in chunks])
+        return results[:, output], results[:, len(self._roots) :]
+
+    @cached_property
+    def _derivative(self) -> tuple[Layers, np.ndarray]:
+        sums, seeds = self._sums, len(self._roots)
+        moved = np.arange(sums.slots)
+        moved[sums.first :] += seeds
+        seeded = Sums(sums.first + seeds, sums.starts, moved[sums.left], moved[sums.right])
+        roots, weights = moved[self._roots], np.arange(WEIGHTS, sums.first)
+        both, joints = differentiate(
+            seeded, roots, np.arange(sums.first, seeded.first), weights, scaled=True
+        )
+        layers, moved = both.in_layers()
+        return layers, moved[np.concatenate([roots, joints])]
+
+    def descend(
+        self, log_weights: np.ndarray, output: int, draws: int, rng: np.random.Generator | None
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Worlds that satisfy the output: `draws` samples a row, or the heaviest without `rng`.
+
+        Yields worlds' numbers beside weights that they use. World `row * draws + i` is row's.
+        """
+        sums, done = self._sums, 0
+        for values in _evaluate(self._layers, log_weights, np.logaddexp if rng else np.maximum):
+            worlds = np.arange(values.shape[1] * draws)
+            slots = np.full_like(worlds, self._roots[output])
+            while len(slots):
+                leaf, inner = (slots >= WEIGHTS) & (slots < sums.first), slots >= sums.first
+                yield done + worlds[leaf], slots[leaf] - WEIGHTS
+                worlds, nodes = worlds[inner], slots[inner] - sums.first
+                fan_in = sums.starts[nodes + 1] - sums.starts[nodes]
+                starts = offsets(fan_in)[:-1]
+                pairs = np.repeat(sums.starts[nodes] - starts, fan_in) + np.arange(fan_in.sum())
+                rows = np.repeat(worlds // draws, fan_in)
+                scores = values[sums.left[pairs], rows] + values[sums.right[pairs], rows]
+                if rng:  # The largest of log-weights plus Gumbel noise is a draw by weight.
+                    scores += rng.gumbel(size=len(scores))
+                tops = np.repeat(np.maximum.reduceat(scores, starts), fan_in)
+                best = np.flatnonzero(scores == tops)
+                chosen = pairs[best[np.searchsorted(best, starts)]]
+                worlds = np.tile(worlds, 2)
+                slots = np.concatenate([sums.left[chosen], sums.right[chosen]])
+            done += values.shape[1] * draws
+
+
+def _evaluate(layers: Layers, given: np.ndarray, add: np.ufunc) -> Iterator[np.ndarray]:
+    """Every slot's logarithm, `[slots, rows]`, for one chunk of rows after another."""
+    sums = layers.sums
+    step = max(1, _MOST_CELLS // (sums.slots + len(sums.left)))
+    for start in range(0, max(len(given), 1), step):
+        chunk = given[start : start + step]
+        values = np.empty((sums.slots, len(chunk)))
+        values[ZERO], values[ONE], values[WEIGHTS : sums.first] = -np.inf, 0, chunk.T
+        for layer in layers.steps:
+            values[layer.slots] = add.reduceat(
+                values[layer.left] + values[layer.right], layer.starts
+            )
+        yield values

@@ -1,0 +1,32 @@
+"""The exceptions that nesy raises on purpose."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class NesyError(Exception):
+    """The root of every error that nesy raises on purpose."""
+
+
+class InputError(NesyError, ValueError):
+    """A file, tensor or argument is wrong. The command line exits with status 2."""
+
+
+class LimitError(NesyError):
+    """The work passed a limit on time or memory. The command line exits with status 3."""
+
+
+def listed(items: Iterable[object], *, most: int = 12) -> str:
+    """The first few items, for a message."""
+    words = [str(item) for item in items]
+    more = f" and {len(words) - most:,} more" if len(words) > most else ""
+    return ", ".join(words[:most]) + more
+
+
+def suggestion(wrong: object, known: Iterable[object]) -> str:
+    """A sentence that offers the nearest of `known`, or lists them."""
+    options = list(known)
+    spellings = {str(option).casefold(): option for option in options}
+    if near := difflib.get_close_matches(str(wrong).casefold(), spellings, n=1):
+        return f"Did you mean {spellings[near[0]]!r}?"
+    return f"Choose from {listed(map(repr, options))}." if options else "There are none."

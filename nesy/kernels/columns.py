@@ -1,0 +1,143 @@
+"""Tensors whose last dimension follows a vocabulary's columns."""
+
+import math
+from collections.abc import Iterator
+from itertools import groupby
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import logsigmoid
+
+from nesy.circuit.probs import check_numbers, check_width
+from nesy.errors import InputError
+from nesy.logic.vocabulary import Concept, Vocabulary
+
+UNKNOWN = -1
+"""In a tensor of value positions, a label that is not known."""
+
+
+class Columns:
+    """Works on each run of like concepts at once, through views, so it holds no tensors."""
+
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        self.vocabulary = vocabulary
+        kinds = groupby(vocabulary, key=lambda concept: (concept.is_boolean, concept.width))
+        self._runs = [(*kind, len(list(concepts))) for kind, concepts in kinds]
+        self.has_categories = any(not boolean for boolean, _, _ in self._runs)
+
+    def checked(self, x: Any, kind: str) -> Tensor:
+        """The tensor in float32 or float64, if it has the right width."""
+        if not isinstance(x, Tensor) or x.is_complex():
+            found = x.dtype if isinstance(x, Tensor) else type(x).__name__
+            raise InputError(f"The {kind} must be a torch tensor of real numbers, not {found}.")
+        check_width(x.shape, self.vocabulary, kind)
+        return x if x.dtype in (torch.float32, torch.float64) else x.float()
+
+    def check_logits(self, logits: Tensor) -> None:
+        """Raise if the logits give no distribution. This waits for their device."""
+        rows = logits.detach().reshape(-1, self.vocabulary.width)
+        if self.log_weights(rows).isnan().any():
+            check_numbers(rows.cpu().numpy(), self.vocabulary, "logits")
+            raise InputError(
+                "The logits of a categorical concept hold +inf, or nothing but -inf, so they give "
+                "no probabilities. Rule a value out with -inf, and leave the others finite."
+            )
+
+    def blocks(self, x: Tensor) -> Iterator[tuple[bool, Tensor]]:
+        """For each run: whether it is Boolean, and its `[..., concepts, columns of each]`."""
+        sizes = [width * count for _, width, count in self._runs]
+        parts = x.split(sizes, dim=-1) if len(sizes) > 1 else [x]
+        for (boolean, width, count), part in zip(self._runs, parts, strict=False):
+            yield boolean, part.unflatten(-1, (count, width))
+
+    def log_weights(self, logits: Tensor) -> Tensor:
+        """The log-probability of each value of each concept. A Boolean has two: false, true."""
+        blocks = [
+            logsigmoid(torch.cat([-block, block], dim=-1)) if boolean else block.log_softmax(-1)
+            for boolean, block in self.blocks(logits)
+        ]
+        return _joined(blocks, logits)
+
+    def log_conjunctions(self, logits: Tensor, allowed: Tensor) -> Tensor:
+        """`[..., rules]`: the log-probability that every concept takes a value that a rule allows.
+
+        `allowed` is `[rules, weights]`, with a column for each value of each concept.
+        """
+        sizes = [len(concept.values) for concept in self.vocabulary]
+        parts = zip(
+            self.log_weights(logits).split(sizes, -1), allowed.split(sizes, -1), strict=True
+        )
+        total = logits.new_zeros(*logits.shape[:-1], len(allowed))
+        for log_probs, mask in parts:
+            inside = log_sum(log_probs[..., None, :].masked_fill(~mask, -math.inf))
+            total = total + inside.masked_fill(mask.all(dim=-1), 0)
+        return total
+
+    def positions(self, logits: Tensor) -> Tensor:
+        """`[..., concepts]`: where each concept's likeliest value stands. Ties go to the first."""
+        blocks = [
+            (block > 0).long() if boolean else block.argmax(-1, keepdim=True)
+            for boolean, block in self.blocks(logits)
+        ]
+        return _joined(blocks, logits.long())
+
+    def one_hot(self, positions: Tensor) -> Tensor:
+        """`[..., concepts]` of positions, as Booleans for each value of each concept."""
+        parts = positions.split([count for _, _, count in self._runs], dim=-1)
+        blocks = [
+            part[..., None] == torch.arange(width + boolean, device=part.device)
+            for (boolean, width, _), part in zip(self._runs, parts, strict=True)
+        ]
+        return _joined(blocks, positions)
+
+    def unnormalised(self, probs: Tensor, tolerance: float) -> Tensor:
+        """`[..., 1]`: whether some categorical concept's probabilities do not sum to one."""
+        totals = [
+            block.sum(-1, keepdim=True) for boolean, block in self.blocks(probs) if not boolean
+        ]
+        return ((_joined(totals, probs) - 1).abs() > tolerance).any(dim=-1, keepdim=True)
+
+
+def log_sum(x: Tensor) -> Tensor:
+    """`logsumexp` over the last dimension, with a gradient of zero where torch's own is NaN."""
+    empty = (x == -math.inf).all(dim=-1, keepdim=True)
+    return x.masked_fill(empty, 0).logsumexp(dim=-1).masked_fill(empty[..., 0], -math.inf)
+
+
+def _joined(blocks: list[Tensor], empty: Tensor) -> Tensor:
+    flat = [block.flatten(-2) for block in blocks] or [empty]
+    return flat[0] if len(flat) == 1 else torch.cat(flat, dim=-1)
+
+
+def label_positions(concept: Concept, labels: Any, like: Tensor, *, validate: bool) -> Tensor:
+    """Labels for the rows of `like`, as positions among the concept's values.
+
+    A tensor holds positions already, with `UNKNOWN` for none. Anything else is a value for all
+    rows or a sequence of values, with None for none.
+    """
+    rows = like.shape[:-1]
+    if not isinstance(labels, Tensor):
+        labels = labels.tolist() if hasattr(labels, "tolist") else labels
+        if isinstance(labels, list | tuple):
+            positions = [UNKNOWN if v is None else concept.position(v) for v in labels]
+            labels = torch.tensor(positions, dtype=torch.long)
+        else:
+            position = UNKNOWN if labels is None else concept.position(labels)
+            labels = torch.full((), position, device=like.device)
+    elif labels.is_floating_point():
+        raise InputError(
+            f"A tensor of labels for {concept.name!r} holds the positions of values, so it must "
+            f"be of integers, not {labels.dtype}. Use .long(), with {UNKNOWN} for unknown."
+        )
+    elif validate and (wrong := (labels.long() < UNKNOWN) | (labels >= len(concept.values))).any():
+        raise InputError(
+            f"A tensor of labels for {concept.name!r} holds positions from 0 to "
+            f"{len(concept.values) - 1}, or {UNKNOWN} for unknown, not {int(labels[wrong][0])}."
+        )
+    if labels.ndim and labels.shape != rows:
+        raise InputError(
+            f"Expected a label for {concept.name!r} in each row, so shape {list(rows)}, but got "
+            f"{list(labels.shape)}."
+        )
+    return labels.to(like.device, torch.long).expand(rows)

@@ -1,0 +1,110 @@
+"""The Numba kernel: lays a program out for the cache, and hands tiles of rows to threads."""
+
+from array import array
+from itertools import pairwise
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from nesy.circuit.sums import Layers, offsets
+from nesy.kernels import tiles
+from nesy.kernels.program import Program
+from nesy.kernels.threads import run_on_threads
+
+_WORTH_A_THREAD = 30_000
+"""Multiply-adds that take about as long as handing work to another thread."""
+
+
+class NumbaKernel:
+    """Scratch memory is one tile for each thread, whatever the batch."""
+
+    def __init__(self, program: Program) -> None:
+        program, layers = program.in_layers()
+        places = _reuse_slots(program, layers)
+        code, middle = _encode(program, layers, places)
+        roots, gradients = places[program.roots], places[program.gradients]
+        self._arrays = code, roots, gradients  # The job holds only their addresses.
+        self._slots, self._outputs = int(places.max()) + 1, len(roots)
+        self._cost = len(program.sums.left) + program.width
+        start = code.ctypes.data
+        self._job = (
+            *(start, start + 4 * middle, start + code.nbytes),
+            *(roots.ctypes.data, gradients.ctypes.data),
+            *(self._slots, program.width, len(roots), program.log),
+        )
+        self._spare: list[Tensor] = []
+
+    def forward(self, x: Tensor, *, keep: bool) -> tuple[Tensor, tuple[Tensor, ...]]:
+        result = x.new_empty(x.shape[0], self._outputs)
+        # With one output, the gradient costs less now than after a second forward pass.
+        jacobian = torch.empty_like(x) if keep and self._outputs == 1 else None
+        job = self._run(x, result, None, jacobian)
+        return result, () if jacobian is None or job[tiles.OVERFLOW] else (jacobian,)
+
+    def backward(self, x: Tensor, upstream: Tensor, kept: tuple[Tensor, ...]) -> Tensor:
+        if kept:
+            return kept[0] * upstream
+        gradient = torch.empty_like(x)
+        self._run(x, None, upstream.to(x.dtype).contiguous(), gradient)
+        return gradient
+
+    def _run(self, x: Tensor, *others: Tensor | None) -> array:
+        rows = x.shape[0]
+        threads = max(1, min(torch.get_num_threads(), rows, rows * self._cost // _WORTH_A_THREAD))
+        lanes = 1 if rows <= threads else 4 if rows <= 8 * threads else 16
+        stride = -(-16 * lanes * (self._slots + 1) // 128) * 128
+        scratch = self._scratch(threads * stride)
+        addresses = [0 if tensor is None else tensor.data_ptr() for tensor in (x, *others)]
+        call = (rows, x.dtype is torch.float64, *addresses, scratch.data_ptr(), stride, 0, 0, 0)
+        job = array("q", self._job + call)
+        run_on_threads(tiles.worker(lanes), job.buffer_info()[0], threads)
+        self._spare.append(scratch)
+        return job
+
+    def _scratch(self, size: int) -> Tensor:
+        """Memory that no other call is using. Reusing it saves a page fault for each page."""
+        try:
+            scratch = self._spare.pop()
+            if scratch.shape[0] >= size:
+                return scratch
+        except IndexError:
+            pass
+        return torch.empty(size, dtype=torch.uint8, device="cpu")
+
+
+def _reuse_slots(program: Program, layers: Layers) -> np.ndarray:
+    """A place for each slot, such that a node takes over from one that nothing will read again."""
+    sums, count = layers.sums, len(layers.bounds) - 1
+    layer_of = np.repeat(np.arange(count), np.diff(layers.bounds))
+    last_read = np.concatenate([np.full(sums.first, count), layer_of])
+    for side in (sums.left, sums.right):
+        np.maximum.at(last_read, side, layer_of[sums.owners])
+    last_read[program.roots] = last_read[program.gradients] = count
+    dying = np.argsort(last_read, kind="stable")
+    deaths = offsets(np.bincount(last_read, minlength=count))
+
+    places = np.arange(sums.slots, dtype=np.uint32)
+    free = list(range(sums.slots - 1, sums.first - 1, -1))
+    for layer, (low, high) in enumerate(pairwise(layers.bounds.tolist())):
+        places[sums.first + low : sums.first + high] = sorted(free[low - high :])
+        del free[low - high :]
+        free += places[dying[deaths[layer] : deaths[layer + 1]]].tolist()
+    return places
+
+
+def _encode(program: Program, layers: Layers, places: np.ndarray) -> tuple[np.ndarray, int]:
+    """The code that `tiles` runs, and where in it the backward pass starts."""
+    sums, fan_in = layers.sums, layers.sums.fan_in
+    opens = np.diff(fan_in, prepend=0) != 0
+    opens[program.forward : program.forward + 1] = True
+    starts = offsets(2 * opens + 1 + 2 * fan_in)
+    code = np.empty(starts[-1], np.uint32)
+    runs = np.flatnonzero(opens)
+    code[starts[runs]] = np.diff(runs, append=sums.nodes)
+    code[starts[runs] + 1] = fan_in[runs]
+    targets = starts[:-1] + 2 * opens
+    code[targets] = places[sums.first :]
+    pairs = np.repeat(targets + 1 - 2 * sums.starts[:-1], fan_in) + 2 * np.arange(len(sums.left))
+    code[pairs], code[pairs + 1] = places[sums.left], places[sums.right]
+    return code, int(starts[program.forward])

@@ -1,0 +1,188 @@
+"""One circuit's kernels, built when first needed, and their place in autograd."""
+
+import importlib.util
+import weakref
+from typing import Any, NoReturn, Protocol
+
+import torch
+from torch import Tensor
+
+from nesy.circuit.circuit import Circuit
+from nesy.circuit.probs import check_probs
+from nesy.errors import InputError, NesyError
+from nesy.kernels.columns import Columns
+from nesy.kernels.program import program_for
+
+BACKENDS = ("auto", "torch", "numba", "triton")
+
+
+class Kernel(Protocol):
+    """Runs a `Program` on contiguous float32 or float64 `[rows, width]`.
+
+    A row with an input out of range gives NaN. An output of probability 0 passes no gradient.
+    """
+
+    def forward(self, x: Tensor, *, keep: bool) -> tuple[Tensor, tuple[Tensor, ...]]:
+        """Log-probabilities `[rows, outputs]` and, with `keep`, what may speed up `backward`."""
+
+    def backward(self, x: Tensor, upstream: Tensor, kept: tuple[Tensor, ...]) -> Tensor:
+        """The gradient of `x`. `kept` may be empty."""
+
+
+class Evaluator:
+    """Use `evaluator_for`, through which layers on equal circuits share their kernels."""
+
+    def __init__(self, circuit: Circuit) -> None:
+        self.circuit = circuit
+        self.key = circuit.digest
+        self.outputs = len(circuit.outputs)
+        self.columns = Columns(circuit.vocabulary)
+        self._kernels: dict[tuple[str, torch.device, bool], Kernel] = {}
+
+    def __call__(self, x: Tensor, backend: str, log: bool, tolerance: float, check: bool) -> Tensor:
+        """Log-probabilities from probabilities or, with `log`, from log-weights.
+
+        A row that is no distribution, within `tolerance`, gives NaN or, with `check`, an error.
+        """
+        if torch.compiler.is_compiling():
+            return _evaluate(x, self.key, self.outputs, backend, log, tolerance, check)
+        if x.requires_grad and torch.is_grad_enabled():
+            return _Evaluate.apply(x, self, backend, log, tolerance, check)
+        return self.forward(x, backend, log, tolerance, check, keep=False)[0]
+
+    def forward(
+        self, x: Tensor, backend: str, log: bool, tolerance: float, check: bool, *, keep: bool
+    ) -> tuple[Tensor, tuple[Tensor, ...]]:
+        result, kept = self.kernel(backend, x.device, log).forward(x, keep=keep)
+        if not log and self.columns.has_categories:
+            result.masked_fill_(self.columns.unnormalised(x, tolerance), torch.nan)
+        if check and not torch.equal(result, result):  # Only NaN differs from itself.
+            if not log:
+                check_probs(x.detach().cpu().numpy(), self.circuit.vocabulary, 0.99 * tolerance)
+            raise InputError(
+                f"The logits of row {int(result.isnan().any(dim=1).nonzero()[0])} give no "
+                "probabilities: they hold NaN, or a categorical concept has +inf or nothing but "
+                "-inf. Check the inputs for missing values, and the learning rate."
+            )
+        return result, kept
+
+    def kernel(self, backend: str, device: torch.device, log: bool) -> Kernel:
+        key = backend, device, log
+        if key not in self._kernels:
+            chosen = _choose(backend, device)
+            self._kernels[key] = (
+                self._build(chosen, device, log)
+                if chosen == backend
+                else self.kernel(chosen, device, log)
+            )
+        return self._kernels[key]
+
+    # A kernel outlives the mode in which it happens to be first used.
+    @torch.inference_mode(False)
+    def _build(self, backend: str, device: torch.device, log: bool) -> Kernel:
+        program = program_for(self.circuit, log=log)
+        if backend == "numba":
+            from nesy.kernels.cpu import NumbaKernel
+
+            return NumbaKernel(program)
+        if backend == "triton":
+            from nesy.kernels.gpu import TritonKernel
+
+            return TritonKernel(program, device)
+        from nesy.kernels.layered import TorchKernel
+
+        return TorchKernel(program, device)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return evaluator_for, (self.circuit,)
+
+
+def _choose(backend: str, device: torch.device) -> str:
+    has_triton = importlib.util.find_spec("triton") is not None
+    if backend == "auto":
+        if device.type == "cpu":
+            return "numba"
+        # Triton builds for no CUDA device before Volta.
+        usable = device.type == "cuda" and torch.cuda.get_device_capability(device) >= (7, 0)
+        return "triton" if usable and has_triton else "torch"
+    if backend == "numba" and device.type != "cpu":
+        raise InputError(f"backend='numba' runs on the CPU, not on {device}. Use backend='auto'.")
+    if backend == "triton" and not has_triton:
+        raise InputError("backend='triton' needs the triton package. Install it, or use 'auto'.")
+    return backend
+
+
+# An operator's arguments can only be tensors and plain values, so torch.compile's graph names its
+# evaluator by a key. An entry lasts as long as some layer holds the evaluator.
+_EVALUATORS: weakref.WeakValueDictionary[str, Evaluator] = weakref.WeakValueDictionary()
+
+
+def evaluator_for(circuit: Circuit) -> Evaluator:
+    return _EVALUATORS.get(circuit.digest) or _EVALUATORS.setdefault(
+        circuit.digest, Evaluator(circuit)
+    )
+
+
+class _Evaluate(torch.autograd.Function):
+    """The eager path. It costs a fraction of an operator's dispatch, and keeps work for later."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, evaluator: Evaluator, *options: Any) -> Tensor:
+        result, ctx.kept = evaluator.forward(x, *options, keep=True)
+        ctx.kernel = evaluator.kernel(options[0], x.device, options[1])
+        ctx.save_for_backward(x)
+        return result
+
+    @staticmethod
+    def backward(ctx: Any, *upstream: Tensor) -> tuple[Tensor | None, ...]:
+        (x,), kept, ctx.kept = ctx.saved_tensors, ctx.kept, ()
+        if torch.is_grad_enabled():
+            gradient = _Gradient.apply(x, upstream[0], ctx.kernel, kept)
+        else:
+            gradient = ctx.kernel.backward(x, upstream[0], kept)
+        return gradient, None, None, None, None, None
+
+
+class _Gradient(torch.autograd.Function):
+    """A gradient that refuses to be differentiated, rather than pass for a constant."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, upstream: Tensor, kernel: Kernel, kept: Any) -> Tensor:
+        return kernel.backward(x, upstream, kept)
+
+    @staticmethod
+    def backward(ctx: Any, *upstream: Tensor) -> NoReturn:
+        raise SecondDerivativeError(
+            "CircuitLayer has no second derivative. Take the gradient without create_graph=True, "
+            "or detach it before it enters a loss."
+        )
+
+
+class SecondDerivativeError(NesyError, RuntimeError):
+    """A `RuntimeError` too, as torch's own refusals are."""
+
+
+@torch.library.custom_op("nesy::evaluate", mutates_args=())
+def _evaluate(
+    x: Tensor, key: str, outputs: int, backend: str, log: bool, tolerance: float, check: bool
+) -> Tensor:
+    return _EVALUATORS[key].forward(x.contiguous(), backend, log, tolerance, check, keep=False)[0]
+
+
+@torch.library.custom_op("nesy::gradient", mutates_args=())
+def _gradient(x: Tensor, upstream: Tensor, key: str, backend: str, log: bool) -> Tensor:
+    return _EVALUATORS[key].kernel(backend, x.device, log).backward(x.contiguous(), upstream, ())
+
+
+def _remember(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    x, key, _, backend, log, *_ = inputs
+    ctx.options = key, backend, log
+    ctx.save_for_backward(x)
+
+
+_evaluate.register_fake(lambda x, key, outputs, *_: x.new_empty(x.shape[0], outputs))
+_gradient.register_fake(lambda x, *_: x.new_empty(x.shape))
+_evaluate.register_autograd(
+    lambda ctx, upstream: (_gradient(*ctx.saved_tensors, upstream, *ctx.options), *[None] * 6),
+    setup_context=_remember,
+)

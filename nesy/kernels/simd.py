@@ -1,0 +1,164 @@
+"""Vectors of float64 for Numba, and raw memory to keep them in.
+
+LLVM splits a vector of any length over the machine's registers. The length is part of the type,
+so a function that takes a vector `like` is compiled once for each length. Pointers are plain
+addresses, and slot i of an array of vectors starts at float `i * lanes`.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, register_model
+
+_DOUBLE, _WORD = ir.DoubleType(), ir.IntType(64)
+
+
+class Vector(types.Type):
+    def __init__(self, lanes: int) -> None:
+        self.lanes = lanes
+        super().__init__(name=f"Vector{lanes}")
+
+
+@register_model(Vector)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, vector: Vector) -> None:
+        super().__init__(manager, vector, ir.VectorType(_DOUBLE, vector.lanes))
+
+
+def _emitted(result: Any, arguments: tuple[Any, ...], emit: Callable[..., Any]) -> Any:
+    return result(*arguments), lambda context, builder, signature, args: emit(builder, *args)
+
+
+def _constant(element: Any, value: float, like: Any) -> Any:
+    return ir.Constant(ir.VectorType(element, like.type.count), [value] * like.type.count)
+
+
+def _slot(builder: Any, address: Any, slot: Any, like: Any) -> Any:
+    return builder.gep(builder.inttoptr(address, like.type.as_pointer()), [slot])
+
+
+def _as_words(builder: Any, vector: Any) -> Any:
+    return builder.bitcast(vector, ir.VectorType(_WORD, vector.type.count))
+
+
+@intrinsic(prefer_literal=True)
+def zeros(context: Any, lanes: Any) -> Any:
+    count = lanes.literal_value
+    zero = ir.Constant(ir.VectorType(_DOUBLE, count), [0.0] * count)
+    return _emitted(Vector(count), (lanes,), lambda builder, _: zero)
+
+
+@intrinsic
+def length(context: Any, like: Any) -> Any:
+    return _emitted(types.int64, (like,), lambda builder, _: ir.Constant(_WORD, like.lanes))
+
+
+@intrinsic
+def full(context: Any, value: Any, like: Any) -> Any:
+    def emit(builder: Any, value: Any, like: Any) -> Any:
+        head = builder.insert_element(like, value, ir.Constant(_WORD, 0))
+        return builder.shuffle_vector(head, head, _constant(ir.IntType(32), 0, like))
+
+    return _emitted(like, (types.float64, like), emit)
+
+
+@intrinsic
+def load(context: Any, address: Any, slot: Any, like: Any) -> Any:
+    def emit(builder: Any, address: Any, slot: Any, like: Any) -> Any:
+        return builder.load(_slot(builder, address, slot, like), align=8)
+
+    return _emitted(like, (types.int64, types.int64, like), emit)
+
+
+@intrinsic
+def store(context: Any, address: Any, slot: Any, vector: Any) -> Any:
+    def emit(builder: Any, address: Any, slot: Any, vector: Any) -> Any:
+        builder.store(vector, _slot(builder, address, slot, vector), align=8)
+        return vector
+
+    return _emitted(vector, (types.int64, types.int64, vector), emit)
+
+
+@intrinsic
+def add(context: Any, a: Any, b: Any) -> Any:
+    return _emitted(a, (a, b), lambda builder, a, b: builder.fadd(a, b))
+
+
+@intrinsic
+def subtract(context: Any, a: Any, b: Any) -> Any:
+    return _emitted(a, (a, b), lambda builder, a, b: builder.fsub(a, b))
+
+
+@intrinsic
+def multiply(context: Any, a: Any, b: Any) -> Any:
+    return _emitted(a, (a, b), lambda builder, a, b: builder.fmul(a, b))
+
+
+@intrinsic
+def multiply_add(context: Any, a: Any, b: Any, c: Any) -> Any:
+    """`a * b + c`, in one instruction where the machine has it."""
+
+    def emit(builder: Any, a: Any, b: Any, c: Any) -> Any:
+        kind, name = ir.FunctionType(a.type, [a.type] * 3), f"llvm.fmuladd.v{a.type.count}f64"
+        return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), [a, b, c])
+
+    return _emitted(a, (a, b, c), emit)
+
+
+@intrinsic
+def where_at_least(context: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
+    def emit(builder: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
+        return builder.select(builder.fcmp_ordered(">=", a, b), then, otherwise)
+
+    return _emitted(a, (a, b, then, otherwise), emit)
+
+
+@intrinsic
+def power_of_two(context: Any, exponent: Any) -> Any:
+    """2 to a whole power from -1022 to 1023. The power -1023 gives 0."""
+
+    def emit(builder: Any, exponent: Any) -> Any:
+        # Adding 2^52 leaves a whole number in the low bits, from where it shifts into place.
+        biased = builder.fadd(exponent, _constant(_DOUBLE, 2.0**52 + 1023, exponent))
+        bits = builder.shl(_as_words(builder, biased), _constant(_WORD, 52, exponent))
+        return builder.bitcast(bits, exponent.type)
+
+    return _emitted(exponent, (exponent,), emit)
+
+
+@intrinsic
+def exponent_of(context: Any, vector: Any) -> Any:
+    """The power of two in each number: -1023 for zero and for subnormal numbers."""
+
+    def emit(builder: Any, vector: Any) -> Any:
+        bits = builder.lshr(_as_words(builder, vector), _constant(_WORD, 52, vector))
+        bits = builder.and_(bits, _constant(_WORD, 0x7FF, vector))
+        bits = builder.or_(bits, _constant(_WORD, (1023 + 52) << 52, vector))
+        biased = builder.bitcast(bits, vector.type)
+        return builder.fsub(biased, _constant(_DOUBLE, 2.0**52 + 1023, vector))
+
+    return _emitted(vector, (vector,), emit)
+
+
+@intrinsic
+def pointer(context: Any, address: Any, element: Any) -> Any:
+    """An address as a pointer to scalars such as `numba.int32`."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.inttoptr(args[0], context.get_value_type(signature.return_type))
+
+    return types.CPointer(element.instance_type)(types.int64, element), emit
+
+
+@intrinsic
+def take_ticket(context: Any, address: Any) -> Any:
+    """Add one to an int64 that threads share, and return what it was."""
+
+    def emit(builder: Any, address: Any) -> Any:
+        counter = builder.inttoptr(address, _WORD.as_pointer())
+        return builder.atomic_rmw("add", counter, ir.Constant(_WORD, 1), "monotonic")
+
+    return _emitted(types.int64, (types.int64,), emit)

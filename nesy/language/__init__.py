@@ -1,0 +1,1 @@
+"""The text of rulebooks and properties: reading it and printing it."""

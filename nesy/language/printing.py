@@ -1,0 +1,120 @@
+"""Formulas and rules as text that reads back with the same meaning."""
+
+import re
+from collections.abc import Container
+from typing import Any
+
+from nesy.errors import LimitError
+from nesy.logic.formula import Comparison, Count, Formula, Literal, Term, conjuncts, fold
+from nesy.logic.theory import Rule, Theory
+from nesy.logic.vocabulary import Value, World
+
+WORD = r"[^\W\d]\w*"
+KEYWORDS = ("and", "assume", "if", "in", "not", "or", "otherwise", "property", "xor")
+ESCAPES = {"\\": "\\\\", "\n": "\\n", "\r": "\\r", "\t": "\\t", "'": "''"}
+COUNTS = {"at_most": "<=", "at_least": ">=", "exactly": "="}
+
+_BINDING = {"<->": 0, "->": 1, "xor": 2, "or": 3, "and": 4, "not": 5}
+_TIGHTEST = 6
+_MOST_CHARACTERS = 10**7
+
+
+def value_text(value: Value, names: Container[str] = ()) -> str:
+    """A name or a value. A value that is also one of `names` is quoted, to keep them apart."""
+    if not isinstance(value, str):
+        return repr(value).lower()
+    reserved = value.lower() in (*KEYWORDS, "true", "false") or value in names
+    if re.fullmatch(WORD, value) and not reserved:
+        return value
+    spelt = (ESCAPES.get(c, c if c.isprintable() else f"\\u{{{ord(c):x}}}") for c in value)
+    return f"'{''.join(spelt)}'"
+
+
+def world_text(world: World) -> str:
+    return ", ".join(
+        f"{value_text(name)} is missing"
+        if value is None
+        else f"{value_text(name)} = {value_text(value)}"
+        for name, value in world.items()
+    )
+
+
+def formula_text(formula: Formula, names: Container[str] = ()) -> str:
+    def text(node: Formula, args: list[tuple[str, int]]) -> tuple[str, int]:
+        """The node's text, and how tightly that binds."""
+        if sum(len(arg) for arg, _ in args) > _MOST_CHARACTERS:
+            raise LimitError(f"A formula would print as over {_MOST_CHARACTERS:,} characters.")
+        if isinstance(node, Literal):
+            return _literal_text(node, names), _TIGHTEST
+        if isinstance(node, Comparison):
+            return f"{_sum_text(node.left)} {node.op} {_sum_text(node.right)}", _BINDING["not"]
+        if isinstance(node, Count):
+            function = next(name for name, op in COUNTS.items() if op == node.op)
+            return f"{function}({', '.join([str(node.bound), *(a for a, _ in args)])})", _TIGHTEST
+        if not args:
+            return "true" if node.op == "and" else "false", _TIGHTEST
+        binding = _BINDING[node.op]
+        parts = [arg if inner > binding else f"({arg})" for arg, inner in args]
+        return f"not {parts[0]}" if node.op == "not" else f" {node.op} ".join(parts), binding
+
+    return fold([formula], text)[0][0]
+
+
+def rule_text(rule: Rule, names: Container[str] = ()) -> str:
+    condition = "otherwise" if rule.is_default else f"if {formula_text(rule.body, names)}"
+    return f"{value_text(rule.output)} = {value_text(rule.value)} {condition}."
+
+
+def theory_text(theory: Theory) -> str:
+    """The assumptions and the rules, one to a line."""
+    names = theory.vocabulary
+    lines = [f"assume {formula_text(formula, names)}." for formula in theory.assumptions]
+    if theory.relation == "selected":
+        lines.append(
+            "% A network selects one of these rules. If it does not hold, there is no answer."
+        )
+    last = {rule.output: index for index, rule in enumerate(theory.rules)}
+    for index, rule in enumerate(theory.rules):
+        text = rule_text(rule, names)
+        # Only an output's last rule may say "otherwise", and only where the order matters.
+        if rule.is_default and (index != last[rule.output] or theory.relation != "exact"):
+            text = text.removesuffix("otherwise.") + "if true."
+        lines.append(text)
+    return "\n".join(lines)
+
+
+def rules_json(theory: Theory) -> dict[str, Any]:
+    """What `nesy rules --json` prints."""
+
+    def literal(test: Literal) -> dict[str, Any]:
+        return {"concept": test.concept, "op": test.op, "value": test.value}
+
+    def described(rule: Rule) -> dict[str, Any]:
+        body = conjuncts(rule.body)
+        return {
+            "text": rule_text(rule, theory.vocabulary),
+            "head": literal(rule.head),
+            "body": None if body is None else [literal(test) for test in body],
+        }
+
+    return {
+        "relation": theory.relation,
+        "rules": [described(rule) for rule in theory.rules],
+        "assumptions": [formula_text(f, theory.vocabulary) for f in theory.assumptions],
+    }
+
+
+def _literal_text(literal: Literal, names: Container[str]) -> str:
+    name = value_text(literal.concept)
+    if literal.op in ("decided", "missing"):
+        return f"{literal.op}({name})"
+    if literal.op in ("in", "not in"):
+        return f"{name} {literal.op} {{{', '.join(map(value_text, literal.value))}}}"
+    if literal.value is True:
+        return f"not {name}" if literal.negated else name
+    return f"{name} {literal.op} {value_text(literal.value, names)}"
+
+
+def _sum_text(terms: tuple[Term, ...]) -> str:
+    text = " ".join(f"{'-' if sign < 0 else '+'} {value_text(operand)}" for sign, operand in terms)
+    return text.removeprefix("+ ") if terms[0][0] > 0 else "-" + text.removeprefix("- ")

@@ -1,0 +1,172 @@
+"""Text to syntax trees, with errors that point at the place."""
+
+import re
+from dataclasses import dataclass
+from functools import cache
+from typing import NoReturn
+
+from lark import Lark, Token, Transformer, UnexpectedCharacters, UnexpectedToken
+
+from nesy.errors import InputError
+from nesy.language.printing import ESCAPES, KEYWORDS, WORD
+
+_UNESCAPED = {escape: character for character, escape in ESCAPES.items()}
+
+_GRAMMAR = rf"""
+start: (rule | default | assume | property)*
+rule: operand EQUALS value _IF iff "."
+default: operand EQUALS value _OTHERWISE "."
+assume: ASSUME iff "."
+property: _PROPERTY operand ":" iff "."
+
+?iff: implies | implies IFF implies -> binary
+?implies: xor | xor IMPLIES implies -> binary
+?xor: or | or (XOR or)+ -> chain
+?or: and | and (OR and)+ -> chain
+?and: not | not (AND not)+ -> chain
+?not: test | NOT not -> prefix
+?test: sum | sum (EQUALS | ORDER) sum -> binary | sum NOT? IN "{{" values "}}" -> member
+?sum: signed | sum SIGN signed -> binary
+?signed: operand | SIGN signed -> prefix | "(" iff ")" | WORD "(" arguments ")" -> call
+?value: operand | SIGN operand -> prefix
+values: (value ("," value)*)?
+arguments: iff ("," iff)*
+operand: WORD | QUOTED | NUMBER
+
+AND: "and"i
+ASSUME: "assume"i
+_IF: "if"i
+IN: "in"i
+NOT: "not"i
+OR: "or"i
+_OTHERWISE: "otherwise"i
+_PROPERTY: "property"i
+XOR: "xor"i
+IFF.2: "<->"
+IMPLIES.2: "->"
+EQUALS: "="
+ORDER: "!=" | "<=" | ">=" | "<" | ">"
+SIGN: "+" | "-"
+WORD: /{WORD}/
+QUOTED: /'(?:[^'\n]|'')*'/
+NUMBER: /[0-9]+(\.[0-9]+)?([eE][+-]?[0-9]+)?/
+%ignore /\s+/
+%ignore /%[^\n]*/
+"""
+
+
+@dataclass(frozen=True, eq=False, repr=False, slots=True)
+class Syntax:
+    """A statement, an operator in lower case, "call", or a "word", "quoted" or "number"."""
+
+    kind: str
+    token: Token
+    args: tuple["Syntax", ...] = ()
+
+
+@dataclass(frozen=True)
+class Source:
+    text: str
+    name: str
+
+    def fail(self, token: Token, problem: object) -> NoReturn:
+        line, column = token.line or 1, token.column or 1
+        shown = self.text.split("\n")[line - 1].replace("\t", " ")
+        skip = max(0, column - 60)
+        excerpt = "".join(c if c.isprintable() else " " for c in shown[skip : column + 40])
+        raise InputError(
+            f"{self.name}, line {line}, column {column}: {problem}\n"
+            f"    {excerpt.rstrip()}\n    {' ' * (column - 1 - skip)}^"
+        ) from None
+
+    def statements(self) -> list[Syntax]:
+        try:
+            return _parser().parse(self.text)  # type: ignore[return-value]
+        except UnexpectedCharacters as error:
+            place = Token("", error.char, line=error.line, column=error.column)
+            self.fail(place, _CHARACTERS.get(error.char, f"{error.char!r} {_STRAY}"))
+        except UnexpectedToken as error:
+            self.fail(error.token, _unexpected(error.token, error.expected))
+
+    def name_of(self, leaf: Syntax) -> str:
+        """The text that a word or a quotation stands for."""
+        if leaf.kind == "word":
+            return str(leaf.token)
+        if leaf.kind != "quoted":
+            self.fail(leaf.token, f"Expected a name, not {str(leaf.token)!r}.")
+
+        def unescape(match: re.Match[str]) -> str:
+            if match[1] and int(match[1], 16) < 0x110000:
+                return chr(int(match[1], 16))
+            if match[0] not in _UNESCAPED:
+                self.fail(leaf.token, "Within quotes, a backslash is written twice.")
+            return _UNESCAPED[match[0]]
+
+        return re.sub(r"''|\\u\{([0-9a-f]{1,6})\}|\\.?", unescape, leaf.token[1:-1])
+
+
+_STRAY = "has no meaning here. A name or value that holds it takes single quotes."
+_CHARACTERS = {
+    "'": "This quotation does not end on its line.",
+    **dict.fromkeys('"`\u2018\u2019\u201c\u201d', "Names and values take plain single quotes."),
+    **dict.fromkeys("&|!~", "The connectives are words: and, or, not."),
+    "#": "A comment starts with %.",
+}
+
+
+def _unexpected(token: Token, expected: set[str]) -> str:
+    if token.type == "$END":
+        return "The text ends within a statement. Each statement ends with a full stop."
+    found = f"{str(token)!r} was not expected here."
+    if "ASSUME" in expected or expected == {"EQUALS"}:
+        return (
+            f"{found} A statement is 'NAME = VALUE if FORMULA.', 'NAME = VALUE otherwise.', "
+            "'assume FORMULA.' or 'property NAME: FORMULA.'"
+        )
+    if token.type == "IFF":
+        return f"{found} A chain of <-> needs parentheses."
+    if "WORD" in expected:
+        reserved = token.lower() in KEYWORDS
+        return f"{found} " + ("As a name it takes quotes." if reserved else "Give a name or value.")
+    return (
+        f"{found} Is a full stop, a bracket, or an 'if', 'and' or 'or' missing? Names and values "
+        "that are not plain words or numbers take single quotes."
+    )
+
+
+class _Build(Transformer):
+    """Runs as the parser reduces, so that no recursion follows the depth of the text."""
+
+    start = values = arguments = staticmethod(list)
+
+    def operand(self, parts: list) -> Syntax:
+        return Syntax(parts[0].type.lower(), parts[0])
+
+    def prefix(self, parts: list) -> Syntax:
+        return Syntax(parts[0].lower(), parts[0], (parts[1],))
+
+    assume = prefix
+
+    def chain(self, parts: list) -> Syntax:
+        return Syntax(parts[1].lower(), parts[1], tuple(parts[::2]))
+
+    binary = chain
+
+    def member(self, parts: list) -> Syntax:
+        return Syntax("not in" if len(parts) == 4 else "in", parts[1], (parts[0], *parts[-1]))
+
+    def call(self, parts: list) -> Syntax:
+        return Syntax("call", parts[0], tuple(parts[1]))
+
+    def rule(self, parts: list) -> Syntax:
+        return Syntax("rule", parts[0].token, (parts[0], *parts[2:]))
+
+    default = rule
+
+    def property(self, parts: list) -> Syntax:
+        return Syntax("property", parts[0].token, tuple(parts))
+
+
+@cache
+def _parser() -> Lark:
+    return Lark(_GRAMMAR, parser="lalr", lexer="basic", transformer=_Build())

@@ -1,0 +1,1 @@
+"""Vocabularies, formulas and theories: immutable values that need only the standard library."""

@@ -1,0 +1,240 @@
+"""The formula graph, its one traversal, and what a formula means in a world."""
+
+import operator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Any, ClassVar, Protocol, Self, TypeVar
+
+from nesy.logic.vocabulary import Concept, Value, Vocabulary, World, exact, is_number
+
+ORDERS: dict[str, Callable[[Any, Any], Any]] = {
+    "=": operator.eq,
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+}
+NEGATIONS = {"!=": "=", "not in": "in", "missing": "decided"}
+"""The tests that hold of a missing value, each with the test that it negates."""
+
+
+@dataclass(frozen=True, slots=True)
+class Literal:
+    """One test of one concept or output.
+
+    `op` is a key of `ORDERS` or `NEGATIONS`, "in" or "decided". `value` is a tuple for "in" and
+    "not in", and None for "decided" and "missing".
+    """
+
+    concept: str
+    op: str
+    value: Any = None
+    args: ClassVar[tuple[()]] = ()
+
+    @property
+    def negated(self) -> bool:
+        return self.op in NEGATIONS
+
+    def holds(self, cell: Value | None) -> bool:
+        op = NEGATIONS.get(self.op, self.op)
+        if cell is None:
+            result = False
+        elif op == "decided":
+            result = True
+        elif op == "in":
+            result = cell in self.value
+        else:
+            result = (op == "=" or is_number(cell)) and ORDERS[op](cell, self.value)
+        return result != self.negated
+
+    def positions(self, concept: Concept) -> frozenset[int]:
+        """The positions of the concept's values for which the test holds."""
+        return frozenset(i for i, value in enumerate(concept.values) if self.holds(value))
+
+
+Term = tuple[int, str | int | float]
+"""A sign, and a name or a number."""
+
+
+@dataclass(frozen=True, slots=True)
+class Comparison:
+    """Two sums of numbers and numeric concepts, compared exactly by a key of `ORDERS`.
+
+    It is false if any concept that it names has no value.
+    """
+
+    left: tuple[Term, ...]
+    op: str
+    right: tuple[Term, ...]
+    args: ClassVar[tuple[()]] = ()
+
+    def difference(self) -> tuple[dict[str, int], Fraction]:
+        """Left minus right: a coefficient for each name, and a constant."""
+        coefficients: dict[str, int] = {}
+        constant = Fraction(0)
+        for side, terms in ((1, self.left), (-1, self.right)):
+            for sign, operand in terms:
+                if isinstance(operand, str):
+                    coefficients[operand] = coefficients.get(operand, 0) + side * sign
+                else:
+                    constant += side * sign * exact(operand)
+        return coefficients, constant
+
+    def holds(self, world: World) -> bool:
+        coefficients, total = self.difference()
+        for name, coefficient in coefficients.items():
+            cell = world[name]
+            if not is_number(cell):
+                return False
+            total += coefficient * exact(cell)
+        return ORDERS[self.op](total, 0)
+
+
+# Inner nodes compare by identity: comparing a shared graph by structure could take forever.
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
+class Connective:
+    """ "not" of one formula, "->" or "<->" of two, or "and", "or" or "xor" of any number."""
+
+    op: str
+    args: tuple["Formula", ...]
+
+
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
+class Count:
+    """How many of `args` hold, compared with `bound` by "<=", ">=" or "="."""
+
+    op: str
+    bound: int
+    args: tuple["Formula", ...]
+
+
+Formula = Literal | Comparison | Connective | Count
+TRUE = Connective("and", ())
+FALSE = Connective("or", ())
+
+
+def all_of(formulas: Iterable[Formula]) -> Formula:
+    args = tuple(formulas)
+    return args[0] if len(args) == 1 else Connective("and", args)
+
+
+def any_of(formulas: Iterable[Formula]) -> Formula:
+    args = tuple(formulas)
+    return args[0] if len(args) == 1 else Connective("or", args)
+
+
+def negation(formula: Formula) -> Formula:
+    """The negation, as a literal where one says exactly that."""
+    if isinstance(formula, Literal):
+        for negative, positive in NEGATIONS.items():
+            if formula.op in (negative, positive):
+                op = positive if formula.negated else negative
+                return Literal(formula.concept, op, formula.value)
+    return Connective("not", (formula,))
+
+
+class _Node(Protocol):
+    @property
+    def args(self) -> Sequence[Self]: ...
+
+
+Node = TypeVar("Node", bound=_Node)
+Result = TypeVar("Result")
+
+
+def walk(roots: Iterable[Node]) -> Iterator[Node]:
+    """Each node once, after its arguments. It does not recurse, so depth is no limit."""
+    seen: set[int] = set()
+    kept = list(roots)  # A node's id is its own only while the node lives.
+    stack = [(root, False) for root in reversed(kept)]
+    while stack:
+        node, ready = stack.pop()
+        if ready:
+            yield node
+        elif id(node) not in seen:
+            seen.add(id(node))
+            stack.append((node, True))
+            stack.extend((arg, False) for arg in reversed(node.args))
+
+
+def fold(roots: Sequence[Node], combine: Callable[[Node, list[Result]], Result]) -> list[Result]:
+    """A result for each root, where a node's result is made from those of its arguments."""
+    results: dict[int, Result] = {}
+    for node in walk(roots):
+        results[id(node)] = combine(node, [results[id(arg)] for arg in node.args])
+    return [results[id(root)] for root in roots]
+
+
+_TRUTH: dict[str, Callable[[list[bool]], bool]] = {
+    "not": lambda args: not args[0],
+    "and": all,
+    "or": any,
+    "xor": lambda args: sum(args) % 2 == 1,
+    "->": lambda args: args[1] or not args[0],
+    "<->": lambda args: args[0] == args[1],
+}
+
+
+def evaluate(formulas: Sequence[Formula], world: World) -> list[bool]:
+    """Whether each formula holds in a world that has every name that they use."""
+
+    def truth(node: Formula, args: list[bool]) -> bool:
+        if isinstance(node, Literal):
+            return node.holds(world[node.concept])
+        if isinstance(node, Comparison):
+            return node.holds(world)
+        if isinstance(node, Count):
+            return ORDERS[node.op](sum(args), node.bound)
+        return _TRUTH[node.op](args)
+
+    return fold(formulas, truth)
+
+
+def names_in(formulas: Iterable[Formula]) -> set[str]:
+    """The concepts and outputs that the formulas read."""
+    names: set[str] = set()
+    for node in walk(formulas):
+        if isinstance(node, Literal):
+            names.add(node.concept)
+        elif isinstance(node, Comparison):
+            names.update(node.difference()[0])
+    return names
+
+
+def conjuncts(formula: Formula) -> tuple[Literal, ...] | None:
+    """The literals of a conjunction, or None for any other formula."""
+    literals = []
+    for node in walk([formula]):
+        if isinstance(node, Literal):
+            literals.append(node)
+        elif not (isinstance(node, Connective) and node.op == "and"):
+            return None
+    return tuple(literals)
+
+
+def allowed_positions(
+    literals: Iterable[Literal], vocabulary: Vocabulary
+) -> dict[str, frozenset[int]]:
+    """For each concept that a conjunction names, the positions of the values that it allows."""
+    allowed: dict[str, frozenset[int]] = {}
+    for literal in literals:
+        positions = literal.positions(vocabulary[literal.concept])
+        allowed[literal.concept] = allowed.get(literal.concept, positions) & positions
+    return allowed
+
+
+def literal_for(concept: Concept, positions: Iterable[int]) -> Literal:
+    """The shortest literal that allows just these values of a closed concept."""
+    chosen = set(positions)
+    inside = tuple(value for i, value in enumerate(concept.values) if i in chosen)
+    outside = tuple(value for i, value in enumerate(concept.values) if i not in chosen)
+    if concept.is_boolean and len(inside) == 1:
+        return Literal(concept.name, "=" if inside[0] else "!=", True)
+    if len(inside) == 1:
+        return Literal(concept.name, "=", inside[0])
+    if len(outside) == 1:
+        return Literal(concept.name, "!=", outside[0])
+    if len(inside) <= len(outside):
+        return Literal(concept.name, "in", inside)
+    return Literal(concept.name, "not in", outside)

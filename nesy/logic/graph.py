@@ -1,0 +1,50 @@
+"""A formula graph as a flat table, in which a row names its arguments by their row numbers."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from nesy.logic.formula import Comparison, Connective, Count, Formula, Literal, fold
+
+Table = list[list[Any]]
+
+
+def to_table(formulas: Sequence[Formula]) -> tuple[Table, list[int]]:
+    """The table, in which equal nodes share a row, and the row of each formula."""
+    table: Table = []
+    rows: dict[str, int] = {}
+
+    def add(node: Formula, args: list[int]) -> int:
+        row: list[Any]
+        if isinstance(node, Literal):
+            value = list(node.value) if isinstance(node.value, tuple) else node.value
+            row = ["literal", node.concept, node.op, value]
+        elif isinstance(node, Comparison):
+            row = ["comparison", [*map(list, node.left)], node.op, [*map(list, node.right)]]
+        elif isinstance(node, Count):
+            row = ["count", node.op, node.bound, args]
+        else:
+            row = ["connective", node.op, args]
+        number = rows.setdefault(repr(row), len(table))
+        if number == len(table):
+            table.append(row)
+        return number
+
+    return table, fold(formulas, add)
+
+
+def from_table(table: Table) -> list[Formula]:
+    """The formula of each row."""
+    nodes: list[Formula] = []
+    for row in table:
+        match row:
+            case ["literal", concept, op, value]:
+                nodes.append(Literal(concept, op, tuple(value) if type(value) is list else value))
+            case ["comparison", left, op, right]:
+                nodes.append(Comparison(tuple(map(tuple, left)), op, tuple(map(tuple, right))))
+            case ["count", op, bound, args]:
+                nodes.append(Count(op, bound, tuple(nodes[arg] for arg in args)))
+            case ["connective", op, args]:
+                nodes.append(Connective(op, tuple(nodes[arg] for arg in args)))
+            case _:
+                raise ValueError(f"row {len(nodes)} is no formula")
+    return nodes

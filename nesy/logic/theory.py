@@ -1,0 +1,194 @@
+"""A theory: what a model's rules say, as one value that everything else reads."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from nesy.errors import InputError, suggestion
+from nesy.logic.checks import check_formulas
+from nesy.logic.formula import (
+    FALSE,
+    Connective,
+    Formula,
+    Literal,
+    all_of,
+    any_of,
+    evaluate,
+    negation,
+)
+from nesy.logic.graph import Table, from_table, to_table
+from nesy.logic.vocabulary import Concept, Value, Vocabulary, World
+
+RELATIONS = ("exact", "selected")
+
+
+@dataclass(frozen=True)
+class Rule:
+    """`output = value if body`."""
+
+    output: str
+    value: Value
+    body: Formula
+
+    @property
+    def head(self) -> Literal:
+        return Literal(self.output, "=", self.value)
+
+    @property
+    def is_default(self) -> bool:
+        """Whether this is an `otherwise` rule."""
+        return isinstance(self.body, Connective) and self.body.op == "and" and not self.body.args
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Theory:
+    """Rules that give `outputs` their values, and assumptions, over the concepts of `vocabulary`.
+
+    With the relation "exact", the first rule that holds decides its output. With "selected", a
+    network picks one rule for each output, and it decides if it holds. An output that no rule
+    decides has no value, and neither has any output in a world that breaks an assumption.
+    """
+
+    vocabulary: Vocabulary
+    outputs: Vocabulary
+    rules: tuple[Rule, ...] = ()
+    assumptions: tuple[Formula, ...] = ()
+    relation: str = "exact"
+
+    def __post_init__(self) -> None:
+        if self.relation not in RELATIONS:
+            hint = suggestion(self.relation, RELATIONS)
+            raise InputError(f"{self.relation!r} is not a relation. {hint}")
+        self.outputs.require_closed("An output")
+        _ = self.vocabulary + self.choices + self.outputs  # Refuses a name that is used twice.
+        check_formulas([rule.head for rule in self.rules], self.outputs)
+        check_formulas([*(rule.body for rule in self.rules), *self.assumptions], self.vocabulary)
+
+    def rules_for(self, output: str) -> tuple[Rule, ...]:
+        return tuple(rule for rule in self.rules if rule.output == output)
+
+    @cached_property
+    def choices(self) -> Vocabulary:
+        """What a network settles besides the concepts: which of an output's rules is selected."""
+        names = self.outputs.names if self.relation == "selected" else ()
+        return Vocabulary(
+            Concept(selection(name), tuple(range(len(rules))))
+            for name in names
+            if (rules := self.rules_for(name))
+        )
+
+    @cached_property
+    def definitions(self) -> Mapping[str, tuple[Formula, ...]]:
+        """For each value of each output, the condition on concepts and choices that gives it.
+
+        An output's conditions exclude one another. They leave the assumptions out.
+        """
+        return {output.name: self._define(output) for output in self.outputs}
+
+    def _define(self, output: Concept) -> tuple[Formula, ...]:
+        cases: list[list[Formula]] = [[] for _ in output.values]
+        earlier: Formula = FALSE
+        for index, rule in enumerate(self.rules_for(output.name)):
+            if self.relation == "selected":
+                turn: Formula = Literal(selection(output.name), "=", index)
+            else:
+                turn, earlier = negation(earlier), any_of([earlier, rule.body])
+            cases[output.position(rule.value)].append(all_of([turn, rule.body]))
+        return tuple(map(any_of, cases))
+
+    def deciding_rules(self, world: World) -> dict[str, Rule | None]:
+        """For each output, the rule that decides it in a world of concepts and choices."""
+        world = (self.vocabulary + self.choices).checked(world)
+        deciding: dict[str, Rule | None] = dict.fromkeys(self.outputs.names)
+        if all(evaluate(self.assumptions, world)):
+            for name in deciding:
+                rules = self.rules_for(name)
+                if self.relation == "selected" and rules:
+                    rules = (rules[int(world[selection(name)] or 0)],)
+                holding = zip(rules, evaluate([rule.body for rule in rules], world), strict=True)
+                deciding[name] = next((rule for rule, holds in holding if holds), None)
+        return deciding
+
+    def decide(self, world: World) -> dict[str, Value | None]:
+        """Each output's value, given each concept's. None means that the rules abstain."""
+        deciding = self.deciding_rules(world)
+        return {name: None if rule is None else rule.value for name, rule in deciding.items()}
+
+    def to_json(self) -> dict[str, Any]:
+        """The theory as flat, plain data. Model files hold this."""
+        formulas = [*(rule.body for rule in self.rules), *self.assumptions]
+        nodes, roots = to_table(formulas)
+        return {
+            "relation": self.relation,
+            "vocabulary": vocabulary_to_json(self.vocabulary),
+            "outputs": vocabulary_to_json(self.outputs),
+            "nodes": nodes,
+            "rules": [[r.output, r.value, i] for r, i in zip(self.rules, roots, strict=False)],
+            "assumptions": roots[len(self.rules) :],
+        }
+
+    @staticmethod
+    def from_json(data: Mapping[str, Any]) -> "Theory":
+        table: Table = data["nodes"]
+        nodes = from_table(table)
+        return Theory(
+            vocabulary_from_json(data["vocabulary"]),
+            vocabulary_from_json(data["outputs"]),
+            tuple(Rule(output, value, nodes[body]) for output, value, body in data["rules"]),
+            tuple(nodes[root] for root in data["assumptions"]),
+            data["relation"],
+        )
+
+    @cached_property
+    def _content(self) -> str:
+        return repr(self.to_json())
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Theory) and self._content == other._content
+
+    def __hash__(self) -> int:
+        return hash(self._content)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Pickle and deepcopy recurse, and a formula can be deeper than Python's stack.
+        return Theory.from_json, (self.to_json(),)
+
+    def __repr__(self) -> str:
+        return (
+            f"<Theory, {self.relation}: {len(self.rules)} rules and {len(self.assumptions)} "
+            f"assumptions over {len(self.vocabulary)} concepts>"
+        )
+
+
+@dataclass(frozen=True)
+class Property:
+    """A named claim about concepts and outputs."""
+
+    name: str
+    formula: Formula
+
+
+def selection(output: str) -> str:
+    """The name of the choice that says which of the output's rules is selected."""
+    return f"rule selected for {output}"
+
+
+def theory_of(subject: Any) -> Theory:
+    """The theory of a model or a reasoner, or a theory itself."""
+    if isinstance(subject, Theory):
+        return subject
+    if not callable(getattr(subject, "theory", None)):
+        raise InputError(
+            f"Expected a model, a reasoner or a theory, not {type(subject).__name__}. "
+            "Open a file with nesy.load, and read rules with nesy.parse_theory."
+        )
+    return subject.theory()
+
+
+def vocabulary_to_json(vocabulary: Vocabulary) -> list[dict[str, Any]]:
+    return [{"name": c.name, "values": list(c.values), "open": c.open} for c in vocabulary]
+
+
+def vocabulary_from_json(data: list[dict[str, Any]]) -> Vocabulary:
+    return Vocabulary(Concept(c["name"], tuple(c["values"]), c["open"]) for c in data)

@@ -1,0 +1,217 @@
+"""Named concepts, their values, and their places in a tensor."""
+
+import math
+import numbers
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import cached_property
+from itertools import accumulate
+from typing import Any, TypeGuard
+
+from nesy.errors import InputError, suggestion
+
+Value = bool | int | float | str
+World = Mapping[str, Value | None]
+"""A value for each name. None is a missing cell, or an output on which the model abstains."""
+
+
+def is_number(value: object) -> TypeGuard[int | float]:
+    return isinstance(value, int | float) and not isinstance(value, bool)
+
+
+def exact(number: int | float) -> Fraction:
+    """What a number denotes: the shortest decimal that reads back as the same float64."""
+    return Fraction(repr(float(number)))
+
+
+def plain(value: object) -> Value:
+    """The value as a built-in type, also where it came out of NumPy or torch."""
+    if getattr(value, "ndim", None) == 0:
+        value = value.item()  # type: ignore[attr-defined]
+    if isinstance(value, bool | str):
+        return value
+    if isinstance(value, numbers.Integral):
+        if abs(int(value)) > 2**53:
+            raise InputError(f"{value} is too large to be an exact float64. Give it as text.")
+        return int(value)
+    if isinstance(value, float) and math.isfinite(value):
+        return value
+    raise InputError(f"A value is text, a finite number, True or False, not {value!r}.")
+
+
+@dataclass(frozen=True)
+class Concept:
+    """A named variable that takes exactly one of `values`.
+
+    An `open` concept is a column of which nothing is known but what rules say about it. It may
+    also be missing, or hold a value that is not listed; one with no `values` holds any number.
+    """
+
+    name: str
+    values: tuple[Value, ...]
+    open: bool = False
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.name, str) or not self.name:
+            raise InputError(f"A concept's name is text that is not empty, not {self.name!r}.")
+        values = tuple(map(plain, self.values))
+        if not values and not self.open:
+            raise InputError(f"The concept {self.name!r} has no values. Give it at least one.")
+        if any(isinstance(value, bool) for value in values):
+            if values != (False, True) or not all(isinstance(value, bool) for value in values):
+                raise InputError(f"Declare {self.name!r} as bool, in place of {list(values)}.")
+        elif repeated := [value for value, count in Counter(values).items() if count > 1]:
+            raise InputError(f"The concept {self.name!r} lists the value {repeated[0]!r} twice.")
+        object.__setattr__(self, "values", values)
+
+    @property
+    def is_boolean(self) -> bool:
+        return bool(self.values) and self.values[0] is False
+
+    @cached_property
+    def is_numeric(self) -> bool:
+        """Whether order and arithmetic apply."""
+        return all(map(is_number, self.values))
+
+    @property
+    def width(self) -> int:
+        """How many tensor columns the concept has."""
+        return 1 if self.is_boolean else len(self.values)
+
+    @cached_property
+    def _positions(self) -> dict[Value, int]:
+        return {value: position for position, value in enumerate(self.values)}
+
+    def position(self, value: object) -> int:
+        """Where the value stands in `values`. A Boolean also takes 0 and 1."""
+        value = plain(value)
+        if value not in self._positions or (isinstance(value, bool) and not self.is_boolean):
+            raise InputError(
+                f"{value!r} is not a value of {self.name!r}. {suggestion(value, self.values)}"
+            )
+        return self._positions[value]
+
+    def checked(self, value: object) -> Value | None:
+        """The value as the concept spells it, if the concept can take it."""
+        if self.open and value is None:
+            return None
+        if not self.open or self.is_boolean:
+            return self.values[self.position(value)]
+        value = plain(value)
+        if isinstance(value, bool) or (not self.values and not is_number(value)):
+            kind = "categories" if self.values else "numbers"
+            raise InputError(f"{self.name!r} holds {kind}, so it cannot be {value!r}.")
+        return value
+
+
+Declaration = Mapping[str, type[bool] | Iterable[Value]]
+
+
+class Vocabulary:
+    """Ordered, named concepts: `Vocabulary({"red": bool, "shape": ["round", "square"]})`.
+
+    A tensor has one column for each Boolean concept, which stands for "true", and one for each
+    value of a categorical concept, in the order given.
+    """
+
+    def __init__(self, concepts: Declaration | Iterable[Concept]) -> None:
+        if isinstance(concepts, Mapping):
+            concepts = [_declared(name, values) for name, values in concepts.items()]
+        self._concepts = tuple(concepts)
+        self._indices: dict[str, int] = {}
+        for index, concept in enumerate(self._concepts):
+            if not isinstance(concept, Concept):
+                raise InputError(
+                    f"Give each concept with its values, as in {{{concept!r}: bool}} or "
+                    f"{{{concept!r}: ['small', 'large']}}."
+                )
+            if self._indices.setdefault(concept.name, index) != index:
+                raise InputError(f"The name {concept.name!r} is used twice.")
+        self._starts = (0, *accumulate(concept.width for concept in self._concepts))
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(self._indices)
+
+    @property
+    def width(self) -> int:
+        """The number of tensor columns."""
+        return self._starts[-1]
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """What each tensor column stands for."""
+        return tuple(
+            concept.name if concept.is_boolean else f"{concept.name} = {value}"
+            for concept in self
+            for value in concept.values[-concept.width :]
+        )
+
+    def index(self, name: str) -> int:
+        """The concept's place in the order."""
+        if name not in self._indices:
+            raise InputError(f"There is no {name!r}. {suggestion(name, self._indices)}")
+        return self._indices[name]
+
+    def span(self, name: str) -> slice:
+        """The concept's tensor columns."""
+        index = self.index(name)
+        return slice(self._starts[index], self._starts[index + 1])
+
+    def checked(self, world: Mapping[str, Any]) -> dict[str, Value | None]:
+        """A world with a possible value for each concept. Only open concepts may be left out."""
+        for name in world:
+            self.index(name)
+        for concept in self:
+            if not concept.open and world.get(concept.name) is None:
+                raise InputError(f"The concept {concept.name!r} needs a value.")
+        return {concept.name: concept.checked(world.get(concept.name)) for concept in self}
+
+    def require_closed(self, purpose: str) -> None:
+        if names := [concept.name for concept in self if concept.open]:
+            raise InputError(
+                f"{purpose} needs every value that {names[0]!r} can take, which rules alone do not "
+                "give. Read them with nesy.parse_theory(text, nesy.Vocabulary({...}))."
+            )
+
+    def __getitem__(self, name: str) -> Concept:
+        return self._concepts[self.index(name)]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._indices
+
+    def __iter__(self) -> Iterator[Concept]:
+        return iter(self._concepts)
+
+    def __len__(self) -> int:
+        return len(self._concepts)
+
+    def __add__(self, other: "Vocabulary") -> "Vocabulary":
+        return Vocabulary([*self, *other])
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Vocabulary) and self._key == other._key
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    @property
+    def _key(self) -> tuple[tuple[Concept, bool], ...]:
+        # Python holds (False, True) equal to (0, 1), but their columns differ.
+        return tuple((concept, concept.is_boolean) for concept in self)
+
+    def __repr__(self) -> str:
+        parts = (f"{c.name!r}: {'bool' if c.is_boolean else list(c.values)}" for c in self)
+        return f"Vocabulary({{{', '.join(parts)}}})"
+
+
+def _declared(name: str, values: Any) -> Concept:
+    if values is bool:
+        return Concept(name, (False, True))
+    if isinstance(values, str | set | frozenset) or not isinstance(values, Iterable):
+        raise InputError(
+            f"Declare {name!r} as bool or with a list of its values in order, not {values!r}."
+        )
+    return Concept(name, tuple(values))

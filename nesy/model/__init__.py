@@ -1,0 +1,1 @@
+"""Models without torch: their files, and their crisp decisions."""

@@ -1,0 +1,89 @@
+"""Modules as plain data and back, so that a model file needs no pickle."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import nn
+
+from nesy.errors import InputError, listed
+from nesy.logic.theory import Theory
+from nesy.model.model import Stored
+from nesy.nn.concept_model import ConceptModel
+from nesy.nn.encoders.images import ImageNetwork
+from nesy.nn.encoders.shared import SharedEncoder
+from nesy.nn.reasoners.cmr import CMR
+from nesy.nn.reasoners.rule_layer import RuleLayer
+
+_OWN = "encoder"
+"""The name under which `load` takes the user's own network."""
+
+
+def store(module: nn.Module, theory: Theory) -> Stored:
+    reasoner = module.reasoner if type(module) is ConceptModel else module
+    if type(reasoner) not in (CMR, RuleLayer):
+        raise InputError(
+            f"A model file cannot describe a {type(reasoner).__name__}. Save its theory(), or a "
+            "ConceptModel of your network and one of nesy's reasoners."
+        )
+    arrays = {
+        name: (x.float() if x.dtype == torch.bfloat16 else x).cpu().numpy()
+        for name, x in module.state_dict().items()
+    }
+    return Stored(theory, _describe(module), arrays)
+
+
+def _describe(module: nn.Module) -> dict[str, Any]:
+    """A subclass may compute anything, so only the very classes count as nesy's own."""
+    if type(module) is ConceptModel:
+        encoder, reasoner = _describe(module.encoder), _describe(module.reasoner)
+        return {"kind": "concept model", "encoder": encoder, "reasoner": reasoner}
+    if type(module) is SharedEncoder:
+        return {"kind": "shared encoder", "network": _describe(module.network)}
+    if type(module) is ImageNetwork:
+        return {"kind": "image network", "options": module.options}
+    if type(module) is CMR:
+        return {"kind": "cmr", "options": module.options}
+    if type(module) is RuleLayer:
+        return {"kind": "rule layer"}
+    return {"kind": "own", "class": type(module).__name__}
+
+
+def restore(stored: Stored, networks: Mapping[str, nn.Module]) -> nn.Module:
+    theory, unused = stored.theory, dict(networks)
+
+    def build(part: Mapping[str, Any]) -> Any:
+        match part["kind"]:
+            case "concept model":
+                return ConceptModel(build(part["encoder"]), build(part["reasoner"]))
+            case "shared encoder":
+                return SharedEncoder(theory.vocabulary, build(part["network"]))
+            case "image network":
+                return ImageNetwork(**part["options"])
+            case "cmr":
+                return CMR(theory.vocabulary, theory.outputs, **part["options"])
+            case "rule layer":
+                return RuleLayer(theory)
+            case "own" if isinstance(unused.get(_OWN), nn.Module):
+                return unused.pop(_OWN)
+            case "own":
+                raise InputError(
+                    "The file holds only the weights of your network. Open it with "
+                    f"nesy.load(path, networks={{{_OWN!r}: {part['class']}(...)}})."
+                )
+        raise InputError(f"The model has a part, {part['kind']!r}, that needs a newer nesy.")
+
+    state = {name: torch.tensor(array) for name, array in stored.arrays.items()}
+    try:
+        with torch.random.fork_rng(devices=[]):  # Loading leaves the caller's random stream alone.
+            module = build(stored.architecture or {"kind": "rule layer"})
+        if any(x.dtype == torch.float64 for x in state.values()):
+            module.double()
+        module.load_state_dict(state)
+    except (RuntimeError, TypeError, KeyError) as error:
+        raise InputError(f"The saved weights do not fit the network: {error}") from None
+    if unused:
+        raise InputError(f"The model has no place for the network {listed(map(repr, unused))}.")
+    if module.theory() != theory:
+        raise InputError("The model's weights do not give the rules that its file states.")
+    return module.eval()

@@ -1,0 +1,1 @@
+"""Encoders: torch modules from inputs to concept logits."""

@@ -1,0 +1,36 @@
+"""One network that reads several concepts, each from its own part of the input."""
+
+from torch import Tensor, nn
+
+from nesy.errors import InputError
+from nesy.logic.vocabulary import Declaration, Vocabulary
+
+
+class SharedEncoder(nn.Module):
+    """From `[batch, concepts, ...]` to concept logits. All the concepts have the same values.
+
+    `network` takes `[batch, ...]` to the logits of one concept.
+    """
+
+    def __init__(self, vocabulary: Vocabulary | Declaration, network: nn.Module) -> None:
+        super().__init__()
+        self.vocabulary, self.network = Vocabulary(vocabulary), network
+        if len({(concept.is_boolean, concept.values) for concept in self.vocabulary}) != 1:
+            raise InputError(
+                f"One network can read only concepts with the same values, not {self.vocabulary}."
+            )
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        count, width = len(self.vocabulary), self.vocabulary.width
+        if inputs.ndim < 2 or inputs.shape[1] != count:
+            raise InputError(
+                f"Expected inputs of shape [batch, {count}, ...], with a part for each concept, "
+                f"but got {list(inputs.shape)}."
+            )
+        logits = self.network(inputs.flatten(0, 1))
+        if logits.shape != (len(inputs) * count, width // count):
+            raise InputError(
+                f"The network should give {width // count} logits for each part, but it gave "
+                f"{list(logits.shape)} for {len(inputs) * count} parts."
+            )
+        return logits.reshape(len(inputs), width)

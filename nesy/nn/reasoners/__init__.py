@@ -1,0 +1,1 @@
+"""Reasoners: torch modules from concept logits to decisions, each with a theory."""

@@ -1,0 +1,1 @@
+"""Proofs and counterexamples, by z3."""

@@ -1,0 +1,154 @@
+"""Whether properties hold of a model: a proof, a counterexample that was replayed, or neither."""
+
+import os
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NoReturn
+
+from nesy.errors import InputError, LimitError
+from nesy.language.printing import formula_text, value_text, world_text
+from nesy.language.reading import read_properties, source_of
+from nesy.language.syntax import Source
+from nesy.logic.formula import TRUE, Connective, Formula, Literal, all_of, evaluate, negation
+from nesy.logic.theory import Property, Theory, theory_of
+from nesy.logic.vocabulary import World
+from nesy.proofs.solver import Solver
+
+SECONDS = 60.0
+_REPLAYS = 20
+"""How many of z3's counterexamples are tried on the real model before giving up."""
+
+Replay = Callable[[World], World]
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """`verdict` is "proved", "refuted", "unknown" or "vacuous".
+
+    A refutation has a `counterexample`, on which the real model gave `prediction`. The last two
+    have a `reason`. `assumptions` are those that a proof used.
+    """
+
+    name: str
+    formula: str
+    verdict: str
+    covers: str
+    reason: str | None = None
+    counterexample: World | None = None
+    prediction: World | None = None
+    assumptions: tuple[str, ...] = ()
+
+    @property
+    def proved(self) -> bool:
+        return self.verdict == "proved"
+
+    def __bool__(self) -> NoReturn:
+        raise TypeError("A verdict is not just true or false. Use .proved, or read .verdict.")
+
+    def __str__(self) -> str:
+        lines = [f"{self.verdict}: {value_text(self.name)}: {self.formula}"]
+        if self.counterexample is not None:
+            lines.append(f"counterexample: {world_text(self.counterexample)}")
+        if self.prediction:
+            answers = (
+                f"abstains on {value_text(name)}"
+                if value is None
+                else f"says {world_text({name: value})}"
+                for name, value in self.prediction.items()
+            )
+            lines.append(f"the model {' and '.join(answers)}")
+        lines += [self.reason] if self.reason else []
+        lines += [f"assuming {assumption}" for assumption in self.assumptions]
+        lines += [f"covers {self.covers}"] if self.proved else []
+        return "\n  ".join(lines)
+
+
+def verify(
+    model: Any, properties: str | os.PathLike[str], *, seconds: float = SECONDS
+) -> list[Verdict]:
+    """A verdict on each property, for a model, a reasoner or a theory.
+
+    `properties` is text such as `"property safe: red -> action != go."`, or the `Path` of a file.
+    One that is not settled within `seconds` is "unknown".
+    """
+    if not isinstance(seconds, int | float) or not seconds > 0:
+        raise InputError(f"The limit seconds must be a number above 0, not {seconds!r}.")
+    if isinstance(properties, str) and properties.endswith(".props") and ":" not in properties[2:]:
+        raise InputError(f"Text is read as properties. To name a file, pass Path({properties!r}).")
+    theory = theory_of(model)
+    source = Source(properties, "text") if isinstance(properties, str) else source_of(properties)
+    claims, assumed = read_properties(source, theory)
+    assumptions = [*theory.assumptions, *assumed]
+    # Bare selected rules have no selector to replay on.
+    replay = None if model is theory and theory.choices else model.decide
+    solver = Solver(theory, assumptions)
+    verdicts = []
+    for claim in claims:
+        text = formula_text(claim.formula, theory.vocabulary + theory.outputs)
+        verdict = Verdict(claim.name, text, "unknown", _scope(theory))
+        try:
+            verdict = _judge(
+                verdict, claim, solver, assumptions, replay, time.monotonic() + seconds
+            )
+        except LimitError as error:
+            reason = (
+                f"{error}, with {seconds:g} seconds allowed. Allow more, or split the property."
+            )
+            verdict = replace(verdict, reason=reason)
+        verdicts.append(verdict)
+    return verdicts
+
+
+def _judge(
+    unknown: Verdict,
+    claim: Property,
+    solver: Solver,
+    assumptions: Sequence[Formula],
+    replay: Replay | None,
+    deadline: float,
+) -> Verdict:
+    found = solver.find(negation(claim.formula), deadline)
+    if isinstance(found, list):
+        used = tuple(formula_text(assumptions[index]) for index in found)
+        if reason := _vacuity(claim.formula, solver, deadline):
+            return replace(unknown, verdict="vacuous", reason=reason, assumptions=used)
+        return replace(unknown, verdict="proved", assumptions=used)
+    first, tried = found, []
+    while replay and not isinstance(found, list) and len(tried) < _REPLAYS:
+        prediction = replay(found)
+        holds, *assumed = evaluate([claim.formula, *assumptions], {**found, **prediction})
+        if all(assumed) and not holds:
+            return replace(unknown, verdict="refuted", counterexample=found, prediction=prediction)
+        same = (
+            Literal(n, "missing") if v is None else Literal(n, "=", v) for n, v in found.items()
+        )
+        tried.append(negation(all_of(same)))
+        found = solver.find(all_of([negation(claim.formula), *tried]), deadline)
+    reason = (
+        f"The rules allow a violation near {world_text(first)}, but it was not reproduced on the "
+        "model: it needs a rule that the selector may never pick, or a number that no float64 "
+        "holds. If there is a selector, drop it and verify the exact rules."
+    )
+    return replace(unknown, reason=reason)
+
+
+def _vacuity(formula: Formula, solver: Solver, deadline: float) -> str | None:
+    """Why a formula that has no counterexample says nothing, if that is so."""
+    if isinstance(solver.find(TRUE, deadline), list):
+        return "The assumptions contradict one another, so anything would follow."
+    premises = []
+    while isinstance(formula, Connective) and formula.op == "->":
+        premises.append(formula.args[0])
+        formula = formula.args[1]
+    if premises and isinstance(solver.find(all_of(premises), deadline), list):
+        premise = formula_text(all_of(premises))
+        return f"The premise {premise} never holds. If that is the claim, state its negation."
+    return None
+
+
+def _scope(theory: Theory) -> str:
+    if any(concept.open for concept in theory.vocabulary):
+        return "every number and category, named or not, and missing values"
+    selections = ", under every selection of a rule" if theory.choices else ""
+    return f"every combination of concept values{selections}; not whether concepts are read rightly"

@@ -1,0 +1,65 @@
+"""Results on standard output, and progress on standard error."""
+
+import shutil
+import sys
+import textwrap
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+import numpy as np
+
+_INDENT = "   "
+_SHADES = " .:+#"
+
+
+def _width() -> int:
+    return min(shutil.get_terminal_size((100, 24)).columns, 100)
+
+
+def heading(text: str) -> None:
+    print(f"\n\033[1m{text}\033[0m" if sys.stdout.isatty() else f"\n{text}", flush=True)
+
+
+def paragraph(text: str) -> None:
+    print(textwrap.fill(text, _width(), initial_indent=_INDENT, subsequent_indent=_INDENT))
+
+
+def block(text: str) -> None:
+    """Lines that keep their own layout."""
+    print(textwrap.indent(text, _INDENT + "  "), flush=True)
+
+
+def in_columns(lines: Sequence[str]) -> str:
+    """Short lines side by side, to be read downwards."""
+    width = max(map(len, lines), default=0) + 3
+    rows = -(-len(lines) // max(1, (_width() - len(_INDENT)) // width))
+    return "\n".join(
+        "".join(x.ljust(width) for x in lines[row::rows]).rstrip() for row in range(rows)
+    )
+
+
+def sketch(images: np.ndarray) -> str:
+    """`[count, height, width]` images with pixels from 0 to 1, side by side, in characters."""
+    shades = np.rint(images * (len(_SHADES) - 1)).astype(int).transpose(1, 0, 2)
+    rows = ("    ".join("".join(2 * _SHADES[s] for s in part) for part in row) for row in shades)
+    return "\n".join(row.rstrip() for row in rows)
+
+
+@contextmanager
+def training_progress(steps: int) -> Iterator[Callable[[float], None]]:
+    """A function to call with each step's loss. It draws a bar or, in a log, a few lines."""
+    from rich.console import Console
+    from rich.progress import Progress
+
+    sys.stdout.flush()
+    console = Console(stderr=True)
+    with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
+        task = progress.add_task(f"{_INDENT}training", total=steps)
+
+        def step(loss: float) -> None:
+            progress.update(task, advance=1, description=f"{_INDENT}loss {loss:7.3f}")
+            done = int(progress.tasks[0].completed)
+            if not console.is_terminal and done % max(1, steps // 4) == 0:
+                print(f"{_INDENT}step {done} of {steps}: loss {loss:.3f}", file=sys.stderr)
+
+        yield step

@@ -1,0 +1,52 @@
+"""Saving and loading models. This is where a model file meets the modules that it describes."""
+
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from nesy.errors import InputError
+from nesy.files import FilePath
+from nesy.logic.theory import Theory, theory_of
+from nesy.model.model import Model, Stored
+
+
+def save(model: Any, path: FilePath) -> None:
+    """Write a model, a reasoner or a theory to one file. A failure leaves an old file whole."""
+    if Path(path).suffix.lower() == ".rules":
+        raise InputError(f"{path} would be read back as text. Name a model file NAME.nesy.")
+    if isinstance(model, Model) and not model.is_built:
+        stored = model._stored
+    elif isinstance(model, Theory):
+        stored = Stored(model)
+    else:
+        from nesy.nn.architecture import store
+
+        stored = store(model.module if isinstance(model, Model) else model, theory_of(model))
+    stored.write(path)
+
+
+def load(path: FilePath, *, networks: Mapping[str, Any] | None = None) -> Model:
+    """Open a model file, or a rulebook whose name ends in `.rules`. No code is run from either.
+
+    A network of your own is stored as weights alone. To predict with it, pass a fresh one, as in
+    `networks={"encoder": CNN()}`; the rules can be read and verified without.
+    """
+    if Path(path).suffix.lower() == ".rules":
+        from nesy.language.reading import read_theory, source_of
+
+        stored = Stored(read_theory(source_of(path)))
+        if not stored.theory.rules and not stored.theory.assumptions:
+            raise InputError(f"{path} holds no rule. Write 'NAME = VALUE if FORMULA.'")
+    else:
+        stored = Stored.read(path)
+    model = Model(stored, partial(_build, networks=networks or {}))
+    if networks:
+        _ = model.module  # A network that does not fit is refused now, not at first use.
+    return model
+
+
+def _build(stored: Stored, networks: Mapping[str, Any]) -> Any:
+    from nesy.nn.architecture import restore
+
+    return restore(stored, networks)

@@ -1,0 +1,1 @@
+"""Reasoning shortcuts: misreadings of the concepts that still get every label right."""

@@ -35,9 +35,9 @@ def read_sdd(path: FilePath, variables: int | None) -> tuple[Sums, np.ndarray, i
         raise InputError(f"{path}, line {number}: {problem}")
 
     rows = []
-    for number, (kind, *fields) in lines:
+    for number, (kind, *rest) in lines:
         try:
-            rows.append((number, kind.upper(), [int(field) for field in fields]))
+            rows.append((number, kind.upper(), [int(field) for field in rest]))
         except ValueError:
             fail(number, "after its first word, a line of an SDD file holds only whole numbers.")
     if not rows or rows[0][1] != "SDD" or len(rows[0][2]) != 1 or rows[0][2][0] < 1:

@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import os
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -44,11 +45,9 @@ class CacheEntry:
     """One problem's place in a cache. A cache that cannot be read or written is just a miss."""
 
     def __init__(self, problem: Problem, folder: FilePath | None) -> None:
-        import platformdirs
-
         self._weights = sum(problem.sizes)
         self._key = hashlib.sha256(f"{_CACHE_ENTRY.version} {problem!r}".encode()).hexdigest()
-        self._folder = Path(folder or platformdirs.user_cache_path("nesy") / "circuits")
+        self._folder = Path(folder or _default_folder())
         self._path = self._folder / f"{self._key}.compiled"
 
     def read(self) -> tuple[Sums, np.ndarray] | None:
@@ -70,3 +69,7 @@ class CacheEntry:
                 total += entries[path].st_size
                 if total > _MOST_CACHED_BYTES and path != self._path:
                     path.unlink()
+
+
+def _default_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "nesy")

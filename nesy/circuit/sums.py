@@ -77,6 +77,19 @@ class Sums:
         pairs = np.repeat(self.starts[nodes] - starts[:-1], fan_in) + np.arange(starts[-1])
         return Sums(self.first, starts, moved[self.left[pairs]], moved[self.right[pairs]]), moved
 
+    def split(self, most: int) -> tuple["Sums", np.ndarray]:
+        """Nodes of over `most` pairs as sums of partial sums, and the new slot of each old one."""
+        parts, owners = np.where(self.fan_in > most, -(-self.fan_in // most), 0), self.owners
+        own = np.cumsum(parts + 1) - 1  # A node comes right after its partial sums.
+        moved = np.concatenate([np.arange(self.first), self.first + own])
+        part = (np.arange(len(owners)) - self.starts[owners]) // most
+        partial = np.setdiff1d(np.arange(self.nodes + parts.sum()), own)
+        nodes = np.concatenate([(own - parts)[owners] + part, np.repeat(own, parts)])
+        left = np.concatenate([moved[self.left], self.first + partial])
+        right = np.concatenate([moved[self.right], np.full_like(partial, ONE)])
+        order = np.argsort(nodes, kind="stable")
+        return Sums(self.first, offsets(np.bincount(nodes)), left[order], right[order]), moved
+
     def in_layers(self, *, after: int = 0) -> tuple["Layers", np.ndarray]:
         """The nodes sorted by `depths`, then by fan-in, and the new slot of each old one."""
         depths = self.depths(after=after)

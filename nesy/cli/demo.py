@@ -81,7 +81,7 @@ def _learn_rules(encoder: SharedEncoder, named: Images, rng: np.random.Generator
         f"and a selector that picks among them. Both train on pairs of the {len(named)} images."
     )
     model = ConceptModel(encoder, memory)
-    _train(model, _batches(named, rng, named=True), 300, 0.01)
+    _train(model, _batches(named, rng, named=True), 250, 0.01)
     pairs = named.groups(3000, 2, rng)
     a, b = torch.from_numpy(pairs.classes).T
     logits = model.concept_logits(pairs.pixels)
@@ -116,7 +116,7 @@ def _train_through_circuit(
         f"so the encoder can now learn from all {len(train):,} images with only sums for labels."
     )
     before = accuracy(model.predict(unseen.pixels)["sum"])
-    _train(model, _batches(train, rng, named=False), 600, 0.005)
+    _train(model, _batches(train, rng, named=False), 500, 0.005)
     probs = model.predict_proba(unseen.pixels)["sum"]
     after, likeliest = accuracy(model.predict(unseen.pixels)["sum"]), accuracy(probs.argmax(dim=1))
     paragraph(

@@ -1,7 +1,6 @@
 """The Numba kernel: lays a program out for the cache, and hands tiles of rows to threads."""
 
 from array import array
-from itertools import pairwise
 
 import numpy as np
 import torch
@@ -9,7 +8,7 @@ from torch import Tensor
 
 from nesy.circuit.sums import Layers, offsets
 from nesy.kernels import tiles
-from nesy.kernels.program import Program
+from nesy.kernels.program import Program, reuse_slots
 from nesy.kernels.threads import run_on_threads
 
 _WORTH_A_THREAD = 30_000
@@ -21,7 +20,7 @@ class NumbaKernel:
 
     def __init__(self, program: Program) -> None:
         program, layers = program.in_layers()
-        places = _reuse_slots(program, layers)
+        places = reuse_slots(program, layers)
         code, middle = _encode(program, layers, places)
         roots, gradients = places[program.roots], places[program.gradients]
         self._arrays = code, roots, gradients  # The job holds only their addresses.
@@ -71,26 +70,6 @@ class NumbaKernel:
         except IndexError:
             pass
         return torch.empty(size, dtype=torch.uint8, device="cpu")
-
-
-def _reuse_slots(program: Program, layers: Layers) -> np.ndarray:
-    """A place for each slot, such that a node takes over from one that nothing will read again."""
-    sums, count = layers.sums, len(layers.bounds) - 1
-    layer_of = np.repeat(np.arange(count), np.diff(layers.bounds))
-    last_read = np.concatenate([np.full(sums.first, count), layer_of])
-    for side in (sums.left, sums.right):
-        np.maximum.at(last_read, side, layer_of[sums.owners])
-    last_read[program.roots] = last_read[program.gradients] = count
-    dying = np.argsort(last_read, kind="stable")
-    deaths = offsets(np.bincount(last_read, minlength=count))
-
-    places = np.arange(sums.slots, dtype=np.uint32)
-    free = list(range(sums.slots - 1, sums.first - 1, -1))
-    for layer, (low, high) in enumerate(pairwise(layers.bounds.tolist())):
-        places[sums.first + low : sums.first + high] = sorted(free[low - high :])
-        del free[low - high :]
-        free += places[dying[deaths[layer] : deaths[layer + 1]]].tolist()
-    return places
 
 
 def _encode(program: Program, layers: Layers, places: np.ndarray) -> tuple[np.ndarray, int]:

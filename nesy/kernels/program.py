@@ -1,6 +1,7 @@
 """What every kernel runs: a circuit and its backward pass, as one list of sums of products."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
@@ -48,8 +49,19 @@ class Program:
     def in_layers(self) -> tuple["Program", Layers]:
         """The same program, with its nodes in layers that do not straddle the two passes."""
         layers, moved = self.sums.in_layers(after=self.forward)
-        roots, gradients = moved[self.roots], moved[self.gradients]
-        return replace(self, sums=layers.sums, roots=roots, gradients=gradients), layers
+        return self._moved(layers.sums, self.forward, moved), layers
+
+    def narrowed(self, fan_in: int) -> "Program":
+        """The same program, with longer sums split into trees of sums of this many pairs."""
+        program = self
+        while (program.sums.fan_in > fan_in).any():
+            sums, moved = program.sums.split(fan_in)
+            forward = moved[sums.first + program.forward - 1] + 1 - sums.first
+            program = program._moved(sums, int(forward), moved)
+        return program
+
+    def _moved(self, sums: Sums, forward: int, moved: np.ndarray) -> "Program":
+        return Program(sums, forward, moved[self.roots], moved[self.gradients], self.log)
 
 
 def program_for(circuit: Circuit, *, log: bool) -> Program:
@@ -80,3 +92,23 @@ def program_for(circuit: Circuit, *, log: bool) -> Program:
     inputs, seeds = np.arange(INPUTS, INPUTS + width), np.arange(INPUTS + width, first)
     both, gradients = differentiate(forward, moved[roots], seeds, inputs, scaled=log)
     return Program(both, forward.nodes, moved[roots], gradients, log)
+
+
+def reuse_slots(program: Program, layers: Layers) -> np.ndarray:
+    """A place for each slot, such that a node takes over from one that nothing will read again."""
+    sums, count = layers.sums, len(layers.bounds) - 1
+    layer_of = np.repeat(np.arange(count), np.diff(layers.bounds))
+    last_read = np.concatenate([np.full(sums.first, count), layer_of])
+    for side in (sums.left, sums.right):
+        np.maximum.at(last_read, side, layer_of[sums.owners])
+    last_read[program.roots] = last_read[program.gradients] = count
+    dying = np.argsort(last_read, kind="stable")
+    deaths = offsets(np.bincount(last_read, minlength=count))
+
+    places = np.arange(sums.slots, dtype=np.uint32)
+    free = list(range(sums.slots - 1, sums.first - 1, -1))
+    for layer, (low, high) in enumerate(pairwise(layers.bounds.tolist())):
+        places[sums.first + low : sums.first + high] = sorted(free[low - high :])
+        del free[low - high :]
+        free += places[dying[deaths[layer] : deaths[layer + 1]]].tolist()
+    return places

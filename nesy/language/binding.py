@@ -199,12 +199,12 @@ class Binder:
             if len(args) != 1:
                 self._source.fail(node.token, f"{function} takes one name.")
             return Literal(self._concept(node.args[0]).name, function)
-        if function in COUNTS:
-            bound = value_of(self._source, node.args[0])
-            if type(bound) is not int or bound < 0 or len(args) < 2:
-                self._source.fail(node.token, f"{function} takes a count from 0 up, then formulas.")
-            return Count(COUNTS[function], bound, tuple(map(self._as_formula, args[1:])))
         if function in ("independent", "monotone"):
-            self._source.fail(node.token, f"{function} compares two inputs; nesy cannot yet.")
-        known = [*COUNTS, *PRESENCE]
-        self._source.fail(node.token, f"There is no {function}(..). {suggestion(function, known)}")
+            self._source.fail(node.token, f"{function} compares two inputs, which is unsupported.")
+        if function not in COUNTS:
+            hint = suggestion(function, [*COUNTS, *PRESENCE])
+            self._source.fail(node.token, f"There is no {function}(..). {hint}")
+        bound = value_of(self._source, node.args[0])
+        if type(bound) is not int or bound < 0 or len(args) < 2:
+            self._source.fail(node.token, f"{function} takes a count from 0 up, then formulas.")
+        return Count(COUNTS[function], bound, tuple(map(self._as_formula, args[1:])))

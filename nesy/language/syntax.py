@@ -118,7 +118,7 @@ def _unexpected(token: Token, expected: set[str]) -> str:
     if token.type == "$END":
         return "The text ends within a statement. Each statement ends with a full stop."
     found = f"{str(token)!r} was not expected here."
-    if "ASSUME" in expected or expected == {"EQUALS"}:
+    if "ASSUME" in expected:
         return (
             f"{found} A statement is 'NAME = VALUE if FORMULA.', 'NAME = VALUE otherwise.', "
             "'assume FORMULA.' or 'property NAME: FORMULA.'"
@@ -137,7 +137,10 @@ def _unexpected(token: Token, expected: set[str]) -> str:
 class _Build(Transformer):
     """Runs as the parser reduces, so that no recursion follows the depth of the text."""
 
-    start = values = arguments = staticmethod(list)
+    def start(self, parts: list) -> list:
+        return parts
+
+    values = arguments = start
 
     def operand(self, parts: list) -> Syntax:
         return Syntax(parts[0].type.lower(), parts[0])

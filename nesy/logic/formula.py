@@ -4,7 +4,7 @@ import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import Any, ClassVar, Protocol, Self, TypeVar
+from typing import Any, ClassVar, Protocol, TypeVar
 
 from nesy.logic.vocabulary import Concept, Value, Vocabulary, World, exact, is_number
 
@@ -136,7 +136,7 @@ def negation(formula: Formula) -> Formula:
 
 class _Node(Protocol):
     @property
-    def args(self) -> Sequence[Self]: ...
+    def args(self) -> Sequence[Any]: ...
 
 
 Node = TypeVar("Node", bound=_Node)

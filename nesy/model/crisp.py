@@ -4,6 +4,7 @@ A row gives the position of each concept's value, so rows are `[rows, concepts]`
 """
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from nesy.logic.vocabulary import Vocabulary
 
 ABSTAIN = -1
 
-_CONNECTIVES: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+_CONNECTIVES: dict[str, Callable[[np.ndarray], Any]] = {
     "not": lambda args: ~args[0],
     "and": lambda args: args.all(axis=0),
     "or": lambda args: args.any(axis=0),

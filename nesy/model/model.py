@@ -29,6 +29,13 @@ class Stored:
         description = {"theory": self.theory.to_json(), "architecture": self.architecture}
         MODEL_FILE.write(path, description, self.arrays)
 
+    def without_encoder(self) -> "Stored":
+        if self.architecture is None or "reasoner" not in self.architecture:
+            return self
+        prefix = "reasoner."
+        arrays = {n.removeprefix(prefix): x for n, x in self.arrays.items() if n.startswith(prefix)}
+        return Stored(self.theory, self.architecture["reasoner"], arrays)
+
     @staticmethod
     def read(path: FilePath) -> "Stored":
         with MODEL_FILE.read(path) as (description, arrays):
@@ -57,8 +64,13 @@ class Model:
 
     def decide(self, concepts: World) -> World:
         """Each output's value, given each concept's. None means that the model abstains."""
-        theory = self.theory()
-        return self.module.decide(concepts) if theory.choices else theory.decide(concepts)
+        if self.is_built:
+            return self.module.decide(concepts)
+        return (self._reasoner if self.theory().choices else self.theory()).decide(concepts)
+
+    @cached_property
+    def _reasoner(self) -> Any:
+        return self._build(self._stored.without_encoder())
 
     def predict(self, inputs: Any) -> dict[str, list[Any]]:
         """For each output, its value for each input, or None where the model abstains."""

@@ -114,7 +114,8 @@ def _judge(
         if reason := _vacuity(claim.formula, solver, deadline):
             return replace(unknown, verdict="vacuous", reason=reason, assumptions=used)
         return replace(unknown, verdict="proved", assumptions=used)
-    first, tried = found, []
+    first = found
+    tried: list[Formula] = []
     while replay and not isinstance(found, list) and len(tried) < _REPLAYS:
         prediction = replay(found)
         holds, *assumed = evaluate([claim.formula, *assumptions], {**found, **prediction})

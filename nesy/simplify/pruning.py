@@ -57,7 +57,7 @@ def prune(theory: Theory, rows: np.ndarray, labels: np.ndarray) -> Theory:
                 raise InputError(
                     f"The selector cannot be dropped, because these rules can both hold:\n"
                     f"    {texts[0]}\n    {texts[1]}\n"
-                    "Train for longer or with more rules, or check that the concepts settle the task."
+                    "Train longer or with more rules, or check that the concepts settle the task."
                 )
         for index in range(len(boxes)):
             boxes[index] = examples.shorten(boxes[index], boxes)

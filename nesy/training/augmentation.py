@@ -5,7 +5,7 @@ from torch import Tensor
 from torch.nn.functional import affine_grid, grid_sample
 
 
-def jitter(images: Tensor, generator: torch.Generator, *, amount: float = 0.12) -> Tensor:
+def jitter(images: Tensor, generator: torch.Generator, *, amount: float = 0.15) -> Tensor:
     """Shift, turn, shear and scale each of `[..., height, width]` images by a little."""
     flat = images.reshape(-1, 1, *images.shape[-2:])
     noise = 2 * torch.rand(len(flat), 2, 3, generator=generator) - 1

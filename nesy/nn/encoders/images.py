@@ -8,18 +8,15 @@ from nesy.errors import InputError
 class ImageNetwork(nn.Module):
     """From `[batch, height, width]`, with pixels from 0 to 1, to `[batch, logits]`."""
 
-    def __init__(self, *, height: int, width: int, logits: int) -> None:
+    def __init__(self, *, height: int, width: int, logits: int, hidden: int = 128) -> None:
         super().__init__()
-        self.options = {"height": height, "width": width, "logits": logits}
+        self.options = {"height": height, "width": width, "logits": logits, "hidden": hidden}
         self.layers = nn.Sequential(
-            nn.Conv2d(1, 16, 3, padding=1),
+            nn.Linear(height * width, 2 * hidden),
             nn.ReLU(),
-            nn.Conv2d(16, 32, 3, stride=2, padding=1),
+            nn.Linear(2 * hidden, hidden),
             nn.ReLU(),
-            nn.Flatten(),
-            nn.Linear(32 * ((height + 1) // 2) * ((width + 1) // 2), 128),
-            nn.ReLU(),
-            nn.Linear(128, logits),
+            nn.Linear(hidden, logits),
         )
 
     def forward(self, images: Tensor) -> Tensor:
@@ -31,4 +28,4 @@ class ImageNetwork(nn.Module):
                 f"Pixels lie from 0 to 1, but one is {float(images[outside][0]):g}. Divide the "
                 "images by their brightest possible value."
             )
-        return self.layers(4 * images[:, None] - 1)
+        return self.layers(4 * images.flatten(1) - 1)

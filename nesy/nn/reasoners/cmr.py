@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -10,7 +11,7 @@ from nesy.errors import InputError, suggestion
 from nesy.kernels.columns import UNKNOWN, log_sum
 from nesy.logic.formula import all_of, literal_for
 from nesy.logic.theory import Rule, Theory
-from nesy.logic.vocabulary import Concept, Declaration, Vocabulary
+from nesy.logic.vocabulary import Declaration, Vocabulary
 from nesy.nn.reasoners.reasoner import Labels, Reasoner, stacked_labels
 from nesy.simplify.pruning import prune
 
@@ -172,7 +173,7 @@ class CMR(Reasoner):
         parts = self.selector(bits).split(self._sizes, dim=-1)
         return torch.cat([part.log_softmax(dim=-1) for part in parts], dim=-1)
 
-    def _by_output(self, *tensors: Tensor) -> Iterator[tuple[Concept, *tuple[Tensor, ...]]]:
+    def _by_output(self, *tensors: Tensor) -> Iterator[tuple[Any, ...]]:
         return zip(self.outputs, *(x.split(self._sizes, dim=-1) for x in tensors), strict=True)
 
 

@@ -1,0 +1,251 @@
+"""The Triton kernel itself: a block of threads runs a whole program on one tile of rows.
+
+The threads share each layer's nodes, and meet at a barrier before the next, so depth costs no
+launches. Each value is a mantissa and an int32 exponent, as in the torch kernel, so nothing
+underflows and the host never has to look.
+
+Work is cut into stages: 0 reads the inputs, `middle` writes the results and sets the seeds, `end`
+writes the gradient, and each of the others is a layer. A launch runs the stages from `first` up
+to `last`. In a launch of a single layer, the grid's second axis shares the nodes among blocks.
+"""
+
+import math
+
+import triton
+import triton.language as tl
+
+from nesy.kernels import program
+
+FAN_IN = tl.constexpr(4)
+"""A node's row of code is its place, then this many pairs, padded with zero times zero."""
+_INPUTS = tl.constexpr(program.INPUTS)
+_LEAST = tl.constexpr(program.LEAST_EXPONENT)
+_ZERO = tl.constexpr(program.ZERO_EXPONENT)
+_LN2 = tl.constexpr(math.log(2))
+_LN2_HIGH = tl.constexpr(0.693359375)
+_LN2_LOW = tl.constexpr(math.log(2) - 0.693359375)
+_INFINITY = tl.constexpr(math.inf)
+
+
+@triton.jit
+def _power_of_two(power: tl.tensor, like: tl.tensor) -> tl.tensor:
+    """2 to a power that the type can hold, or 0 for one that is too low."""
+    if like.dtype == tl.float64:
+        result = (tl.maximum(power + 1023, 0).to(tl.int64) << 52).to(tl.float64, bitcast=True)
+    else:
+        result = (tl.maximum(power + 127, 0) << 23).to(tl.float32, bitcast=True)
+    return result
+
+
+@triton.jit
+def _store(
+    mantissas: tl.tensor, exponents: tl.tensor, value: tl.tensor, power: tl.tensor, mask: tl.tensor
+) -> None:
+    """Write `value * 2^power` with a mantissa from 1 up to 2. NaN and infinity stay as they are."""
+    if value.dtype == tl.float64:
+        biased = ((value.to(tl.int64, bitcast=True) >> 52) & 2047).to(tl.int32)
+        shift = tl.minimum(biased - 1023, 1022)
+    else:
+        biased = (value.to(tl.int32, bitcast=True) >> 23) & 255
+        shift = tl.minimum(biased - 127, 126)
+    tl.store(mantissas, value * _power_of_two(-shift, value), mask=mask)
+    tl.store(exponents, tl.where(biased == 0, _ZERO, tl.maximum(power + shift, _ZERO)), mask=mask)
+
+
+@triton.jit
+def _term(
+    mantissas: tl.tensor, exponents: tl.tensor, pair: tl.tensor, nodes: tl.tensor, mask: tl.tensor
+) -> tl.tensor:
+    left, right = tl.load(pair, mask=mask, other=0), tl.load(pair + nodes, mask=mask, other=0)
+    left, right = left * mantissas.shape[1], right * mantissas.shape[1]
+    product = tl.load(mantissas + left) * tl.load(mantissas + right)
+    return product, tl.load(exponents + left) + tl.load(exponents + right)
+
+
+@triton.jit
+def _layers(
+    mantissas: tl.tensor,
+    exponents: tl.tensor,
+    code: tl.tensor,
+    nodes: tl.tensor,
+    bounds: tl.tensor,
+    stage: tl.tensor,
+    stop: tl.tensor,
+    NODES: tl.constexpr,
+) -> None:
+    while stage < stop:
+        start, high = (
+            tl.load(bounds + stage) + tl.program_id(1) * NODES,
+            tl.load(bounds + stage + 1),
+        )
+        while start < high:
+            node = start + tl.arange(0, NODES)[:, None]
+            mask, row = node < high, code + node
+            # All loads come first, so that they are in flight together.
+            a, a_power = _term(mantissas, exponents, row + nodes, nodes, mask)
+            b, b_power = _term(mantissas, exponents, row + 3 * nodes, nodes, mask)
+            c, c_power = _term(mantissas, exponents, row + 5 * nodes, nodes, mask)
+            d, d_power = _term(mantissas, exponents, row + 7 * nodes, nodes, mask)
+            top = tl.maximum(tl.maximum(a_power, b_power), tl.maximum(c_power, d_power))
+            total = a * _power_of_two(a_power - top, a) + b * _power_of_two(b_power - top, a)
+            total += c * _power_of_two(c_power - top, a) + d * _power_of_two(d_power - top, a)
+            place = tl.load(row, mask=mask, other=0) * mantissas.shape[1]
+            _store(mantissas + place, exponents + place, total, top, mask)
+            start += tl.num_programs(1) * NODES
+        tl.debug_barrier()
+        stage += 1
+
+
+@triton.jit
+def _read_inputs(
+    mantissas: tl.tensor,
+    exponents: tl.tensor,
+    faults: tl.tensor,
+    x: tl.tensor,
+    real: tl.tensor,
+    width: tl.tensor,
+    LOG: tl.constexpr,
+    NODES: tl.constexpr,
+) -> None:
+    dtype = mantissas.dtype.element_ty
+    slot = tl.arange(0, 4)[:, None] + tl.zeros(mantissas.shape, tl.int32)
+    constant = tl.where(slot == 2, -1, slot).to(dtype)
+    place = slot * mantissas.shape[1]
+    _store(mantissas + place, exponents + place, constant, 0, slot < _INPUTS)
+    invalid = tl.zeros((NODES, mantissas.shape[1]), tl.int32)
+    start = 0
+    while start < width:
+        column = start + tl.arange(0, NODES)[:, None]
+        given = tl.load(x + column, mask=(column < width) & real, other=0)
+        if LOG:
+            invalid |= tl.where(given <= 0, 0, 1)
+            possible = (given > _LEAST * _LN2) & (given <= 0)
+            given = tl.where(possible, given, 0)
+            whole = tl.floor(given / tl.full((), _LN2, dtype) + 0.5)
+            rest = given - whole * _LN2_HIGH - whole * tl.full((), _LN2_LOW, dtype)
+            value, power = tl.where(possible, tl.exp(rest), 0), whole.to(tl.int32)
+        else:  # Scaling up first keeps subnormal probabilities whole.
+            invalid |= tl.where((given >= 0) & (given <= 1), 0, 1)
+            value, power = given * 18446744073709551616.0, -64
+        cell = (_INPUTS + column) * mantissas.shape[1]
+        _store(mantissas + cell, exponents + cell, value, power, column < width)
+        start += NODES
+    tl.store(faults, tl.where(tl.max(invalid, 0)[None, :] > 0, _INFINITY, 0).to(dtype) * 0)
+    tl.debug_barrier()
+
+
+@triton.jit
+def _write_results(
+    mantissas: tl.tensor,
+    exponents: tl.tensor,
+    faults: tl.tensor,
+    result: tl.tensor,
+    real: tl.tensor,
+    roots: tl.tensor,
+    outputs: tl.tensor,
+    seeds: tl.tensor,
+    SEEDED: tl.constexpr,
+    NODES: tl.constexpr,
+) -> None:
+    start = 0
+    while start < outputs:
+        output = start + tl.arange(0, NODES)[:, None]
+        mask = output < outputs
+        root = tl.load(roots + output, mask=mask, other=0) * mantissas.shape[1]
+        power = tl.load(exponents + root)
+        possible = power >= _LEAST
+        value = tl.where(possible, tl.load(mantissas + root), 1)
+        if SEEDED:
+            seed = tl.load(result + output, mask=mask & real, other=0) / value
+        else:
+            seed = 1 / value
+            log = tl.log(value) + power.to(value.dtype) * tl.full((), _LN2, value.dtype)
+            log = tl.where(possible, log, -_INFINITY) + tl.load(faults)
+            tl.store(result + output, log, mask=mask & real)
+        cell = (seeds + output) * mantissas.shape[1]
+        _store(mantissas + cell, exponents + cell, tl.where(possible, seed, 0), -power, mask)
+        start += NODES
+    tl.debug_barrier()
+
+
+@triton.jit
+def _write_gradient(
+    mantissas: tl.tensor,
+    exponents: tl.tensor,
+    faults: tl.tensor,
+    gradient: tl.tensor,
+    real: tl.tensor,
+    places: tl.tensor,
+    width: tl.tensor,
+    NODES: tl.constexpr,
+) -> None:
+    dtype = gradient.dtype.element_ty
+    # A float32 circuit's Jacobian goes into float64 and stays finite there, so 0 times it is 0.
+    MOST: tl.constexpr = 254 if dtype == tl.float32 else 2046
+    LIMIT: tl.constexpr = MOST if dtype == mantissas.dtype.element_ty else 900
+    start = 0
+    while start < width:
+        column = start + tl.arange(0, NODES)[:, None]
+        cell = tl.load(places + column, mask=column < width, other=0) * mantissas.shape[1]
+        value = (tl.load(mantissas + cell) + tl.load(faults)).to(dtype)
+        power = tl.minimum(tl.load(exponents + cell), LIMIT)
+        value = (
+            value * _power_of_two(power >> 1, value) * _power_of_two(power - (power >> 1), value)
+        )
+        tl.store(gradient + column, value, mask=(column < width) & real)
+        start += NODES
+
+
+SCALARS = ["rows", "width", "outputs", "slots", "nodes", "middle", "end", "first", "last"]
+
+
+@triton.jit(do_not_specialize=SCALARS)
+def run(
+    x: tl.tensor,
+    result: tl.tensor,
+    gradient: tl.tensor,
+    scratch_mantissas: tl.tensor,
+    scratch_exponents: tl.tensor,
+    code: tl.tensor,
+    bounds: tl.tensor,
+    roots: tl.tensor,
+    places: tl.tensor,
+    rows: tl.tensor,
+    width: tl.tensor,
+    outputs: tl.tensor,
+    slots: tl.tensor,
+    nodes: tl.tensor,
+    middle: tl.tensor,
+    end: tl.tensor,
+    first: tl.tensor,
+    last: tl.tensor,
+    LOG: tl.constexpr,
+    SEEDED: tl.constexpr,
+    ROWS: tl.constexpr,
+    NODES: tl.constexpr,
+) -> None:
+    """With `SEEDED`, `result` is not written: it holds the upstream gradient, otherwise 1."""
+    lane = tl.arange(0, ROWS)[None, :]
+    own = tl.program_id(0).to(tl.int64) * slots * ROWS + lane
+    mantissas, exponents = scratch_mantissas + own, scratch_exponents + own
+    faults = mantissas + (slots - 1) * ROWS  # NaN for a row that is invalid, and otherwise 0.
+    start = tl.program_id(0) * ROWS
+    while start < rows:
+        row = (start + lane).to(tl.int64)
+        real = row < rows
+        if first == 0:
+            _read_inputs(mantissas, exponents, faults, x + row * width, real, width, LOG, NODES)
+        stage, stop = tl.maximum(first, 1), tl.minimum(last, middle)
+        _layers(mantissas, exponents, code, nodes, bounds, stage, stop, NODES)
+        if (first <= middle) & (middle < last):
+            results, seeds = result + row * outputs, _INPUTS + width
+            _write_results(
+                mantissas, exponents, faults, results, real, roots, outputs, seeds, SEEDED, NODES
+            )
+        stage, stop = tl.maximum(first, middle + 1), tl.minimum(last, end)
+        _layers(mantissas, exponents, code, nodes, bounds, stage, stop, NODES)
+        if end < last:
+            slopes = gradient + row * width
+            _write_gradient(mantissas, exponents, faults, slopes, real, places, width, NODES)
+        tl.debug_barrier()
+        start += tl.num_programs(0) * ROWS

@@ -17,6 +17,8 @@ import nesy
 from benchmarks import generated
 from benchmarks.timing import header, machine, row, seconds_for, step_of
 
+MOST_COMPILED_LAYERS = 100
+"""Past this depth, torch.compile takes too long over KLay to be worth the wait."""
 KLAY_CELLS = 2 * 10**8
 """KLay keeps every edge of every row. On a CPU it is given at most this many at a time."""
 
@@ -52,19 +54,18 @@ def capturable(module):
     return run
 
 
-def fastest(makers, device):
-    """The least time among ways to run a step, and that way's name."""
-    times = {}
+def working(makers, *, warm):
+    """The steps that can be made and run."""
+    steps = {}
     for name, make in makers.items():
         try:
             step = make()
-            if len(makers) > 1:
-                step(), step()
-            times[name] = seconds_for(step, device)
-        except (RuntimeError, RecursionError) as error:
+            for _ in range(3 if warm else 0):
+                step()
+            steps[name] = step
+        except RuntimeError as error:
             print(f"{name} failed: {str(error).splitlines()[0]}", file=sys.stderr)
-    best = min(times, key=times.get)
-    return times[best], best
+    return steps
 
 
 def check(layer, peer, probs):
@@ -86,26 +87,30 @@ def measure(path, options):
         probs = 0.05 + 0.9 * torch.rand(batch, circuit.vocabulary.width, device=device)
         check(layer, log, probs)
         ours = partial(step_of, layer, probs)
-        mine, theirs = {"eager": ours}, {"eager": partial(step_of, log, probs.log(), rows=rows)}
+        makers = {"nesy": ours, "log": partial(step_of, log, probs.log(), rows=rows)}
         if device == "cuda":
             plain = partial(step_of, capturable(log), probs.log(), rows=rows)
-            mine["CUDA graph"] = lambda make=ours: graphed(make())
-            theirs["CUDA graph"] = lambda make=plain: graphed(make())
-        if options.compile and batch <= rows and len(log.layers) <= 100:
+            makers["nesy CUDA graph"] = lambda make=ours: graphed(make())
+            makers["log CUDA graph"] = lambda make=plain: graphed(make())
+        if options.compile and batch <= rows and len(log.layers) <= MOST_COMPILED_LAYERS:
             torch.compiler.reset()
             compiled = klay_module(path, "log", device, compiled=True)
-            theirs["torch.compile"] = partial(step_of, compiled, probs.log())
-        (time, how), (peer, peer_how) = fastest(mine, device), fastest(theirs, device)
-        result = {"name": path.stem, "edges": circuit.edges, "batch": batch, "ratio": peer / time}
-        cells = [f"{time * 1e3:.3g}", f"{peer * 1e3:.4g}", f"{peer / time:.3g}"]
-        if len(mine) + len(theirs) > 2:
-            cells[:2] = f"{cells[0]} ({how})", f"{cells[1]} ({peer_how})"
+            makers["log torch.compile"] = partial(step_of, compiled, probs.log())
         if batch == 128:
-            linear = seconds_for(step_of(real, probs, rows=rows), device)
-            lost = int((real(probs) == 0).sum())
-            cells += [f"{linear * 1e3:.4g}", f"{linear / time:.3g}", lost]
-        row(path.stem, f"{circuit.edges:,}", batch, *cells, *[""] * (6 - len(cells)))
-        yield result
+            makers["real"] = partial(step_of, real, probs, rows=rows)
+        steps = working(makers, warm=device == "cuda" or circuit.edges * batch < 10**8)
+        times = dict(zip(steps, seconds_for(list(steps.values()), device), strict=True))
+        mine, peer = (
+            min((name for name in times if name.startswith(side)), key=times.get)
+            for side in ("nesy", "log")
+        )
+        ratio = times[peer] / times[mine]
+        cells = [f"{times[n] * 1e3:.4g} {n.partition(' ')[2]}".strip() for n in (mine, peer)]
+        linear = ["", ""]
+        if "real" in times:
+            linear = [f"{times['real'] / times[mine]:.3g}", int((real(probs) == 0).sum())]
+        row(path.stem, f"{circuit.edges:,}", batch, *cells, f"{ratio:.3g}", *linear)
+        yield {"name": path.stem, "edges": circuit.edges, "batch": batch, "ratio": ratio}
 
 
 def plot(results, title, path):
@@ -147,7 +152,7 @@ def main(arguments=None):
     print(machine(options.device))
     header(
         *("circuit", "edges", "batch", "nesy, ms", "KLay log, ms", "ratio"),
-        *("KLay real, ms", "ratio", "rows that real underflows"),
+        *("ratio to KLay real", "rows that real underflows"),
     )
     with tempfile.TemporaryDirectory() as folder:
         for make in [] if options.small else [generated.checksum, generated.grid]:

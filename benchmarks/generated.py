@@ -43,7 +43,7 @@ def checksum(path, scale=1.0):
 def grid(path, scale=1.0):
     """Narrow and deep: no two neighbours of a grid 14 wide are both true, as a decision diagram."""
     writer, width = _Writer(), 14
-    count = width * (2 + round(20 * scale))
+    count = width * (2 + round(25 * scale))
 
     def step(cell, last, bit):
         """`last` holds the bit of each column's latest cell."""

@@ -22,18 +22,25 @@ def step_of(module, x, *, rows=None):
     return step
 
 
-def seconds_for(step, device="cpu", *, budget=1.0):
-    """The median time of a step that is warm. One of over 5 seconds is taken just once."""
+def seconds_for(steps, device="cpu", *, rounds=5, budget=0.2):
+    """The median time of each of several warm steps.
+
+    They take turns, so that a machine that speeds up or slows down does so for all. A step of
+    over two seconds is taken in one round only.
+    """
     wait = torch.cuda.synchronize if device == "cuda" else lambda: None
-    repeats, times = 20 if device == "cuda" else 1, []
-    while sum(times) * repeats < budget or (len(times) < 3 and sum(times) < 5):
-        wait()
-        start = time.perf_counter()
-        for _ in range(repeats):
-            step()
-        wait()
-        times.append((time.perf_counter() - start) / repeats)
-    return statistics.median(times)
+    repeats, times = 20 if device == "cuda" else 1, [[] for _ in steps]
+    for _ in range(rounds):
+        for step, taken in zip(steps, times, strict=True):
+            end = time.perf_counter() + (budget if min(taken, default=0) < 2 else -1)
+            while time.perf_counter() < end:
+                wait()
+                start = time.perf_counter()
+                for _ in range(repeats):
+                    step()
+                wait()
+                taken.append((time.perf_counter() - start) / repeats)
+    return [statistics.median(taken) for taken in times]
 
 
 def machine(device="cpu"):

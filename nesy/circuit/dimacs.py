@@ -24,7 +24,8 @@ def read_cnf(path: FilePath) -> Problem:
         clauses.append(gates.add("or", tests))
         literals.clear()
 
-    for number, line in enumerate(read_text(path, most_megabytes=100).split("\n"), 1):
+    text = read_text(path, most_megabytes=100)
+    for number, line in enumerate(text.split("\n"), 1):
         words = line.lower().split()
         if not words or words[0][0] == "c":
             continue
@@ -57,9 +58,12 @@ def read_cnf(path: FilePath) -> Problem:
                 close()
     if header is None:
         fail(number, "the file ends with no header 'p cnf VARIABLES CLAUSES'.")
-    if literals:
-        # A whole clause without its 0 cannot be told from a clause that was cut short.
-        fail(last, "the last clause does not end with 0. If the file is whole, add the 0.")
+    if literals and not text[-1].isspace() and last == number:
+        fail(last, "the last clause ends with no 0, so the file may be cut short. If not, add it.")
+    if literals:  # The format lets the last clause go without its 0.
+        close()
+    if len(clauses) == header[2] + 1 and clauses[-1] == gates.add("or"):
+        clauses.pop()  # A stray 0 after the clauses promised is not an empty clause.
     if len(clauses) != header[2]:
         fail(
             header[0],

@@ -27,12 +27,10 @@ class NumbaKernel:
         self._slots, self._outputs = int(places.max()) + 1, len(roots)
         self._cost = len(program.sums.left) + program.width
         start = code.ctypes.data
-        self._job = (
-            *(start, start + 4 * middle, start + code.nbytes),
-            *(roots.ctypes.data, gradients.ctypes.data),
-            *(self._slots, program.width, len(roots), program.log),
-        )
-        self._spare: list[Tensor] = []
+        self._job = array("q", (start, start + 4 * middle, start + code.nbytes))
+        self._job.extend((roots.ctypes.data, gradients.ctypes.data))
+        self._job.extend((self._slots, program.width, len(roots), program.log))
+        self._spare: list[tuple[int, int, Tensor]] = []
 
     def forward(self, x: Tensor, *, keep: bool) -> tuple[Tensor, tuple[Tensor, ...]]:
         result = x.new_empty(x.shape[0], self._outputs)
@@ -48,28 +46,36 @@ class NumbaKernel:
         self._run(x, None, upstream.to(x.dtype).contiguous(), gradient)
         return gradient
 
-    def _run(self, x: Tensor, *others: Tensor | None) -> array:
+    def _run(
+        self, x: Tensor, result: Tensor | None, upstream: Tensor | None, gradient: Tensor | None
+    ) -> array:
         rows = x.shape[0]
-        threads = max(1, min(torch.get_num_threads(), rows, rows * self._cost // _WORTH_A_THREAD))
+        threads = min(torch.get_num_threads(), rows, rows * self._cost // _WORTH_A_THREAD) or 1
         lanes = 1 if rows <= threads else 4 if rows <= 8 * threads else 16
-        stride = -(-16 * lanes * (self._slots + 1) // 128) * 128
-        scratch = self._scratch(threads * stride)
-        addresses = [0 if tensor is None else tensor.data_ptr() for tensor in (x, *others)]
-        call = (rows, x.dtype is torch.float64, *addresses, scratch.data_ptr(), stride, 0, 0, 0)
-        job = array("q", self._job + call)
-        run_on_threads(tiles.worker(lanes), job.buffer_info()[0], threads)
-        self._spare.append(scratch)
-        return job
-
-    def _scratch(self, size: int) -> Tensor:
-        """Memory that no other call is using. Reusing it saves a page fault for each page."""
+        stride = (16 * lanes * self._slots + 127) // 128 * 128
+        # Reusing scratch memory saves a page fault for each page. A call takes it off the list,
+        # so calls from several threads each have their own.
         try:
-            scratch = self._spare.pop()
-            if scratch.shape[0] >= size:
-                return scratch
+            size, address, memory = self._spare.pop()
         except IndexError:
-            pass
-        return torch.empty(size, dtype=torch.uint8, device="cpu")
+            size = 0
+        if size < threads * stride:
+            size = threads * stride
+            memory = torch.empty(size, dtype=torch.uint8, device="cpu")
+            address = memory.data_ptr()
+        job = self._job + array(
+            "q",
+            (
+                *(rows, x.data_ptr()),
+                0 if result is None else result.data_ptr(),
+                0 if upstream is None else upstream.data_ptr(),
+                0 if gradient is None else gradient.data_ptr(),
+                *(address, stride, 0, 0, 0),
+            ),
+        )
+        run_on_threads(tiles.worker(lanes, x.dtype is torch.float64), job.buffer_info()[0], threads)
+        self._spare.append((size, address, memory))
+        return job
 
 
 def _encode(program: Program, layers: Layers, places: np.ndarray) -> tuple[np.ndarray, int]:

@@ -46,16 +46,21 @@ class Evaluator:
         """
         if torch.compiler.is_compiling():
             return _evaluate(x, self.key, self.outputs, backend, log, tolerance, check)
+        kernel = self.kernel(backend, x.device, log)
         if x.requires_grad and torch.is_grad_enabled():
-            return _Evaluate.apply(x, self, backend, log, tolerance, check)
-        return self.forward(x, backend, log, tolerance, check, keep=False)[0]
+            result = _Evaluate.apply(x, kernel)
+        else:
+            result = kernel.forward(x, keep=False)[0]
+        return self.checked(x, result, log, tolerance, check)
 
-    def forward(
-        self, x: Tensor, backend: str, log: bool, tolerance: float, check: bool, *, keep: bool
-    ) -> tuple[Tensor, tuple[Tensor, ...]]:
-        result, kept = self.kernel(backend, x.device, log).forward(x, keep=keep)
+    def checked(
+        self, x: Tensor, result: Tensor, log: bool, tolerance: float, check: bool
+    ) -> Tensor:
         if not log and self.columns.has_categories:
-            result.masked_fill_(self.columns.unnormalised(x, tolerance), torch.nan)
+            unnormalised = self.columns.unnormalised(x.detach(), tolerance)
+            result = result * torch.where(unnormalised, torch.nan, 1).to(
+                result.dtype
+            )  # NaN in the gradient too.
         if check and not torch.equal(result, result):  # Only NaN differs from itself.
             if not log:
                 check_probs(x.detach().cpu().numpy(), self.circuit.vocabulary, 0.99 * tolerance)
@@ -64,7 +69,7 @@ class Evaluator:
                 "probabilities: they hold NaN, or a categorical concept has +inf or nothing but "
                 "-inf. Check the inputs for missing values, and the learning rate."
             )
-        return result, kept
+        return result
 
     def kernel(self, backend: str, device: torch.device, log: bool) -> Kernel:
         key = backend, device, log
@@ -127,9 +132,8 @@ class _Evaluate(torch.autograd.Function):
     """The eager path. It costs a fraction of an operator's dispatch, and keeps work for later."""
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor, evaluator: Evaluator, *options: Any) -> Tensor:
-        result, ctx.kept = evaluator.forward(x, *options, keep=True)
-        ctx.kernel = evaluator.kernel(options[0], x.device, options[1])
+    def forward(ctx: Any, x: Tensor, kernel: Kernel) -> Tensor:
+        (result, ctx.kept), ctx.kernel = kernel.forward(x, keep=True), kernel
         ctx.save_for_backward(x)
         return result
 
@@ -140,7 +144,7 @@ class _Evaluate(torch.autograd.Function):
             gradient = _Gradient.apply(x, upstream[0], ctx.kernel, kept)
         else:
             gradient = ctx.kernel.backward(x, upstream[0], kept)
-        return gradient, None, None, None, None, None
+        return gradient, None
 
 
 class _Gradient(torch.autograd.Function):
@@ -166,7 +170,9 @@ class SecondDerivativeError(NesyError, RuntimeError):
 def _evaluate(
     x: Tensor, key: str, outputs: int, backend: str, log: bool, tolerance: float, check: bool
 ) -> Tensor:
-    return _EVALUATORS[key].forward(x.contiguous(), backend, log, tolerance, check, keep=False)[0]
+    evaluator, x = _EVALUATORS[key], x.contiguous()
+    result = evaluator.kernel(backend, x.device, log).forward(x, keep=False)[0]
+    return evaluator.checked(x, result, log, tolerance, check)
 
 
 @torch.library.custom_op("nesy::gradient", mutates_args=())

@@ -5,99 +5,153 @@ below the smallest float, has signs for the backward pass, and needs no float64.
 """
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from nesy.circuit.sums import Layer
 from nesy.kernels.program import INPUTS, LEAST_EXPONENT, ZERO_EXPONENT, Program
 
 _MOST_CELLS = 2**26
 """A batch with more slots than this in all is taken in chunks, and its forward pass is redone."""
+_HEADROOM = 48
+"""The bits by which mantissas may grow before they are normalised."""
 _LN2, _LN2_HIGH = math.log(2), 0.693359375
 _BITS = {torch.float32: (torch.int32, 23, 127), torch.float64: (torch.int64, 52, 1023)}
 """The integers of the same size, the bits of the mantissa, and the exponent's bias."""
 
 
+@dataclass(frozen=True)
+class _Stretch:
+    """Layers that run without normalising, which would cost as much as they do."""
+
+    slots: slice
+    sizes: list[int]
+    factors: list[Tensor]
+    """For each layer, the slots of its left factors and then of its right ones."""
+    owners: list[Tensor | None]
+    """For each layer, the node of each pair, or None where every node has one pair."""
+
+
 class TorchKernel:
     def __init__(self, program: Program, device: torch.device) -> None:
         self._program, layers = program.in_layers()
-
-        def indices(*arrays: np.ndarray) -> Tensor:
-            return torch.from_numpy(np.concatenate(arrays)).to(device)
-
-        steps = [(s.slots, indices(s.left, s.right), indices(s.owners)) for s in layers.steps]
         middle = int(np.searchsorted(layers.bounds, program.forward))
-        self._passes = steps[:middle], steps[middle:]
-        self._roots, self._gradients = (
-            indices(self._program.roots),
-            indices(self._program.gradients),
-        )
+        forward, backward = layers.steps[:middle], layers.steps[middle:]
+        # The first layer makes each 1 - p. Where that is 0, it needs zero's exponent at once.
+        self._forward = _stretches(forward[:1], 2, device) + _stretches(forward[1:], 2, device)
+        self._backward = _stretches(backward, 1, device)
+        self._roots = torch.from_numpy(self._program.roots).to(device)
+        self._gradients = torch.from_numpy(self._program.gradients).to(device)
         self._chunk = max(1, _MOST_CELLS // layers.sums.slots)
 
     def forward(self, x: Tensor, *, keep: bool) -> tuple[Tensor, tuple[Tensor, ...]]:
         if len(x) > self._chunk:
             return torch.cat([self.forward(p, keep=False)[0] for p in x.split(self._chunk)]), ()
-        program = self._program
-        mantissas = x.new_empty(program.sums.slots, len(x))
-        exponents = torch.empty_like(mantissas, dtype=torch.int32)
-        for slot, constant in enumerate((0, 1, -1)):
-            mantissas[slot], exponents[slot] = constant, 0 if constant else ZERO_EXPONENT
-        if program.log:
-            valid, possible = x <= 0, x.T > LEAST_EXPONENT * _LN2
-            power = torch.where(possible, x.T / _LN2, 0).round()
-            rest = x.T - power * _LN2_HIGH - power * (_LN2 - _LN2_HIGH)
-            given, power = torch.where(possible, rest.exp(), 0), power.int()
-        else:  # Scaling up first keeps subnormal probabilities whole.
-            valid = (x >= 0) & (x <= 1)
-            given, power = x.T * 2.0**64, x.new_full((), -64, dtype=torch.int32)
-        inputs = slice(INPUTS, program.seeds)
-        _normalise(given, power, mantissas[inputs], exponents[inputs])
-        self._run(0, mantissas, exponents)
-        power = exponents[self._roots]
-        result = mantissas[self._roots].log() + power.to(x.dtype) * _LN2
-        result.masked_fill_(power < LEAST_EXPONENT, -math.inf)
-        invalid = ~valid.all(dim=1, keepdim=True)
-        result = result.T.masked_fill(invalid, math.nan).contiguous()
-        return result, (mantissas, exponents, invalid) if keep else ()
+        kept = mantissas, exponents, invalid = self._values(x.detach())
+        power = exponents[self._roots].T
+        result = mantissas[self._roots].T.log() + power.to(x.dtype) * _LN2
+        result.masked_fill_(power < LEAST_EXPONENT, -math.inf).masked_fill_(invalid, math.nan)
+        return result.contiguous(), kept if keep else ()
 
     def backward(self, x: Tensor, upstream: Tensor, kept: tuple[Tensor, ...]) -> Tensor:
         if len(x) > self._chunk:
             parts = zip(x.split(self._chunk), upstream.split(self._chunk), strict=True)
             return torch.cat([self.backward(*part, ()) for part in parts])
-        mantissas, exponents, invalid = kept or self.forward(x, keep=True)[1]
-        power = exponents[self._roots]
-        seeds = torch.where(power < LEAST_EXPONENT, 0, upstream.T / mantissas[self._roots])
-        slots = slice(self._program.seeds, self._program.sums.first)
-        _normalise(seeds, -power, mantissas[slots], exponents[slots])
-        self._run(1, mantissas, exponents)
+        mantissas, exponents, invalid = kept or self._values(x.detach())
+        with torch.inference_mode():
+            power, seeds = (
+                exponents[self._roots],
+                slice(self._program.seeds, self._program.sums.first),
+            )
+            mantissas[seeds] = (upstream.T / mantissas[self._roots]).where(
+                power >= LEAST_EXPONENT, 0
+            )
+            exponents[seeds] = -power
+            _normalise(mantissas[seeds], exponents[seeds])
+            _run(self._backward, mantissas, exponents)
         # In two halves, since a power of two can overflow where the product does not.
         power = exponents[self._gradients]
         half = power >> 1
         gradient = mantissas[self._gradients] * half.to(x.dtype).exp2()
         gradient *= (power - half).to(x.dtype).exp2()
-        return gradient.T.masked_fill(invalid, math.nan).contiguous()
+        return gradient.T.masked_fill_(invalid, math.nan).contiguous()
 
-    def _run(self, which: int, mantissas: Tensor, exponents: Tensor) -> None:
-        _, width, bias = _BITS[mantissas.dtype]
-        for slots, factors, owners in self._passes[which]:
-            terms = torch.mul(*mantissas.index_select(0, factors).chunk(2))
-            powers = torch.add(*exponents.index_select(0, factors).chunk(2))
-            total, top = mantissas[slots], exponents[slots]
-            if len(owners) == len(total):
-                _normalise(terms, powers, total, top)
+    @torch.inference_mode()  # Each operation is small, so autograd's bookkeeping would show.
+    def _values(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The mantissas and exponents after the forward pass, and which rows are invalid."""
+        program = self._program
+        mantissas = x.new_zeros(program.sums.slots, len(x))
+        exponents = torch.full_like(mantissas, ZERO_EXPONENT, dtype=torch.int32)
+        mantissas[1].fill_(1)
+        mantissas[2].fill_(-1)
+        exponents[:INPUTS].zero_()
+        inputs = slice(INPUTS, program.seeds)
+        if program.log:
+            valid, possible = x <= 0, x.T > LEAST_EXPONENT * _LN2
+            exponents[inputs] = power = (x.T / _LN2).where(possible, 0).round()
+            rest = x.T - power * _LN2_HIGH - power * (_LN2 - _LN2_HIGH)
+            mantissas[inputs] = rest.exp().where(possible, 0)
+        else:  # Scaling up first keeps subnormal probabilities whole.
+            valid = (x >= 0) & (x <= 1)
+            mantissas[inputs] = x.T * 2.0**64
+            exponents[inputs].fill_(-64)
+        _normalise(mantissas[: inputs.stop], exponents[: inputs.stop])
+        _run(self._forward, mantissas, exponents)
+        return mantissas, exponents, ~valid.all(dim=1, keepdim=True)
+
+
+def _stretches(layers: list[Layer], fresh_factors: int, device: torch.device) -> list[_Stretch]:
+    """`fresh_factors` is how many of a pair's factors can come from the same pass."""
+    groups: list[list[Layer]] = []
+    bits = math.inf
+    for layer in layers:
+        growth = math.log2(np.bincount(layer.owners).max()) + 2 - fresh_factors
+        bits = fresh_factors * bits + growth
+        if bits > _HEADROOM:
+            groups.append([])
+            bits = fresh_factors + growth
+        groups[-1].append(layer)
+    return [
+        _Stretch(
+            slice(group[0].slots.start, group[-1].slots.stop),
+            [len(layer.starts) for layer in group],
+            [torch.from_numpy(np.concatenate([x.left, x.right])).to(device) for x in group],
+            [
+                torch.from_numpy(x.owners).to(device) if len(x.owners) > len(x.starts) else None
+                for x in group
+            ],
+        )
+        for group in groups
+    ]
+
+
+def _run(stretches: list[_Stretch], mantissas: Tensor, exponents: Tensor) -> None:
+    """Compute slots that hold zero so far."""
+    for stretch in stretches:
+        totals, tops = mantissas[stretch.slots], exponents[stretch.slots]
+        parts = totals.split_with_sizes(stretch.sizes), tops.split_with_sizes(stretch.sizes)
+        for total, top, factors, owners in zip(
+            *parts, stretch.factors, stretch.owners, strict=True
+        ):
+            left, right = mantissas.index_select(0, factors).chunk(2)
+            powers, others = exponents.index_select(0, factors).chunk(2)
+            if owners is None:
+                torch.mul(left, right, out=total)
+                torch.maximum(powers.add_(others), top, out=top)
                 continue
-            spread = owners[:, None].expand_as(powers)
-            top.fill_(ZERO_EXPONENT).scatter_reduce_(0, spread, powers, "amax")
-            scales = powers.sub_(top.index_select(0, owners)).add_(bias).clamp_(min=0)
-            terms *= (scales.to(_BITS[terms.dtype][0]) << width).view(terms.dtype)
-            _normalise(total.zero_().scatter_add_(0, spread, terms), top, total, top)
+            spread = owners.as_strided(powers.shape, (1, 0))
+            top.scatter_reduce_(0, spread, powers.add_(others), "amax")
+            scales = powers.sub_(top.index_select(0, owners)).to(left.dtype).exp2_()
+            total.scatter_add_(0, spread, scales.mul_(left).mul_(right))
+        _normalise(totals, tops)
 
 
-def _normalise(values: Tensor, powers: Tensor, mantissas: Tensor, exponents: Tensor) -> None:
-    """Write `values * 2^powers` as mantissas from 1 up to 2, and exponents."""
-    integer, width, bias = _BITS[values.dtype]
-    biased = (values.view(integer) >> width).bitwise_and_(2 * bias + 1)
-    torch.mul(values, ((2 * bias - biased) << width).view(values.dtype), out=mantissas)
-    torch.add(powers, biased.int(), out=exponents)
-    exponents.sub_(bias).clamp_(min=ZERO_EXPONENT).masked_fill_(biased == 0, ZERO_EXPONENT)
+def _normalise(mantissas: Tensor, exponents: Tensor) -> None:
+    """Bring mantissas to from 1 up to 2. It uses their bits, as not every device has `frexp`."""
+    integer, width, bias = _BITS[mantissas.dtype]
+    biased = (mantissas.view(integer) >> width).bitwise_and_(2 * bias + 1)
+    exponents.add_(biased.int()).sub_(bias).masked_fill_(biased.logical_not(), ZERO_EXPONENT)
+    mantissas.mul_(biased.neg_().add_(2 * bias).bitwise_left_shift_(width).view(mantissas.dtype))

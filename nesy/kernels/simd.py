@@ -6,6 +6,7 @@ addresses, and slot i of an array of vectors starts at float `i * lanes`.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from llvmlite import ir
@@ -40,6 +41,12 @@ def _slot(builder: Any, address: Any, slot: Any, like: Any) -> Any:
     return builder.gep(builder.inttoptr(address, like.type.as_pointer()), [slot])
 
 
+def _call(name: str, builder: Any, *args: Any) -> Any:
+    vector = args[0].type
+    kind, name = ir.FunctionType(vector, [vector] * len(args)), f"llvm.{name}.v{vector.count}f64"
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
+
+
 def _as_words(builder: Any, vector: Any) -> Any:
     return builder.bitcast(vector, ir.VectorType(_WORD, vector.type.count))
 
@@ -54,6 +61,12 @@ def zeros(context: Any, lanes: Any) -> Any:
 @intrinsic
 def length(context: Any, like: Any) -> Any:
     return _emitted(types.int64, (like,), lambda builder, _: ir.Constant(_WORD, like.lanes))
+
+
+@intrinsic
+def size_of(context: Any, scalar: Any) -> Any:
+    size = ir.Constant(_WORD, scalar.bitwidth // 8)
+    return _emitted(types.int64, (scalar,), lambda builder, _: size)
 
 
 @intrinsic
@@ -82,6 +95,43 @@ def store(context: Any, address: Any, slot: Any, vector: Any) -> Any:
     return _emitted(vector, (types.int64, types.int64, vector), emit)
 
 
+def _strided(builder: Any, start: Any, stride: Any, last: Any, element: Any, lanes: int) -> list:
+    """Pointers to every `stride`th element. Lanes past `last` repeat that one."""
+    base, pointers = builder.inttoptr(start, element.as_pointer()), []
+    for lane in (ir.Constant(_WORD, lane) for lane in range(lanes)):
+        row = builder.select(builder.icmp_signed("<", lane, last), lane, last)
+        pointers.append(builder.gep(base, [builder.mul(row, stride)]))
+    return pointers
+
+
+@intrinsic
+def gather(context: Any, start: Any, stride: Any, last: Any, scalar: Any, like: Any) -> Any:
+    """One column of a matrix of floats that have the type of `scalar`."""
+
+    def emit(builder: Any, start: Any, stride: Any, last: Any, scalar: Any, like: Any) -> Any:
+        lanes = like.type.count
+        column = ir.Constant(ir.VectorType(scalar.type, lanes), None)
+        for lane, cell in enumerate(_strided(builder, start, stride, last, scalar.type, lanes)):
+            column = builder.insert_element(column, builder.load(cell), ir.Constant(_WORD, lane))
+        return builder.fpext(column, like.type)
+
+    return _emitted(like, (types.int64, types.int64, types.int64, scalar, like), emit)
+
+
+@intrinsic
+def scatter(context: Any, start: Any, stride: Any, last: Any, scalar: Any, vector: Any) -> Any:
+    """The reverse of `gather`."""
+
+    def emit(builder: Any, start: Any, stride: Any, last: Any, scalar: Any, vector: Any) -> Any:
+        lanes = vector.type.count
+        column = builder.fptrunc(vector, ir.VectorType(scalar.type, lanes))
+        for lane, cell in enumerate(_strided(builder, start, stride, last, scalar.type, lanes)):
+            builder.store(builder.extract_element(column, ir.Constant(_WORD, lane)), cell)
+        return vector
+
+    return _emitted(vector, (types.int64, types.int64, types.int64, scalar, vector), emit)
+
+
 @intrinsic
 def add(context: Any, a: Any, b: Any) -> Any:
     return _emitted(a, (a, b), lambda builder, a, b: builder.fadd(a, b))
@@ -98,14 +148,33 @@ def multiply(context: Any, a: Any, b: Any) -> Any:
 
 
 @intrinsic
+def divide(context: Any, a: Any, b: Any) -> Any:
+    return _emitted(a, (a, b), lambda builder, a, b: builder.fdiv(a, b))
+
+
+@intrinsic
 def multiply_add(context: Any, a: Any, b: Any, c: Any) -> Any:
     """`a * b + c`, in one instruction where the machine has it."""
+    return _emitted(a, (a, b, c), partial(_call, "fmuladd"))
 
-    def emit(builder: Any, a: Any, b: Any, c: Any) -> Any:
-        kind, name = ir.FunctionType(a.type, [a.type] * 3), f"llvm.fmuladd.v{a.type.count}f64"
-        return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), [a, b, c])
 
-    return _emitted(a, (a, b, c), emit)
+@intrinsic
+def absolute(context: Any, a: Any) -> Any:
+    return _emitted(a, (a,), partial(_call, "fabs"))
+
+
+@intrinsic
+def log(context: Any, a: Any) -> Any:
+    return _emitted(a, (a,), partial(_call, "log"))
+
+
+@intrinsic
+def any_below(context: Any, a: Any, b: Any) -> Any:
+    def emit(builder: Any, a: Any, b: Any) -> Any:
+        mask = builder.bitcast(builder.fcmp_ordered("<", a, b), ir.IntType(a.type.count))
+        return builder.icmp_unsigned("!=", mask, ir.Constant(mask.type, 0))
+
+    return _emitted(types.boolean, (a, b), emit)
 
 
 @intrinsic

@@ -4,6 +4,10 @@ A slot holds a vector with a lane for each row of the tile. A tile is first run 
 Values lie in [0, 1] and so does each one's effect on a root, so underflow costs a root less than
 1e-307 a pair. If every root is above `_SAFE`, that loss cannot show. Otherwise the tile is run
 again *wide*, with an exponent beside each mantissa.
+
+Throughout, `values` and `powers` are the addresses of the mantissas and the exponents, and
+`powers` is 0 unless the tile is wide. `zero` gives the vectors' length by its type, and `scalar`
+gives the tensors' precision.
 """
 
 import math
@@ -11,19 +15,27 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-from numba import cfunc, float32, float64, int64, njit, types, uint32
+import numpy as np
+from numba import cfunc, int64, njit, types, uint32
 
 from nesy.kernels.program import INPUTS, LEAST_EXPONENT, ZERO_EXPONENT
 from nesy.kernels.simd import (
+    absolute,
     add,
+    any_below,
+    divide,
     exponent_of,
     full,
+    gather,
     length,
     load,
+    log,
     multiply,
     multiply_add,
     pointer,
     power_of_two,
+    scatter,
+    size_of,
     store,
     subtract,
     take_ticket,
@@ -33,53 +45,86 @@ from nesy.kernels.simd import (
 
 # A job is an array of int64. The first fields describe the program, and the others one call.
 CODE, MIDDLE, END, ROOTS, GRADIENTS, SLOTS, WIDTH, OUTPUTS, LOG = range(9)
-ROWS, DOUBLE, GIVEN, RESULT, UPSTREAM, GRADIENT, SCRATCH, STRIDE = range(9, 17)
-WORKER, TILE, OVERFLOW = range(17, 20)
+ROWS, GIVEN, RESULT, UPSTREAM, GRADIENT, SCRATCH, STRIDE = range(9, 16)
+WORKER, TILE, OVERFLOW = range(16, 19)
 
 _SAFE = 1e-200
 _LN2, _LN2_HIGH, _LN2_LOW = math.log(2), 0.6931471803691238, 1.9082149292705877e-10
 _TAYLOR = tuple(1 / math.factorial(n) for n in range(13, -1, -1))
 
-_compiled = njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
+_INTERNAL = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+_compiled, _inlined = njit(**_INTERNAL), njit(**_INTERNAL, forceinline=True)
 
 
-@_compiled
+@_inlined
 def _maximum(a: Any, b: Any) -> Any:
     return where_at_least(a, b, a, b)
 
 
-@_compiled
+@_inlined
+def _minimum(a: Any, b: Any) -> Any:
+    return where_at_least(a, b, b, a)
+
+
+@_inlined
 def _scaled(mantissa: Any, exponent: Any) -> Any:
     return multiply(mantissa, power_of_two(_maximum(exponent, full(-1023.0, exponent))))
 
 
+@_inlined
+def _store_wide(values: int, powers: int, slot: int, value: Any, power: Any) -> None:
+    """Write `value * 2^power` with a mantissa from 1 up to 2."""
+    shift = exponent_of(value)
+    store(values, slot, multiply(value, power_of_two(subtract(full(0.0, shift), shift))))
+    nothing = full(ZERO_EXPONENT, shift)
+    store(powers, slot, where_at_least(shift, full(-1022.0, shift), add(power, shift), nothing))
+
+
+@_inlined
+def _product(values: int, code: Any, at: int, zero: Any) -> Any:
+    return multiply(load(values, code[at], zero), load(values, code[at + 1], zero))
+
+
+@_inlined
+def _plus_product(total: Any, values: int, code: Any, at: int) -> Any:
+    return multiply_add(load(values, code[at], total), load(values, code[at + 1], total), total)
+
+
 @_compiled
 def _run(start: int, stop: int, values: int, zero: Any) -> None:
-    """Code is runs of nodes of one fan-in: `nodes, fan-in`, then `target, left, right, ..` each."""
+    """Code is runs of nodes of one fan-in: `nodes, fan-in`, then `place, left, right, ..` each."""
     while start < stop:
         code = pointer(start, uint32)
-        nodes, span = int64(code[0]), 1 + 2 * int64(code[1])
-        end = 2 + nodes * span
-        for at in range(2, end, span):
-            total = multiply(load(values, code[at + 1], zero), load(values, code[at + 2], zero))
-            k = at + 3
+        fan_in = int64(code[1])
+        span = 1 + 2 * fan_in
+        at, end = 2, 2 + int64(code[0]) * span
+        if fan_in == 1:  # Most nodes have one or two pairs, and an inner loop would show.
+            while at < end:
+                store(values, code[at], _product(values, code, at + 1, zero))
+                at += 3
+        elif fan_in == 2:
+            while at < end:
+                total = _product(values, code, at + 1, zero)
+                store(values, code[at], _plus_product(total, values, code, at + 3))
+                at += 5
+        while at < end:
+            total, k = _product(values, code, at + 1, zero), at + 3
             while k < at + span:
-                left, right = load(values, code[k], zero), load(values, code[k + 1], zero)
-                total = multiply_add(left, right, total)
+                total = _plus_product(total, values, code, k)
                 k += 2
             store(values, code[at], total)
+            at += span
         start += 4 * end
 
 
 @_compiled
 def _run_wide(start: int, stop: int, values: int, powers: int, zero: Any) -> None:
-    nothing = full(ZERO_EXPONENT, zero)
     while start < stop:
         code = pointer(start, uint32)
-        nodes, span = int64(code[0]), 1 + 2 * int64(code[1])
-        end = 2 + nodes * span
-        for at in range(2, end, span):
-            top, total = nothing, zero
+        span = 1 + 2 * int64(code[1])
+        at, end = 2, 2 + int64(code[0]) * span
+        while at < end:
+            top, total = full(ZERO_EXPONENT, zero), zero
             for k in range(at + 1, at + span, 2):
                 power = add(load(powers, code[k], zero), load(powers, code[k + 1], zero))
                 top = _maximum(power, top)
@@ -87,14 +132,12 @@ def _run_wide(start: int, stop: int, values: int, powers: int, zero: Any) -> Non
                 power = add(load(powers, code[k], zero), load(powers, code[k + 1], zero))
                 left = _scaled(load(values, code[k], zero), subtract(power, top))
                 total = multiply_add(left, load(values, code[k + 1], zero), total)
-            shift = exponent_of(total)
-            store(values, code[at], multiply(total, power_of_two(subtract(zero, shift))))
-            power = where_at_least(shift, full(-1022.0, zero), add(top, shift), nothing)
-            store(powers, code[at], power)
+            _store_wide(values, powers, code[at], total, top)
+            at += span
         start += 4 * end
 
 
-@_compiled
+@_inlined
 def _exp(x: Any) -> Any:
     """e^x as a mantissa and an exponent. Unlike the C library's, it takes a vector at once."""
     least, rounder = full(LEAST_EXPONENT * _LN2, x), full(1.5 * 2.0**52, x)
@@ -108,141 +151,115 @@ def _exp(x: Any) -> Any:
 
 
 @_compiled
-def _get(job: Any, field: int, index: int) -> float:
-    if job[DOUBLE]:
-        return pointer(job[field], float64)[index]
-    return pointer(job[field], float32)[index]
-
-
-@_compiled
-def _put(job: Any, field: int, index: int, value: float) -> None:
-    if job[DOUBLE]:
-        pointer(job[field], float64)[index] = value
-    else:
-        pointer(job[field], float32)[index] = value
-
-
-@_compiled
-def _fill(job: Any, row: int, rows: int, values: int, powers: int, zero: Any) -> None:
-    """Set the constants and inputs: wide, unless `powers` is 0. Spare lanes repeat a row."""
-    lanes, width, cells = length(zero), job[WIDTH], pointer(values, float64)
-    store(values, 0, zero)
-    store(values, 1, full(1.0, zero))
-    store(values, 2, full(-1.0, zero))
-    for lane in range(lanes):
-        source, target = (row + min(lane, rows - 1)) * width, INPUTS * lanes + lane
-        if job[DOUBLE]:
-            doubles = pointer(job[GIVEN], float64)
-            for column in range(width):
-                cells[target + column * lanes] = doubles[source + column]
-        else:
-            singles = pointer(job[GIVEN], float32)
-            for column in range(width):
-                cells[target + column * lanes] = singles[source + column]
-    # A lane of `faults` turns NaN, and stays so, once its row has an input out of range.
-    low, high = full(-math.inf if job[LOG] else 0.0, zero), full(0.0 if job[LOG] else 1.0, zero)
+def _read_inputs(job: Any, row: int, values: int, powers: int, scalar: Any, zero: Any) -> Any:
+    """Set the constants and the inputs. The result is NaN for an invalid row, and otherwise 0."""
+    for slot, constant in enumerate((0.0, 1.0, -1.0)):
+        store(values, slot, full(constant, zero))
+        if powers:
+            _store_wide(values, powers, slot, full(constant, zero), zero)
+    width, last, logarithms = job[WIDTH], job[ROWS] - 1 - row, job[LOG]
+    start = job[GIVEN] + row * width * size_of(scalar)
+    low, high = full(-math.inf if logarithms else 0.0, zero), full(0.0 if logarithms else 1.0, zero)
     faults, fault = zero, full(math.nan, zero)
-    for slot in range(INPUTS, INPUTS + width):
-        x = load(values, slot, zero)
+    for column in range(width):
+        x = gather(start + column * size_of(scalar), width, last, scalar, zero)
         faults = where_at_least(x, low, where_at_least(high, x, faults, fault), fault)
-        if job[LOG]:
-            mantissa, power = _exp(x)
-            store(values, slot, mantissa if powers else _scaled(mantissa, power))
+        if logarithms:
+            x, power = _exp(x)
             if powers:
-                store(powers, slot, power)
-    store(values, job[SLOTS], faults)
-    if powers:
-        exponents = pointer(powers, float64)
-        for cell in range((INPUTS if job[LOG] else INPUTS + width) * lanes):
-            cells[cell], shift = math.frexp(cells[cell])
-            exponents[cell] = shift if cells[cell] else ZERO_EXPONENT
+                _store_wide(values, powers, INPUTS + column, x, power)
+            else:
+                store(values, INPUTS + column, _scaled(x, power))
+        elif powers:  # Scaling up first keeps subnormal probabilities whole.
+            x = multiply(x, full(2.0**64, x))
+            _store_wide(values, powers, INPUTS + column, x, full(-64.0, x))
+        else:
+            store(values, INPUTS + column, x)
+    return faults
 
 
 @_compiled
-def _is_safe(job: Any, values: int, lanes: int) -> bool:
-    cells, roots = pointer(values, float64), pointer(job[ROOTS], uint32)
+def _is_safe(job: Any, values: int, zero: Any) -> bool:
+    roots = pointer(job[ROOTS], uint32)
     for output in range(job[OUTPUTS]):
-        for lane in range(lanes if roots[output] else 0):  # Slot 0 is zero beyond doubt.
-            if cells[roots[output] * lanes + lane] < _SAFE:
-                return False
+        # Slot 0 is zero beyond doubt.
+        if roots[output] and any_below(load(values, roots[output], zero), full(_SAFE, zero)):
+            return False
     return True
 
 
 @_compiled
-def _finish_forward(job: Any, row: int, rows: int, values: int, powers: int, lanes: int) -> None:
+def _write_results(job: Any, row: int, values: int, powers: int, scalar: Any, faults: Any) -> None:
     """Write the results and set the seeds. An output of probability 0 passes no gradient."""
-    cells, exponents = pointer(values, float64), pointer(powers, float64)
-    roots, outputs = pointer(job[ROOTS], uint32), job[OUTPUTS]
+    roots, outputs, last = pointer(job[ROOTS], uint32), job[OUTPUTS], job[ROWS] - 1 - row
+    zero, least = full(0.0, faults), full(LEAST_EXPONENT, faults)
     for output in range(outputs):
-        for lane in range(lanes):
-            index = (row + min(lane, rows - 1)) * outputs + output
-            root = roots[output] * lanes + lane
-            value, power = cells[root], exponents[root] if powers else 0.0
-            possible = value > 0 and power >= LEAST_EXPONENT
-            fault = cells[job[SLOTS] * lanes + lane]
-            if job[RESULT] and lane < rows:
-                result = math.log(value) + power * _LN2 if possible else -math.inf
-                _put(job, RESULT, index, result + fault)
-            upstream = _get(job, UPSTREAM, index) if job[UPSTREAM] else 1.0
-            seed = (INPUTS + job[WIDTH] + output) * lanes + lane
-            cells[seed] = upstream / value if possible else 0.0
-            if powers:
-                cells[seed], shift = math.frexp(cells[seed])
-                exponents[seed] = shift - power if cells[seed] else ZERO_EXPONENT
+        offset = (row * outputs + output) * size_of(scalar)
+        value = load(values, roots[output], zero)
+        power = zero if roots[output] else full(ZERO_EXPONENT, zero)
+        if powers:
+            power = load(powers, roots[output], zero)
+        if job[RESULT]:
+            result = multiply_add(power, full(_LN2, zero), log(value))
+            result = where_at_least(power, least, result, full(-math.inf, zero))
+            scatter(job[RESULT] + offset, outputs, last, scalar, add(result, faults))
+        upstream = full(1.0, zero)
+        if job[UPSTREAM]:
+            upstream = gather(job[UPSTREAM] + offset, outputs, last, scalar, zero)
+        seed = where_at_least(power, least, divide(upstream, value), zero)
+        if powers:
+            _store_wide(values, powers, INPUTS + job[WIDTH] + output, seed, subtract(zero, power))
+        else:
+            store(values, INPUTS + job[WIDTH] + output, seed)
 
 
 @_compiled
-def _finish_backward(job: Any, row: int, rows: int, values: int, powers: int, lanes: int) -> None:
-    cells, exponents = pointer(values, float64), pointer(powers, float64)
-    slots, width = pointer(job[GRADIENTS], uint32), job[WIDTH]
-    doubles, singles = pointer(job[GRADIENT], float64), pointer(job[GRADIENT], float32)
-    double, overflow = job[DOUBLE], False
-    largest = 1.7e308 if double else 3.4e38
-    for lane in range(rows):
-        target, fault = (row + lane) * width, cells[job[SLOTS] * lanes + lane]
-        for column in range(width):
-            cell = slots[column] * lanes + lane
-            value = math.ldexp(cells[cell], int(exponents[cell])) if powers else cells[cell]
-            overflow |= abs(value) > largest
-            if double:
-                doubles[target + column] = value + fault
-            else:
-                singles[target + column] = value + fault
-    if overflow:
+def _write_gradient(job: Any, row: int, values: int, powers: int, scalar: Any, faults: Any) -> None:
+    places, width, last = pointer(job[GRADIENTS], uint32), job[WIDTH], job[ROWS] - 1 - row
+    start, largest = job[GRADIENT] + row * width * size_of(scalar), full(0.0, faults)
+    for column in range(width):
+        slope = add(load(values, places[column], faults), faults)
+        if powers:  # In two steps, since a power of two can overflow where the product does not.
+            power, most = load(powers, places[column], faults), full(1000.0, faults)
+            first = _maximum(_minimum(power, most), full(-1000.0, faults))
+            slope = _scaled(_scaled(slope, first), _minimum(subtract(power, first), most))
+        largest = _maximum(absolute(slope), largest)
+        scatter(start + column * size_of(scalar), width, last, scalar, slope)
+    if any_below(full(1e38, faults), largest):
         job[OVERFLOW] = 1
 
 
 @_compiled
-def _work(address: int, zero: Any) -> None:
+def _work(address: int, scalar: Any, zero: Any) -> None:
     """One thread's share of a job: it takes tiles until none is left."""
     job, lanes = pointer(address, int64), length(zero)
     values = job[SCRATCH] + take_ticket(address + 8 * WORKER) * job[STRIDE]
     while True:
-        row = take_ticket(address + 8 * TILE) * lanes
+        row, powers = take_ticket(address + 8 * TILE) * lanes, int64(0)
         if row >= job[ROWS]:
             return
-        rows, powers = min(lanes, job[ROWS] - row), int64(0)
-        _fill(job, row, rows, values, powers, zero)
+        faults = _read_inputs(job, row, values, powers, scalar, zero)
         _run(job[CODE], job[MIDDLE], values, zero)
-        if not _is_safe(job, values, lanes):
-            powers = values + 8 * lanes * (job[SLOTS] + 1)
-            _fill(job, row, rows, values, powers, zero)
+        if not _is_safe(job, values, zero):
+            powers = values + 8 * lanes * job[SLOTS]
+            _read_inputs(job, row, values, powers, scalar, zero)
             _run_wide(job[CODE], job[MIDDLE], values, powers, zero)
-        _finish_forward(job, row, rows, values, powers, lanes)
+        _write_results(job, row, values, powers, scalar, faults)
         if job[GRADIENT]:
             if powers:
                 _run_wide(job[MIDDLE], job[END], values, powers, zero)
             else:
                 _run(job[MIDDLE], job[END], values, zero)
-            _finish_backward(job, row, rows, values, powers, lanes)
+            _write_gradient(job, row, values, powers, scalar, faults)
 
 
 @cache
-def worker(lanes: int) -> Callable[[int], None]:
+def worker(lanes: int, double: bool) -> Callable[[int], None]:
     """A C function that works on the job at an address. Its machine code is cached on disk."""
+    scalar = np.float64(0) if double else np.float32(0)
 
     def work(address: int) -> None:
-        _work(address, zeros(lanes))
+        _work(address, scalar, zeros(lanes))
 
     try:
         return cfunc(types.void(int64), cache=True)(work).ctypes

@@ -1,0 +1,115 @@
+"""How the CPU kernel's time and memory grow, and how near it comes to the machine's peak.
+
+python -m benchmarks.scaling
+"""
+
+import ctypes
+import multiprocessing
+import tempfile
+from functools import partial
+from pathlib import Path
+
+import numba
+import numpy as np
+import torch
+
+import nesy
+from benchmarks import generated
+from benchmarks.evaluation import klay_module
+from benchmarks.timing import header, machine, row, seconds_for, step_of
+from nesy.kernels import simd
+from nesy.kernels.program import program_for
+from nesy.kernels.threads import run_on_threads
+
+LANES, TURNS = 48, 2_000_000
+
+
+def peak():
+    """Float64 multiply-adds a second: the better of a loop in registers and a matrix product."""
+
+    @numba.cfunc("void(int64)")
+    def spin(address):
+        total = simd.load(address, 0, simd.zeros(LANES))
+        factor = simd.full(0.999, total)
+        for _ in range(TURNS):
+            total = simd.multiply_add(total, factor, factor)
+        simd.store(address, 1, total)
+
+    threads, memory, matrix = (
+        torch.get_num_threads(),
+        np.ones(2 * LANES),
+        torch.rand(1000, 1000).double(),
+    )
+    loop = partial(run_on_threads, spin.ctypes, memory.ctypes.data, threads)
+    times = seconds_for([loop, lambda: matrix @ matrix])
+    return max(threads * LANES * TURNS / times[0], 1e9 / times[1])
+
+
+def _megabytes(path, batch, peer):
+    """How far a step raises this process's peak memory. It needs Linux."""
+
+    def status(field):
+        [line] = (x for x in Path("/proc/self/status").read_text().splitlines() if field in x)
+        return int(line.split()[1]) / 1000
+
+    circuit = nesy.Circuit.from_sdd(path)
+    module = klay_module(path, "log", "cpu") if peer else nesy.nn.CircuitLayer(circuit)
+    probs = torch.rand(batch, circuit.vocabulary.width)
+    step = step_of(module, probs.log() if peer else probs)
+    step_of(module, probs[:32].log() if peer else probs[:32])()
+    ctypes.CDLL(None).malloc_trim(0)
+    Path("/proc/self/clear_refs").write_text("5")
+    before = status("VmRSS")
+    step()
+    return status("VmHWM") - before, probs.nbytes / 1e6
+
+
+def main():
+    print(f"{machine()}; peak {(top := peak()) / 1e9:.1f} G multiply-adds a second")
+    with tempfile.TemporaryDirectory() as folder:
+        header(
+            "circuit", "edges", "batch", "ns an edge a row", "G multiply-adds/s", "of peak", "wide"
+        )
+        for make in (generated.checksum, generated.grid):
+            for scale, batches in ((0.1, [128]), (1, [128, 1280]), (10, [128])):
+                circuit = nesy.Circuit.from_sdd(make(Path(folder, "f.sdd"), scale))
+                layer, work = (
+                    nesy.nn.CircuitLayer(circuit),
+                    len(program_for(circuit, log=False).sums.left),
+                )
+                for batch in batches:
+                    probs = 0.05 + 0.2 * torch.rand(batch, circuit.vocabulary.width)
+                    wide = bool(layer(probs).min() < np.log(1e-200))
+                    [time] = seconds_for([step_of(layer, probs)])
+                    rate = work * batch / time
+                    cells = (
+                        f"{time / circuit.edges / batch * 1e9:.2f}",
+                        f"{rate / 1e9:.1f}",
+                        f"{rate / top:.0%}",
+                    )
+                    row(make.__name__, f"{circuit.edges:,}", batch, *cells, "yes" if wide else "no")
+
+        path = generated.checksum(Path(folder, "f.sdd"), 0.1)
+        layer = nesy.nn.CircuitLayer(
+            nesy.Circuit.from_sdd(generated.grid(Path(folder, "g.sdd"), 0.1))
+        )
+        probs = 0.05 + 0.2 * torch.rand(128, layer.circuit.vocabulary.width)
+        steps = [step_of(layer, probs), step_of(layer, 1 - probs.double() * 1e-14)]
+        plain, wide, logits = seconds_for(
+            [*steps, step_of(lambda x: layer(logits=x), probs.logit())]
+        )
+        print(
+            f"\nA step takes {wide / plain:.1f} times as long wide, {logits / plain:.1f} from logits."
+        )
+
+        header("batch", "the gradient itself, MB", "nesy, MB", "KLay log, MB")
+        with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
+            for batch in (128, 1280):
+                (ours, size), (theirs, _) = (
+                    pool.apply(_megabytes, (path, batch, p)) for p in (0, 1)
+                )
+                row(batch, f"{size:.1f}", f"{ours:.1f}", f"{theirs:.0f}")
+
+
+if __name__ == "__main__":
+    main()

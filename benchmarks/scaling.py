@@ -21,7 +21,7 @@ from nesy.kernels import simd
 from nesy.kernels.program import program_for
 from nesy.kernels.threads import run_on_threads
 
-LANES, TURNS = 48, 2_000_000
+LANES, TURNS = 32, 2_000_000
 
 
 def peak():
@@ -99,7 +99,7 @@ def main():
             [*steps, step_of(lambda x: layer(logits=x), probs.logit())]
         )
         print(
-            f"\nA step takes {wide / plain:.1f} times as long wide, {logits / plain:.1f} from logits."
+            f"\nA step is {wide / plain:.1f} times as long wide, {logits / plain:.1f} from logits."
         )
 
         header("batch", "the gradient itself, MB", "nesy, MB", "KLay log, MB")

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from nesy import nn
     from nesy.circuit.circuit import Circuit
-    from nesy.errors import InputError, LimitError, NesyError
+    from nesy.errors import InputError, InputWarning, LimitError, NesyError
+    from nesy.estimator import RuleClassifier
     from nesy.language.reading import parse_theory
     from nesy.logic.vocabulary import Vocabulary
     from nesy.proofs.verdicts import verify
@@ -21,8 +22,10 @@ __all__ = [
     "AlignmentPrior",
     "Circuit",
     "InputError",
+    "InputWarning",
     "LimitError",
     "NesyError",
+    "RuleClassifier",
     "Vocabulary",
     "find_shortcuts",
     "load",
@@ -36,6 +39,8 @@ _HOMES = {
     "AlignmentPrior": "shortcuts.search",
     "Circuit": "circuit.circuit",
     "InputError": "errors",
+    "InputWarning": "errors",
+    "RuleClassifier": "estimator",
     "LimitError": "errors",
     "NesyError": "errors",
     "Vocabulary": "logic.vocabulary",

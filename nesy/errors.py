@@ -1,6 +1,7 @@
-"""The exceptions that nesy raises on purpose."""
+"""The errors and warnings that nesy gives on purpose."""
 
 import difflib
+import warnings
 from collections.abc import Iterable
 
 
@@ -14,6 +15,14 @@ class InputError(NesyError, ValueError):
 
 class LimitError(NesyError):
     """The work passed a limit on time or memory. The command line exits with status 3."""
+
+
+class InputWarning(UserWarning):
+    """The input was usable, but may not mean what it was taken to mean."""
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, InputWarning, stacklevel=2)
 
 
 def listed(items: Iterable[object], *, most: int = 12) -> str:

@@ -12,17 +12,18 @@ from nesy.model.model import Model, Stored
 
 
 def save(model: Any, path: FilePath) -> None:
-    """Write a model, a reasoner or a theory to one file. A failure leaves an old file whole."""
+    """Write a model, classifier, reasoner or theory. A failure leaves an old file whole."""
     if Path(path).suffix.lower() == ".rules":
         raise InputError(f"{path} would be read back as text. Name a model file NAME.nesy.")
-    if isinstance(model, Model) and not model.is_built:
-        stored = model._stored
+    theory = theory_of(model)
+    if hasattr(model, "_stored") and not getattr(model, "is_built", False):
+        stored = model._stored  # A loaded model, or a RuleClassifier.
     elif isinstance(model, Theory):
         stored = Stored(model)
     else:
         from nesy.nn.architecture import store
 
-        stored = store(model.module if isinstance(model, Model) else model, theory_of(model))
+        stored = store(model.module if isinstance(model, Model) else model, theory)
     stored.write(path)
 
 
@@ -32,18 +33,21 @@ def load(path: FilePath, *, networks: Mapping[str, Any] | None = None) -> Model:
     A network of your own is stored as weights alone. To predict with it, pass a fresh one, as in
     `networks={"encoder": CNN()}`; the rules can be read and verified without.
     """
-    if Path(path).suffix.lower() == ".rules":
-        from nesy.language.reading import read_theory, source_of
-
-        stored = Stored(read_theory(source_of(path)))
-        if not stored.theory.rules and not stored.theory.assumptions:
-            raise InputError(f"{path} holds no rule. Write 'NAME = VALUE if FORMULA.'")
-    else:
-        stored = Stored.read(path)
-    model = Model(stored, partial(_build, networks=networks or {}))
+    model = Model(read_stored(path), partial(_build, networks=networks or {}))
     if networks:
         _ = model.module  # A network that does not fit is refused now, not at first use.
     return model
+
+
+def read_stored(path: FilePath) -> Stored:
+    if Path(path).suffix.lower() != ".rules":
+        return Stored.read(path)
+    from nesy.language.reading import read_theory, source_of
+
+    theory = read_theory(source_of(path))
+    if not theory.rules and not theory.assumptions:
+        raise InputError(f"{path} holds no rule. Write 'NAME = VALUE if FORMULA.'")
+    return Stored(theory)
 
 
 def _build(stored: Stored, networks: Mapping[str, Any]) -> Any:

@@ -19,7 +19,7 @@ def blocks(page, language):
 
 @pytest.fixture(autouse=True)
 def _in_a_copy(tmp_path, monkeypatch):
-    for folder in ("rules", "verify"):
+    for folder in ("rules", "verify", "examples"):
         shutil.copytree(ROOT / folder, tmp_path / folder)
     monkeypatch.chdir(tmp_path)
 

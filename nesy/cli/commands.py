@@ -1,16 +1,19 @@
 """The `nesy` command. Each command imports what it needs, so that the others start quickly."""
 
+import codecs
 import contextlib
+import csv
 import dataclasses
 import json
 import sys
+import warnings
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 import nesy
-from nesy.errors import InputError, LimitError, NesyError
+from nesy.errors import InputError, InputWarning, LimitError, NesyError
 
 FINE, REFUTED, BAD_INPUT, UNDECIDED = range(4)
 
@@ -24,6 +27,22 @@ app = typer.Typer(
 
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A .nesy or .rules file.")]
+
+
+TableFile = Annotated[
+    Path, typer.Argument(metavar="TABLE", help="A CSV, TSV, Excel, Parquet or JSON file.")
+]
+
+
+def _option(metavar: str, text: str, *names: str, **more: Any) -> Any:
+    return typer.Option(*names, metavar=metavar, help=text, show_default=False, **more)
+
+
+Names = Annotated[str | None, _option("COL,..", "The columns of a file with no header.")]
+Missing = Annotated[list[str] | None, _option("VALUE", "Another spelling of a missing cell.")]
+Decimal = Annotated[str | None, _option(".|,", "The decimal mark, where the cells leave doubt.")]
+Sheet = Annotated[str | None, _option("NAME", "The sheet of a workbook.")]
+Encoding = Annotated[str | None, _option("NAME", "The encoding of a text file, if not UTF-8.")]
 
 
 def _print_version(asked: bool) -> None:
@@ -66,21 +85,126 @@ def demo(
 
 
 @app.command()
+def fit(
+    table: TableFile,
+    target: Annotated[str, _option("COL", "The column to predict.")],
+    output: Annotated[Path, _option("MODEL", "Where to save the model.", "--output", "-o")],
+    max_rules: Annotated[int | None, _option("N", "A budget of rules.", min=0)] = None,
+    max_literals: Annotated[int | None, _option("N", "A budget of conditions.", min=0)] = None,
+    written: Annotated[Path | None, _option("FILE", "Rules that come first.", "--rules")] = None,
+    learn: Annotated[bool, typer.Option(help="Whether to learn more rules after those.")] = True,
+    ignore: Annotated[list[str] | None, _option("COL,..", "Columns to leave out.")] = None,
+    categorical: Annotated[list[str] | None, _option("COL,..", "Numbers that are codes.")] = None,
+    class_weight: Annotated[
+        list[str] | None, _option("balanced|LABEL=W", "What an error on a class costs.")
+    ] = None,
+    weights: Annotated[str | None, _option("COL", "A column of sample weights.")] = None,
+    groups: Annotated[str | None, _option("COL", "Rows that agree here are never split.")] = None,
+    validation: Annotated[Path | None, _option("TABLE", "Measure on this table.")] = None,
+    seed: Annotated[int, _option("N", "The same seed gives the same model.", min=0)] = 0,
+    names: Names = None,
+    missing: Missing = None,
+    decimal: Decimal = None,
+    sheet: Sheet = None,
+    encoding: Encoding = None,
+    as_json: Json = False,
+) -> None:
+    """Learn a short rulebook from a table."""
+    from nesy.cli.fit import Goal, Request, run
+
+    text, report = run(
+        Request(
+            table=table,
+            target=target,
+            output=output,
+            written=written,
+            learns=learn,
+            goal=Goal(max_rules=max_rules, max_literals=max_literals, seed=seed),
+            class_weights=class_weight or (),
+            weights=weights,
+            groups=groups,
+            validation=validation,
+            ignore=_listed(ignore or []),
+            categorical=_listed(categorical or []),
+            reading=_reading(names, missing, decimal, sheet, encoding),
+        )
+    )
+    if as_json:
+        _print_json(report)
+    else:
+        print(text)
+
+
+@app.command()
+def predict(
+    model: ModelFile,
+    table: TableFile,
+    rule: Annotated[bool, typer.Option("--rule", help="Add the rule that decided.")] = False,
+    scores: Annotated[bool, typer.Option("--scores", help="Add a score for each class.")] = False,
+    names: Names = None,
+    missing: Missing = None,
+    decimal: Decimal = None,
+    sheet: Sheet = None,
+    encoding: Encoding = None,
+    as_json: Json = False,
+) -> None:
+    """Print a prediction for each row of a table, as CSV."""
+    from nesy.cli.predict import run
+    from nesy.report.scores import write_csv
+    from nesy.saving import read_stored
+
+    reading = _reading(names, missing, decimal, sheet, encoding)
+    columns = run(read_stored(model), table, reading, rule=rule, scores=scores)
+    if as_json:
+        rows = zip(*([cells[i] for i in rows] for cells, rows in columns.values()), strict=True)
+        _print_json([dict(zip(columns, row, strict=True)) for row in rows])
+    else:
+        write_csv(sys.stdout, columns)
+
+
+def _listed(options: list[str]) -> list[str]:
+    """Names with commas between. One that holds a comma takes double quotes."""
+    return [name.strip() for row in csv.reader(options, skipinitialspace=True) for name in row]
+
+
+def _reading(
+    names: str | None,
+    missing: list[str] | None,
+    decimal: str | None,
+    sheet: str | None,
+    encoding: str | None,
+) -> dict[str, Any]:
+    if decimal not in (None, ".", ","):
+        raise InputError(f"--decimal is . or , and not {decimal!r}.")
+    try:
+        encoding = codecs.lookup(encoding or "utf-8").name
+    except LookupError:
+        raise InputError(f"There is no encoding {encoding!r}. Try cp1252 or utf-16.") from None
+    return {
+        "names": _listed([names or ""]),
+        "missing": missing or [],
+        "decimal": decimal,
+        "sheet": sheet,
+        "encoding": "utf-8-sig" if encoding == "utf-8" else encoding,
+    }
+
+
+@app.command()
 def rules(
     model: ModelFile,
     form: Annotated[str, typer.Option("--format", metavar="text", help="The notation.")] = "text",
     as_json: Json = False,
 ) -> None:
     """Print a model's rules."""
-    from nesy.language.printing import rules_json, theory_text
+    from nesy.saving import read_stored
 
     if form != "text":
         raise InputError(f"{form!r} is not a format that nesy can print. Choose text, or --json.")
-    theory = nesy.load(model).theory()
+    stored = read_stored(model)
     if as_json:
-        _print_json(rules_json(theory))
+        _print_json(stored.rules_json())
     else:
-        print(theory_text(theory))
+        print(stored.text())
 
 
 @app.command()
@@ -88,10 +212,13 @@ def verify(
     model: ModelFile,
     properties: Annotated[Path, typer.Argument(metavar="PROPS", help="A file of properties.")],
     seconds: Annotated[float, typer.Option(help="The time limit for each property.")] = 60,
+    strict: Annotated[
+        bool, typer.Option("--strict", help="Cover missing and unseen values in every column.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """Prove each property of a model, or find a counterexample."""
-    verdicts = nesy.verify(nesy.load(model), properties, seconds=seconds)
+    verdicts = nesy.verify(nesy.load(model), properties, seconds=seconds, strict=strict)
     if as_json:
         _print_json([dataclasses.asdict(verdict) for verdict in verdicts])
     else:
@@ -147,8 +274,17 @@ def _print_json(result: Any) -> None:
 
 
 def main() -> None:
+    shown = set()
+
+    def show(message: Warning | str, *_: Any, **__: Any) -> None:
+        if str(message) not in shown:
+            shown.add(str(message))
+            print(f"nesy: warning: {message}", file=sys.stderr)
+
     try:
-        app(prog_name="nesy")
+        with warnings.catch_warnings(action="always", category=InputWarning):
+            warnings.showwarning = show
+            app(prog_name="nesy")
     except NesyError as error:
         print(f"nesy: {error}", file=sys.stderr)
         sys.exit(UNDECIDED if isinstance(error, LimitError) else BAD_INPUT)

@@ -109,8 +109,8 @@ class Binder:
             self._source.fail(node.token, error)
 
     def value(self, concept: Concept, node: Syntax) -> Value:
-        """A value of the concept. A category may be spelt like true or false."""
-        spelt = node.kind == "word" and node.token in concept.values
+        """A value of the concept. A category may be spelt like true, false or a number."""
+        spelt = node.kind in ("word", "number") and node.token in concept.values
         value = str(node.token) if spelt else value_of(self._source, node)
         with self.at(node):
             check_node(Literal(concept.name, "=", value), Vocabulary([concept]))

@@ -1,7 +1,7 @@
 """Formulas and rules as text that reads back with the same meaning."""
 
 import re
-from collections.abc import Container
+from collections.abc import Container, Sequence
 from typing import Any
 
 from nesy.errors import LimitError
@@ -28,6 +28,10 @@ def value_text(value: Value, names: Container[str] = ()) -> str:
         return value
     spelt = (ESCAPES.get(c, c if c.isprintable() else f"\\u{{{ord(c):x}}}") for c in value)
     return f"'{''.join(spelt)}'"
+
+
+def amount_text(weight: float) -> str:
+    return f"{weight:,.0f}" if weight % 1 == 0 or weight > 100 else f"{weight:.3g}"
 
 
 def world_text(world: World) -> str:
@@ -65,21 +69,24 @@ def rule_text(rule: Rule, names: Container[str] = ()) -> str:
     return f"{value_text(rule.output)} = {value_text(rule.value)} {condition}."
 
 
-def theory_text(theory: Theory) -> str:
-    """The assumptions and the rules, one to a line."""
+def theory_text(theory: Theory, notes: Sequence[str] = ()) -> str:
+    """The assumptions and the rules, one to a line. `notes` has a comment for each rule."""
     names = theory.vocabulary
     lines = [f"assume {formula_text(formula, names)}." for formula in theory.assumptions]
     if theory.relation == "selected":
         lines.append(
             "% A network selects one of these rules. If it does not hold, there is no answer."
         )
+    texts = []
     last = {rule.output: index for index, rule in enumerate(theory.rules)}
     for index, rule in enumerate(theory.rules):
         text = rule_text(rule, names)
         # Only an output's last rule may say "otherwise", and only where the order matters.
         if rule.is_default and (index != last[rule.output] or theory.relation != "exact"):
             text = text.removesuffix("otherwise.") + "if true."
-        lines.append(text)
+        texts.append(text)
+    width = max((len(text) for text in texts if len(text) <= 70), default=0)
+    lines += [f"{t:{width}}  % {n}" for t, n in zip(texts, notes, strict=True)] if notes else texts
     return "\n".join(lines)
 
 

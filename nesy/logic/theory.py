@@ -187,8 +187,13 @@ def theory_of(subject: Any) -> Theory:
 
 
 def vocabulary_to_json(vocabulary: Vocabulary) -> list[dict[str, Any]]:
-    return [{"name": c.name, "values": list(c.values), "open": c.open} for c in vocabulary]
+    return [
+        {"name": c.name, "values": list(c.values), "open": c.open, "gaps": c.gaps}
+        for c in vocabulary
+    ]
 
 
 def vocabulary_from_json(data: list[dict[str, Any]]) -> Vocabulary:
-    return Vocabulary(Concept(c["name"], tuple(c["values"]), c["open"]) for c in data)
+    return Vocabulary(
+        Concept(c["name"], tuple(c["values"]), c["open"], c.get("gaps")) for c in data
+    )

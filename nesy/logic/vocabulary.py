@@ -45,13 +45,15 @@ def plain(value: object) -> Value:
 class Concept:
     """A named variable that takes exactly one of `values`.
 
-    An `open` concept is a column of which nothing is known but what rules say about it. It may
-    also be missing, or hold a value that is not listed; one with no `values` holds any number.
+    An `open` concept is a table's column. It may also be missing, or hold a value that is not
+    listed; one with no `values` holds any number. If a model was trained on it, `values` are all
+    the categories seen and `gaps` says whether any cell was missing. Otherwise `gaps` is None.
     """
 
     name: str
     values: tuple[Value, ...]
     open: bool = False
+    gaps: bool | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not self.name:
@@ -73,7 +75,7 @@ class Concept:
     @cached_property
     def is_numeric(self) -> bool:
         """Whether order and arithmetic apply."""
-        return all(map(is_number, self.values))
+        return not self.values if self.open else all(map(is_number, self.values))
 
     @property
     def width(self) -> int:

@@ -1,14 +1,12 @@
-"""Applying crisp rules to many rows at once.
+"""Applying crisp rules to many rows at once."""
 
-A row gives the position of each concept's value, so rows are `[rows, concepts]` of integers.
-"""
-
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
-from nesy.logic.formula import ORDERS, Comparison, Count, Formula, Literal, fold
+from nesy.data.cells import Categories, Cells
+from nesy.logic.formula import NEGATIONS, ORDERS, Comparison, Count, Formula, Literal, all_of, fold
 from nesy.logic.theory import Theory
 from nesy.logic.vocabulary import Vocabulary
 
@@ -24,41 +22,78 @@ _CONNECTIVES: dict[str, Callable[[np.ndarray], Any]] = {
 }
 
 
-def holding(formulas: Sequence[Formula], vocabulary: Vocabulary, rows: np.ndarray) -> np.ndarray:
-    """`[formulas, rows]`: where each formula holds."""
+def cells_of(vocabulary: Vocabulary, positions: np.ndarray) -> dict[str, Cells]:
+    """Columns from `[rows, concepts]` of the positions of values."""
+    return {c.name: Categories(c.values, x) for c, x in zip(vocabulary, positions.T, strict=True)}
 
-    def stacked(parts: list[np.ndarray]) -> np.ndarray:
-        return np.array(parts, bool).reshape(len(parts), len(rows))
+
+def holding(formula: Formula, cells: Mapping[str, Cells], rows: int) -> np.ndarray:
+    """`[rows]`: where the formula holds."""
 
     def truth(node: Formula, args: list[np.ndarray]) -> np.ndarray:
         if isinstance(node, Literal):
-            table = np.array([node.holds(value) for value in vocabulary[node.concept].values])
-            return table[rows[:, vocabulary.index(node.concept)]]
+            return _tested(node, cells[node.concept])
         if isinstance(node, Comparison):
-            # Exact arithmetic is slow, so it is done once for each distinct case.
-            concepts = [vocabulary[name] for name in node.difference()[0]]
-            read = rows[:, [vocabulary.index(concept.name) for concept in concepts]]
-            cases, case_of = np.unique(read, axis=0, return_inverse=True)
-            worlds = (
-                {c.name: c.values[i] for c, i in zip(concepts, x, strict=True)} for x in cases
-            )
-            return np.array([node.holds(world) for world in worlds], bool)[case_of.ravel()]
+            return _compared(node, cells, rows)
+        stacked = np.array(args, bool).reshape(len(args), rows)
         if isinstance(node, Count):
-            return ORDERS[node.op](stacked(args).sum(axis=0), node.bound)
-        return _CONNECTIVES[node.op](stacked(args))
+            return ORDERS[node.op](stacked.sum(axis=0), node.bound)
+        return _CONNECTIVES[node.op](stacked)
 
-    return stacked(fold(formulas, truth))
+    return fold([formula], truth)[0]
 
 
-def decide_rows(theory: Theory, rows: np.ndarray) -> np.ndarray:
-    """`[rows, outputs]`: the position of each output's value, or `ABSTAIN`.
+def _tested(literal: Literal, cells: Cells) -> np.ndarray:
+    if isinstance(cells, Categories):
+        return np.array([literal.holds(value) for value in (*cells.values, None)])[cells.codes]
+    op = NEGATIONS.get(literal.op, literal.op)
+    if op in ORDERS:
+        return ORDERS[op](cells, float(literal.value)) != literal.negated
+    return (np.isin(cells, literal.value) if op == "in" else ~np.isnan(cells)) != literal.negated
 
-    A row holds the theory's concepts and then its choices.
-    """
-    variables = theory.vocabulary + theory.choices
-    decided = np.full((len(rows), len(theory.outputs)), ABSTAIN)
-    assumed = holding(theory.assumptions, variables, rows).all(axis=0)
-    for column, conditions in enumerate(theory.definitions.values()):
-        cases = holding(conditions, variables, rows) & assumed
-        decided[:, column] = np.where(cases.any(axis=0), cases.argmax(axis=0), ABSTAIN)
-    return decided
+
+def _compared(comparison: Comparison, cells: Mapping[str, Cells], rows: int) -> np.ndarray:
+    """Floats settle most rows. Those that are too close to call get exact arithmetic."""
+    coefficients, constant = comparison.difference()
+    numbers = np.empty((len(coefficients), rows))
+    for row, name in zip(numbers, coefficients, strict=True):
+        x = cells[name]
+        row[:] = np.array([*x.values, np.nan])[x.codes] if isinstance(x, Categories) else x
+    factors = np.array(list(coefficients.values()), float)[:, None]
+    offset = float(constant) if abs(constant) < 1e308 else np.nan
+    with np.errstate(all="ignore"):
+        total = (factors * numbers).sum(axis=0) + offset
+        scale = abs(factors * numbers).sum(axis=0) + abs(offset)
+        whole = (numbers % 1 == 0).all(axis=0) & (scale < 2**53) & (constant.denominator == 1)
+        sure = whole | (abs(total) > 1e-9 * scale + 1e-300) | np.isnan(numbers).any(axis=0)
+    result = ORDERS[comparison.op](total, 0)
+    cases, case_of = np.unique(numbers[:, ~sure].T, axis=0, return_inverse=True)
+    exact = [comparison.holds(dict(zip(coefficients, x, strict=True))) for x in cases.tolist()]
+    result[~sure] = np.array(exact, bool)[case_of.ravel()]
+    return result
+
+
+def deciding_rules(
+    theory: Theory, output: str, cells: Mapping[str, Cells], rows: int
+) -> np.ndarray:
+    """`[rows]`: which of an exact theory's rules for the output decides, or `ABSTAIN`."""
+    deciding = np.full(rows, ABSTAIN)
+    waiting = holding(all_of(theory.assumptions), cells, rows)
+    for number, rule in enumerate(theory.rules_for(output)):
+        decided = waiting & holding(rule.body, cells, rows)
+        deciding[decided] = number
+        waiting = waiting ^ decided
+    return deciding
+
+
+def heads_of(theory: Theory, output: str) -> np.ndarray:
+    """The position of each rule's value, and then `ABSTAIN`, for `deciding_rules` to index."""
+    concept = theory.outputs[output]
+    return np.array([*(concept.position(rule.value) for rule in theory.rules_for(output)), ABSTAIN])
+
+
+def decide_rows(theory: Theory, positions: np.ndarray) -> np.ndarray:
+    """From `[rows, concepts]` to `[rows, outputs]` of the positions of values, or `ABSTAIN`."""
+    cells, rows = cells_of(theory.vocabulary, positions), len(positions)
+    names = theory.outputs.names
+    return np.stack([heads_of(theory, y)[deciding_rules(theory, y, cells, rows)] for y in names], 1)

@@ -3,16 +3,17 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+import numpy as np
 
 from nesy.errors import InputError
 from nesy.files import FilePath, Format
-from nesy.language.printing import theory_text
+from nesy.language.printing import amount_text, rules_json, theory_text
 from nesy.logic.theory import Theory
 from nesy.logic.vocabulary import World
-
-if TYPE_CHECKING:
-    import numpy as np
+from nesy.model.crisp import heads_of
+from nesy.model.tabular import Fitted, decide_table, table_for
 
 MODEL_FILE = Format("model", 1)
 
@@ -23,11 +24,28 @@ class Stored:
 
     theory: Theory
     architecture: Mapping[str, Any] | None = None
-    arrays: Mapping[str, "np.ndarray"] = field(default_factory=dict)
+    arrays: Mapping[str, np.ndarray] = field(default_factory=dict)
+    fitted: Fitted | None = None
+
+    def text(self) -> str:
+        """The rules, each with its support and precision where those are known."""
+        notes = [
+            f"support {amount_text(support)}" + (f", precision {precision:.1%}" if support else "")
+            for support, precision in (self.fitted.statistics(self.theory) if self.fitted else ())
+        ]
+        return theory_text(self.theory, notes)
+
+    def rules_json(self) -> dict[str, Any]:
+        described = rules_json(self.theory)
+        statistics = self.fitted.statistics(self.theory) if self.fitted else ()
+        for rule, (support, precision) in zip(described["rules"], statistics, strict=False):
+            rule |= {"support": support, "precision": precision}
+        return described
 
     def write(self, path: FilePath) -> None:
         description = {"theory": self.theory.to_json(), "architecture": self.architecture}
-        MODEL_FILE.write(path, description, self.arrays)
+        fitted = self.fitted and self.fitted.to_json()
+        MODEL_FILE.write(path, description | {"fitted": fitted}, self.arrays)
 
     def without_encoder(self) -> "Stored":
         if self.architecture is None or "reasoner" not in self.architecture:
@@ -40,7 +58,8 @@ class Stored:
     def read(path: FilePath) -> "Stored":
         with MODEL_FILE.read(path) as (description, arrays):
             theory = Theory.from_json(description["theory"])
-            return Stored(theory, description["architecture"], arrays)
+            fitted = description.get("fitted") and Fitted.from_json(description["fitted"], theory)
+            return Stored(theory, description["architecture"], arrays, fitted)
 
 
 class Model:
@@ -73,30 +92,43 @@ class Model:
         return self._build(self._stored.without_encoder())
 
     def predict(self, inputs: Any) -> dict[str, list[Any]]:
-        """For each output, its value for each input, or None where the model abstains."""
-        decided = self._run("predict", inputs)
+        """For each output, its value for each input, or None where the model abstains.
+
+        A model with an encoder takes what that takes. Rules alone take a table: a DataFrame, a
+        mapping of columns by name, or a file's path.
+        """
+        theory = self.theory()
+        if self._stored.architecture is None:
+            decided = {y: heads_of(theory, y)[rule] for y, rule in self._deciding(inputs).items()}
+        else:
+            decided = self._run("predict", inputs)
         return {
-            output.name: [
-                None if i < 0 else output.values[i] for i in decided[output.name].tolist()
-            ]
-            for output in self.theory().outputs
+            y.name: np.array([*y.values, None], object)[decided[y.name]].tolist()
+            for y in theory.outputs
         }
 
-    def predict_proba(self, inputs: Any) -> dict[str, "np.ndarray"]:
+    def predict_proba(self, inputs: Any) -> dict[str, np.ndarray]:
         """For each output, `[inputs, values + 1]` probabilities. The last is for abstaining."""
-        return self._run("predict_proba", inputs)
+        if (fitted := self._stored.fitted) is None:
+            return self._run("predict_proba", inputs)
+        return {
+            y: fitted.probabilities(self.theory(), x) for y, x in self._deciding(inputs).items()
+        }
+
+    def _deciding(self, inputs: Any) -> dict[str, np.ndarray]:
+        return decide_table(self.theory(), table_for(self.theory(), self._stored.fitted, inputs))
 
     def _run(self, method: str, inputs: Any) -> dict[str, Any]:
-        if not hasattr(self.module, "encoder"):
+        if self._stored.architecture is None or not hasattr(self.module, "encoder"):
             raise InputError(
-                "This model has no encoder, so it reads no inputs. Give concept values to "
+                "This model has no encoder and no training counts. Give concept values to "
                 "model.decide, or concept logits to model.module."
             )
         results = getattr(self.module, method)(inputs)
         return {name: result.cpu().numpy() for name, result in results.items()}
 
     def __str__(self) -> str:
-        return theory_text(self.theory())
+        return theory_text(self.theory()) if self.is_built else self._stored.text()
 
     def __repr__(self) -> str:
         return f"<Model of {self.theory()!r}>"

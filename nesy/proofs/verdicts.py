@@ -1,5 +1,6 @@
 """Whether properties hold of a model: a proof, a counterexample that was replayed, or neither."""
 
+import contextlib
 import os
 import time
 from collections.abc import Callable, Sequence
@@ -10,9 +11,18 @@ from nesy.errors import InputError, LimitError
 from nesy.language.printing import formula_text, value_text, world_text
 from nesy.language.reading import read_properties, source_of
 from nesy.language.syntax import Source
-from nesy.logic.formula import TRUE, Connective, Formula, Literal, all_of, evaluate, negation
+from nesy.logic.formula import (
+    TRUE,
+    Connective,
+    Formula,
+    Literal,
+    all_of,
+    any_of,
+    evaluate,
+    negation,
+)
 from nesy.logic.theory import Property, Theory, theory_of
-from nesy.logic.vocabulary import World
+from nesy.logic.vocabulary import Concept, World
 from nesy.proofs.solver import Solver
 
 SECONDS = 60.0
@@ -20,6 +30,8 @@ _REPLAYS = 20
 """How many of z3's counterexamples are tried on the real model before giving up."""
 
 Replay = Callable[[World], World]
+Find = Callable[[Formula], World | list[int]]
+"""`Solver.find`, within the scope and the time allowed."""
 
 
 @dataclass(frozen=True)
@@ -27,7 +39,9 @@ class Verdict:
     """`verdict` is "proved", "refuted", "unknown" or "vacuous".
 
     A refutation has a `counterexample`, on which the real model gave `prediction`. The last two
-    have a `reason`. `assumptions` are those that a proof used.
+    have a `reason`. `assumptions` are those that a proof used. For a proof about a model that
+    was fitted to a table, `strictly` says whether it also holds of missing and unseen values in
+    every column.
     """
 
     name: str
@@ -38,6 +52,7 @@ class Verdict:
     counterexample: World | None = None
     prediction: World | None = None
     assumptions: tuple[str, ...] = ()
+    strictly: bool | None = None
 
     @property
     def proved(self) -> bool:
@@ -61,16 +76,24 @@ class Verdict:
         lines += [self.reason] if self.reason else []
         lines += [f"assuming {assumption}" for assumption in self.assumptions]
         lines += [f"covers {self.covers}"] if self.proved else []
+        if self.strictly is not None:
+            holds = "also holds" if self.strictly else "does not hold"
+            lines.append(f"{holds} for missing and unseen values in all columns")
         return "\n  ".join(lines)
 
 
 def verify(
-    model: Any, properties: str | os.PathLike[str], *, seconds: float = SECONDS
+    model: Any,
+    properties: str | os.PathLike[str],
+    *,
+    seconds: float = SECONDS,
+    strict: bool = False,
 ) -> list[Verdict]:
     """A verdict on each property, for a model, a reasoner or a theory.
 
     `properties` is text such as `"property safe: red -> action != go."`, or the `Path` of a file.
-    One that is not settled within `seconds` is "unknown".
+    One that is not settled within `seconds` is "unknown". With `strict`, a model that was fitted
+    to a table is held to missing and unseen values in every column, not just to what it saw.
     """
     if not isinstance(seconds, int | float) or not seconds > 0:
         raise InputError(f"The limit seconds must be a number above 0, not {seconds!r}.")
@@ -83,35 +106,47 @@ def verify(
     # Bare selected rules have no selector to replay on.
     replay = None if model is theory and theory.choices else model.decide
     solver = Solver(theory, assumptions)
+    seen = [] if strict else [_seen(c) for c in theory.vocabulary if c.gaps is not None]
     verdicts = []
     for claim in claims:
         text = formula_text(claim.formula, theory.vocabulary + theory.outputs)
-        verdict = Verdict(claim.name, text, "unknown", _scope(theory))
+        verdict = Verdict(claim.name, text, "unknown", _scope(theory, bool(seen)))
+        deadline = time.monotonic() + seconds
+
+        def find(formula: Formula, deadline: float = deadline) -> World | list[int]:
+            return solver.find(all_of([formula, *seen]), deadline)
+
         try:
-            verdict = _judge(
-                verdict, claim, solver, assumptions, replay, time.monotonic() + seconds
-            )
+            verdict = _judge(verdict, claim, find, assumptions, replay)
         except LimitError as error:
-            reason = (
-                f"{error}, with {seconds:g} seconds allowed. Allow more, or split the property."
-            )
+            reason = f"{error}, with {seconds:g} seconds allowed. Allow more, or split the claim."
             verdict = replace(verdict, reason=reason)
+        if verdict.proved and seen:
+            with contextlib.suppress(LimitError):
+                found = solver.find(negation(claim.formula), deadline)
+                verdict = replace(verdict, strictly=isinstance(found, list))
         verdicts.append(verdict)
     return verdicts
+
+
+def _seen(concept: Concept) -> Formula:
+    """That a column holds any number, a category seen in training, or a gap if it had one."""
+    name = concept.name
+    known = Literal(name, "in", concept.values) if concept.values else Literal(name, "decided")
+    return any_of([known, *[Literal(name, "missing")] * bool(concept.gaps)])
 
 
 def _judge(
     unknown: Verdict,
     claim: Property,
-    solver: Solver,
+    find: Find,
     assumptions: Sequence[Formula],
     replay: Replay | None,
-    deadline: float,
 ) -> Verdict:
-    found = solver.find(negation(claim.formula), deadline)
+    found = find(negation(claim.formula))
     if isinstance(found, list):
         used = tuple(formula_text(assumptions[index]) for index in found)
-        if reason := _vacuity(claim.formula, solver, deadline):
+        if reason := _vacuity(claim.formula, find):
             return replace(unknown, verdict="vacuous", reason=reason, assumptions=used)
         return replace(unknown, verdict="proved", assumptions=used)
     first = found
@@ -125,7 +160,7 @@ def _judge(
             Literal(n, "missing") if v is None else Literal(n, "=", v) for n, v in found.items()
         )
         tried.append(negation(all_of(same)))
-        found = solver.find(all_of([negation(claim.formula), *tried]), deadline)
+        found = find(all_of([negation(claim.formula), *tried]))
     reason = (
         f"The rules allow a violation near {world_text(first)}, but it was not reproduced on the "
         "model: it needs a rule that the selector may never pick, or a number that no float64 "
@@ -134,21 +169,23 @@ def _judge(
     return replace(unknown, reason=reason)
 
 
-def _vacuity(formula: Formula, solver: Solver, deadline: float) -> str | None:
+def _vacuity(formula: Formula, find: Find) -> str | None:
     """Why a formula that has no counterexample says nothing, if that is so."""
-    if isinstance(solver.find(TRUE, deadline), list):
+    if isinstance(find(TRUE), list):
         return "The assumptions contradict one another, so anything would follow."
     premises = []
     while isinstance(formula, Connective) and formula.op == "->":
         premises.append(formula.args[0])
         formula = formula.args[1]
-    if premises and isinstance(solver.find(all_of(premises), deadline), list):
+    if premises and isinstance(find(all_of(premises)), list):
         premise = formula_text(all_of(premises))
         return f"The premise {premise} never holds. If that is the claim, state its negation."
     return None
 
 
-def _scope(theory: Theory) -> str:
+def _scope(theory: Theory, as_trained: bool) -> str:
+    if as_trained:
+        return "every number, every category seen in training, and missing where training had it"
     if any(concept.open for concept in theory.vocabulary):
         return "every number and category, named or not, and missing values"
     selections = ", under every selection of a rule" if theory.choices else ""

@@ -10,9 +10,10 @@ import numpy as np
 
 from nesy.errors import InputError, LimitError, listed, suggestion
 from nesy.language.printing import value_text, world_text
+from nesy.logic.formula import all_of
 from nesy.logic.theory import Theory, theory_of
 from nesy.logic.vocabulary import Value, Vocabulary, World
-from nesy.model.crisp import decide_rows, holding
+from nesy.model.crisp import cells_of, decide_rows, holding
 from nesy.shortcuts.maps import Cell, label_preserving
 
 FAMILIES = ("per_concept", "shared")
@@ -94,7 +95,8 @@ def find_shortcuts(
     theory, family = theory_of(model), (prior or AlignmentPrior()).family
     concepts = list(theory.vocabulary)
     worlds, labels = _labelled_worlds(theory)
-    possible = worlds[holding(theory.assumptions, theory.vocabulary, worlds).all(axis=0)]
+    cells = cells_of(theory.vocabulary, worlds)
+    possible = worlds[holding(all_of(theory.assumptions), cells, len(worlds))]
     seen = possible if support is None else _positions(support, theory.vocabulary)
     if not len(seen):
         raise InputError("The support is empty. Give the concept values of at least one example.")

@@ -70,7 +70,8 @@ from triton.backends.compiler import GPUTarget
 from nesy.kernels.gpu_code import SCALARS, run
 
 for real, slope, log, seeded, rows in [
-    ("fp32", "fp64", False, False, 1), ("fp32", "fp32", True, True, 32), ("fp64", "fp64", True, False, 4)
+    ("fp32", "fp64", False, False, 1), ("fp32", "fp32", True, True, 32),
+    ("fp64", "fp64", True, False, 4)
 ]:
     constants = {"LOG": log, "SEEDED": seeded, "ROWS": rows, "NODES": 1024 // rows}
     types = {"x": real, "result": real, "gradient": slope, "scratch_mantissas": real}

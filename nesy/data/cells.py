@@ -1,0 +1,27 @@
+"""A column's cells, in the two forms that rules can test."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from nesy.logic.vocabulary import Value
+
+MISSING = -1
+
+
+@dataclass(frozen=True, eq=False)
+class Categories:
+    """Each cell is a position in `values`, or `MISSING`."""
+
+    values: tuple[Value, ...]
+    codes: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    def __getitem__(self, rows: np.ndarray) -> "Categories":
+        return Categories(self.values, self.codes[rows])
+
+
+Cells = Categories | np.ndarray
+"""Categories, or float64 numbers with NaN for missing."""

@@ -1,0 +1,249 @@
+"""A table's cells as numbers and categories: what is missing, and what each column holds."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from nesy.data.cells import MISSING, Categories, Cells
+from nesy.data.numbers import looks_numeric, parse_numbers, plain_number
+from nesy.errors import InputError, listed, suggestion, warn
+from nesy.logic.vocabulary import Concept, Value
+
+ALWAYS_MISSING = ("", "?", "NA")
+_MAYBE_MISSING = {"na", "n/a", "#n/a", "nan", "null", "-", "--", ".", "<na>", "missing"}
+
+
+class Table:
+    """Messages count rows from 1. `decimal` is "." or ",", or None to tell from the cells."""
+
+    def __init__(
+        self,
+        frame: Any,
+        name: str = "the table",
+        *,
+        missing: Iterable[str] = (),
+        decimal: str | None = None,
+    ) -> None:
+        self.name, self._decimal = name, decimal
+        self._missing = {*ALWAYS_MISSING, *(spelling.strip() for spelling in missing)}
+        self._texts: dict[str, Categories] = {}
+        self._frame = frame
+        names = [str(column).strip() for column in frame.columns]
+        self.unnamed = [place + 1 for place, name in enumerate(names) if not name]
+        self._places = {name: place for place, name in enumerate(names) if name}
+        if repeated := [name for name, count in Counter(names).items() if name and count > 1]:
+            raise InputError(
+                f"The column name {repeated[0]!r} is used twice in {self.name}. Rename one or, if "
+                "the file has no header, give the names with --names."
+            )
+
+    def __len__(self) -> int:
+        return len(self._frame)
+
+    @property
+    def names(self) -> list[str]:
+        return list(self._places)
+
+    def has(self, name: str) -> bool:
+        return len(self._matches(name)) == 1
+
+    def find(self, name: str) -> str:
+        """The table's own spelling of a column's name."""
+        if not self.has(name):
+            raise InputError(
+                f"There is no column {name!r} in {self.name}. {suggestion(name, self.names)}"
+            )
+        return self._matches(name)[0]
+
+    def _matches(self, name: str) -> list[str]:
+        if name in self._places:
+            return [name]
+        return [other for other in self._places if other.casefold() == name.strip().casefold()]
+
+    def _column(self, name: str) -> pd.Series:
+        return self._frame.iloc[:, self._places[self.find(name)]]
+
+    def texts(self, name: str) -> Categories:
+        """The cells as text without padding, with the values in sorted order."""
+        if name not in self._texts:
+            try:
+                codes, distinct = pd.factorize(self._column(name))
+            except TypeError:
+                raise InputError(
+                    f"Cells of {name!r} hold lists or objects. Flatten or ignore it."
+                ) from None
+            spelt = [_text(value) for value in distinct.tolist()]
+            values = sorted(set(spelt) - self._missing)
+            position = {text: i for i, text in enumerate(values)}
+            moved = np.array([*(position.get(text, MISSING) for text in spelt), MISSING], np.int32)
+            self._texts[name] = Categories(tuple(values), moved[codes])
+        return self._texts[name]
+
+    def categories(self, name: str) -> Categories:
+        """The cells as values: numbers if each is a number's plain spelling, and otherwise text."""
+        cells = self.texts(name)
+        numbers = [plain_number(str(text)) for text in cells.values]
+        if None in numbers or len(set(numbers)) < len(numbers):
+            return cells
+        order = np.argsort(np.array(numbers))
+        codes = np.append(np.argsort(order), MISSING)[cells.codes]
+        return Categories(tuple(numbers[i] or 0 for i in order), codes)
+
+    def numbers(self, name: str) -> np.ndarray:
+        column = self._column(name)
+        if column.dtype.kind in "iuf":
+            numbers = column.to_numpy(float, na_value=np.nan, copy=True)
+        else:
+            cells = self.texts(name)
+            parsed = self._parsed(name)
+            if len(wrong := np.flatnonzero(np.isnan(parsed))):
+                row = int(np.isin(cells.codes, wrong).argmax())
+                raise InputError(
+                    f"The column {name!r} of {self.name} holds numbers, but row {row + 1} has "
+                    f"{cells.values[cells.codes[row]]!r}. Write it as a plain number, or use "
+                    "--missing if it means no value, or --categorical if these are categories."
+                )
+            numbers = np.append(parsed, np.nan)[cells.codes]
+        if codes := [n for n in parse_numbers(list(self._missing), ".") if not math.isnan(n)]:
+            numbers[np.isin(numbers, codes)] = np.nan
+        if (infinite := np.isinf(numbers)).any():
+            raise InputError(
+                f"Row {infinite.argmax() + 1} of {name!r} in {self.name} is infinite. Give it a "
+                "finite value, or leave it empty."
+            )
+        return numbers
+
+    def _parsed(self, name: str) -> np.ndarray:
+        """The numbers of `texts(name).values`, with NaN for those that are none."""
+        texts: Sequence[Any] = self.texts(name).values
+        if self._decimal is not None and "," in "".join(texts):
+            return parse_numbers(texts, self._decimal)
+        point = parse_numbers(texts, ".")
+        if self._decimal == "." or not ("," in "".join(texts) or self._mark == ","):
+            return point
+        comma = parse_numbers(texts, ",")
+        if (lead := int(np.isnan(comma).sum() - np.isnan(point).sum())) or self._mark:
+            return point if lead > 0 or (not lead and self._mark == ".") else comma
+        if len(differing := np.flatnonzero(abs(point - comma) > 0)):
+            first = differing[0]
+            raise InputError(
+                f"In {name!r} of {self.name}, {texts[first]!r} could be {point[first]:g} "
+                f"or {comma[first]:g}. Name the decimal mark with --decimal . or --decimal ,"
+            )
+        return point
+
+    @cached_property
+    def _mark(self) -> str | None:
+        """The decimal mark that is given, or that the first rows show beyond doubt."""
+        if self._decimal:
+            return self._decimal
+        shown = set()
+        for _, column in self._frame.head(1000).items():
+            texts = list({x.strip() for x in column.tolist() if type(x) is str} - self._missing)
+            if all(map(looks_numeric, texts)):
+                readable = [m for m in ".," if not np.isnan(parse_numbers(texts, m)).any()]
+                shown.update(readable if len(readable) == 1 else [])
+        return shown.pop() if len(shown) == 1 else None
+
+    def inferred(self, name: str) -> Cells:
+        """Numbers if the column holds numbers, and otherwise categories."""
+        dtype = self._column(name).dtype
+        if dtype.kind in "iuf":
+            return self.numbers(name)
+        cells = self.texts(name)
+        texts: Sequence[Any] = cells.values
+        if sorted(text.casefold() for text in texts) == ["false", "true"]:
+            truths = np.array([*(text.casefold() == "true" for text in texts), MISSING])
+            return Categories((False, True), truths[cells.codes])
+        if isinstance(dtype, pd.CategoricalDtype):
+            return self.categories(name)
+        counts = np.bincount(cells.codes + 1, minlength=len(texts) + 1)[1:]
+        numeric = np.array([looks_numeric(text) or text[:1] in ".," for text in texts], bool)
+        others = [text for text, fits in zip(texts, numeric, strict=True) if not fits]
+        blank = [text for text in texts if text.casefold() in _MAYBE_MISSING]
+        # A few codes with a word among them, such as 2, 3, 4 and 5more, are categories.
+        mostly = (
+            numeric.sum() > 10
+            and len(others) < numeric.sum() / 2
+            and counts[numeric].sum() > counts.sum() / 2
+        )
+        only = numeric.any() and set(others) <= set(blank)
+        if mostly or (only and not np.isnan(self._parsed(name)).all()):
+            return self.numbers(name)
+        if blank:
+            warn(
+                f"{blank[0]!r} in {name!r} counts as a category. If it is no value, use --missing."
+            )
+        warn_of_case(name, cells)
+        return cells
+
+    def matching(self, concept: Concept) -> Cells:
+        """The column as a model's concept. A category that the concept lacks keeps its text."""
+        if not concept.values:
+            return self.numbers(concept.name)
+        cells = self.texts(concept.name)
+        own = {_text(value): value for value in concept.values}
+        folded = Counter(text.casefold() for text in own)
+        loose = {text.casefold(): v for text, v in own.items() if folded[text.casefold()] == 1}
+        if concept.is_boolean:
+            loose |= {"0": False, "1": True}
+        values, respelt = [], []
+        for text in map(str, cells.values):
+            number = plain_number(text)
+            key = text if text in own or number is None else _text(number)
+            if key not in own and key.casefold() in loose and not concept.is_boolean:
+                respelt.append(f"{text!r} as {loose[key.casefold()]!r}")
+            values.append(own.get(key, loose.get(key.casefold(), text)))
+        if respelt:
+            warn(f"In {concept.name!r}, read {listed(respelt, most=3)}: only letter case differs.")
+        self._check_unseen(concept, Categories(tuple(values), cells.codes))
+        return Categories(tuple(values), cells.codes)
+
+    def _check_unseen(self, concept: Concept, cells: Categories) -> None:
+        known = set(concept.values)
+        unseen = [i for i, value in enumerate(cells.values) if value not in known]
+        rows = np.flatnonzero(np.isin(cells.codes, unseen if concept.open else [*unseen, MISSING]))
+        if len(rows) and (concept.is_boolean or not concept.open):
+            code = cells.codes[rows[0]]
+            found = "empty" if code == MISSING else repr(cells.values[code])
+            raise InputError(
+                f"Row {rows[0] + 1} of {concept.name!r} in {self.name} is {found}, but it must be "
+                f"one of {listed(concept.values)}."
+            )
+        if len(rows) and concept.gaps is not None:
+            warn(
+                f"{len(rows):,} of {len(self):,} rows have a category of {concept.name!r} that is "
+                f"unseen in training: {listed((repr(cells.values[i]) for i in unseen), most=5)}. "
+                "For them, = and in are false, and != and not in are true."
+            )
+
+    def empty_rows(self) -> np.ndarray:
+        """The rows in which every cell is empty."""
+        rows = np.arange(len(self))
+        for place in range(self._frame.shape[1]):
+            cells = self._frame.iloc[rows, place]
+            rows = rows[(cells.isna() | (cells.astype(str).str.strip() == "")).to_numpy()]
+        return rows
+
+
+def warn_of_case(name: str, cells: Categories) -> None:
+    first: dict[str, Value] = {}
+    for value in cells.values:
+        if (other := first.setdefault(str(value).casefold(), value)) != value:
+            warn(
+                f"{name!r} has both {other!r} and {value!r}. They differ only in letter case, and "
+                "are kept apart; respell one if they are the same."
+            )
+            return
+
+
+def _text(value: Any) -> str:
+    """A spreadsheet's 2.0 and a CSV file's 2 are one category."""
+    if isinstance(value, float) and value % 1 == 0 and abs(value) < 2**53:
+        return str(int(value))
+    return str(value).strip()

@@ -1,0 +1,204 @@
+"""The rule learner as a scikit-learn classifier."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils import Tags, check_random_state
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import (
+    check_consistent_length,
+    check_is_fitted,
+    column_or_1d,
+    validate_data,
+)
+
+from nesy.data.cells import Categories
+from nesy.data.table import Table
+from nesy.errors import InputError
+from nesy.language.reading import read_theory, source_of
+from nesy.language.syntax import Source
+from nesy.logic.theory import Theory
+from nesy.logic.vocabulary import Concept, Vocabulary, World
+from nesy.model.crisp import heads_of
+from nesy.model.model import Stored
+from nesy.model.scores import Scores, as_classes
+from nesy.model.tabular import Fitted, can_abstain, decide_table
+from nesy.training import features
+from nesy.training.rulebooks import Examples, Goal, learn
+
+
+class _Text(str):
+    """Text that a notebook shows as it prints."""
+
+    __repr__ = str.__str__
+
+
+class RuleClassifier(ClassifierMixin, BaseEstimator):
+    """A short, ordered rulebook that is the model. `rules_` prints it.
+
+    `X` may be a DataFrame with numbers, text, categories and missing values. Its columns are then
+    matched by name, so at prediction they may come in any order and with others.
+
+    Args:
+        max_rules, max_literals: budgets, which leave `otherwise` out.
+        class_weight: None, "balanced", or weights by class. They steer learning only.
+        rules: text, or the `Path` of a file, of rules that come first and stay as they are.
+        learn: whether to learn more rules after those. If not, the model may abstain.
+        ignore: columns to leave out.
+        categorical: columns of numbers that are categories.
+        missing: spellings of a missing cell besides "", "?" and "NA".
+        random_state: the same seed gives the same rules.
+    """
+
+    def __init__(
+        self,
+        *,
+        max_rules: int | None = None,
+        max_literals: int | None = None,
+        class_weight: str | Mapping[Any, float] | None = None,
+        rules: str | os.PathLike[str] | None = None,
+        learn: bool = True,
+        ignore: Sequence[str] = (),
+        categorical: Sequence[str] = (),
+        missing: Sequence[str] = (),
+        random_state: int | np.random.RandomState | None = 0,
+    ) -> None:
+        self.max_rules = max_rules
+        self.max_literals = max_literals
+        self.class_weight = class_weight
+        self.rules = rules
+        self.learn = learn
+        self.ignore = ignore
+        self.categorical = categorical
+        self.missing = missing
+        self.random_state = random_state
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.string = True
+        return tags
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        if y is None:
+            raise InputError("RuleClassifier requires y to be passed, but the target y is None.")
+        table = self._table(X, reset=True)
+        name = y.name if isinstance(getattr(y, "name", None), str) and y.name else "class"
+        y = column_or_1d(np.asarray(y), warn=True)
+        check_consistent_length(np.empty(len(table)), y)
+        if pd.isna(y).any():
+            raise InputError(
+                f"Input y contains NaN, in row {pd.isna(y).argmax() + 1}. Drop such rows."
+            )
+        y = (
+            np.array(y.tolist())
+            if y.dtype == object and len(set(map(type, y))) == 1 and not isinstance(y[0], str)
+            else y
+        )
+        check_classification_targets(y)
+        classes, labels = np.unique(y, return_inverse=True)
+        weights = np.ones(len(y)) if sample_weight is None else np.asarray(sample_weight, float)
+        weights = features.checked_weights(
+            np.full(len(y), weights) if weights.ndim == 0 else weights, len(y)
+        )
+        cells = features.features_of(
+            table, ignore=_names(self.ignore), categorical=_names(self.categorical)
+        )
+        while name in cells:
+            name += "_"
+        values = classes.tolist()
+        target = Concept(name, (False, True) if classes.dtype == bool else tuple(values))
+        examples = Examples(cells, labels, weights)[weights > 0]
+        features.check_classes(target, examples)
+        features.warn_of_leaks(target, examples)
+
+        vocabulary, outputs = features.vocabulary_of(examples.cells), Vocabulary([target])
+        theory = Theory(vocabulary, outputs)
+        if self.rules is not None:
+            source = (
+                Source(self.rules, "rules")
+                if isinstance(self.rules, str)
+                else source_of(self.rules)
+            )
+            theory = read_theory(source, vocabulary, outputs)
+        if self.learn:
+            seed = self.random_state
+            goal = Goal(
+                max_rules=self.max_rules,
+                max_literals=self.max_literals,
+                class_weights=features.class_weights_of(self.class_weight, target, examples),
+                seed=seed if isinstance(seed, int) else check_random_state(seed).randint(2**31),
+            )
+            theory = learn(theory, examples, goal)
+        elif not theory.rules:
+            raise InputError("learn=False needs rules to keep. Give them as rules=.")
+        self.classes_ = classes
+        self._stored = Stored(theory, fitted=Fitted(examples.counts(theory), _names(self.missing)))
+        self.rules_ = _Text(self._stored.text())
+        return self
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Each row's class. Where written rules abstain, it is None."""
+        positions = self._positions(X)
+        if can_abstain(self.theory()):
+            return np.array([*self.classes_, None], object)[positions]
+        return self.classes_[positions]
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """The deciding rule's smoothed training frequencies, in the order of `classes_`.
+
+        If the rules can abstain, that has one more column.
+        """
+        theory, deciding = self.theory(), self.apply(X)
+        assert self._stored.fitted is not None
+        probabilities = self._stored.fitted.probabilities(theory, deciding)
+        return probabilities if can_abstain(theory) else probabilities[:, :-1]
+
+    def apply(self, X: Any) -> np.ndarray:
+        """The place of the rule that decides each row, from 0, or -1 where none does."""
+        [deciding] = decide_table(self.theory(), self._table(X, reset=False)).values()
+        return deciding
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Accuracy. Abstaining counts as wrong, and labels spelt otherwise get a warning."""
+        [target], (codes, values) = self.theory().outputs, pd.factorize(column_or_1d(np.asarray(y)))
+        check_consistent_length(X, codes, sample_weight)
+        labels = as_classes(Categories(tuple(values.tolist()), codes), target)
+        weights = None if sample_weight is None else np.asarray(sample_weight, float)
+        return Scores.of(labels, self._positions(X), weights).accuracy
+
+    def theory(self) -> Theory:
+        check_is_fitted(self, "rules_")
+        return self._stored.theory
+
+    def decide(self, row: World) -> World:
+        return self.theory().decide(row)
+
+    def _positions(self, X: Any) -> np.ndarray:
+        theory = self.theory()
+        return heads_of(theory, theory.outputs.names[0])[self.apply(X)]
+
+    def _table(self, X: Any, *, reset: bool) -> Table:
+        if isinstance(X, pd.DataFrame):
+            named = all(isinstance(column, str) for column in X.columns)
+            if reset and not len(X):
+                raise InputError("X has no rows.")
+            if reset or not (named and hasattr(self, "feature_names_in_")):
+                Table(X)  # Names a column that is there twice, before scikit-learn trips on it.
+                validate_data(self, X, reset=reset, skip_check_array=True)
+            if named and hasattr(self, "feature_names_in_"):
+                return Table(X, "X", missing=_names(self.missing))
+        else:
+            options = {"dtype": object if isinstance(X, list) else None, "ensure_all_finite": False}
+            X = pd.DataFrame(
+                validate_data(self, X, reset=reset, **options), copy=False
+            ).infer_objects()
+        names = getattr(self, "feature_names_in_", [f"x{i}" for i in range(X.shape[1])])
+        return Table(X.set_axis(names, axis=1), "X", missing=_names(self.missing))
+
+
+def _names(given: str | Sequence[Any] | None) -> tuple[str, ...]:
+    return (given,) if isinstance(given, str) else tuple(map(str, () if given is None else given))

@@ -1,0 +1,14 @@
+"""Setting rows aside to measure a model on."""
+
+import numpy as np
+
+
+def held_out(labels: np.ndarray, groups: np.ndarray | None, seed: int) -> np.ndarray:
+    """A mask of about a fifth of the rows, with each class in proportion. No group is split."""
+    _, first, group = np.unique(
+        np.arange(len(labels)) if groups is None else groups, return_index=True, return_inverse=True
+    )
+    order = np.lexsort((np.random.default_rng(seed).random(len(first)), labels[first]))
+    taken = np.zeros(len(first), bool)
+    taken[order[min(2, len(first) - 1) :: 5]] = len(first) > 1
+    return taken[group]

@@ -1,0 +1,42 @@
+"""Thresholds that read well."""
+
+from decimal import ROUND_CEILING, Decimal
+
+import numpy as np
+
+
+def roundest(low: float, high: float) -> int | float:
+    """The number with the fewest digits from `low` up to, but not including, `high`."""
+    if low <= 0 < high:
+        return 0
+    start, end = Decimal(repr(float(low))), Decimal(repr(float(high)))
+    for power in range(max(abs(start), abs(end)).adjusted(), min(start.adjusted(), 0) - 400, -1):
+        for step in (Decimal(5).scaleb(power), Decimal(1).scaleb(power)):
+            if (first := (start / step).to_integral_value(ROUND_CEILING) * step) < end:
+                middle = ((start + end) / 2 / step).to_integral_value() * step
+                number = float(middle if start <= middle < end else first)
+                if low <= number < high:
+                    return int(number) if number % 1 == 0 and abs(number) < 2**53 else number
+    return float(low)
+
+
+def best_threshold(
+    values: np.ndarray, extra: np.ndarray, current: float, tolerance: float
+) -> int | float:
+    """The roundest threshold that costs at most `tolerance` more than the best.
+
+    A row costs `extra` more when its value is at or below the threshold than when it is above.
+    """
+    distinct, place = np.unique(values, return_inverse=True)
+    if len(distinct) < 2:
+        return current
+    costs = np.bincount(place, extra).cumsum()[:-1]
+    at = int(np.searchsorted(distinct, current, side="right")) - 1
+    if not 0 <= at < len(costs):
+        return current
+    fine = costs <= costs.min() + tolerance + 1e-9
+    best = int(costs.argmin())
+    breaks = np.flatnonzero(~fine)
+    low = breaks[breaks < best].max(initial=-1) + 1
+    high = breaks[breaks > best].min(initial=len(costs))
+    return roundest(distinct[low], distinct[high])

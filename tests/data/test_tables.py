@@ -1,0 +1,125 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from nesy import InputError, InputWarning
+from nesy.data.cells import Categories
+from nesy.data.numbers import parse_numbers
+from nesy.data.table import Table
+from nesy.data.table_files import Layout, read_frame
+
+CLEAN = "size,colour,y\n1.5,red,a\n2.25,None,b\n,none of them,a\n40,?,b\n"
+EXPECTED = {
+    "size": [1.5, 2.25, None, 40],
+    "colour": ["red", "None", "none of them", None],
+    "y": ["a", "b", "a", "b"],
+}
+FORMS = {
+    "clean": CLEAN,
+    "tabs": CLEAN.replace(",", "\t"),
+    "bars": CLEAN.replace(",", "|"),
+    "decimal commas": CLEAN.replace(",", ";").replace(".", ","),
+    "quoted decimal commas": CLEAN.replace("1.5", '"1,5"').replace("2.25", '"2,25"'),
+    "byte-order mark and CRLF": "\ufeff" + CLEAN.replace("\n", "\r\n"),
+    "padding": CLEAN.replace(",", " ,  "),
+    "blank lines": "\n" + CLEAN.replace("\n", "\n\n"),
+    "title": "Sizes, by colour\n\n" + CLEAN,
+    "padded title": "Sizes,,\n,,\n" + CLEAN,
+    "trailing separators": CLEAN.replace("\n", ",\n"),
+    "upper-case header": CLEAN.replace("size,colour,y", "SIZE,Colour,Y"),
+    "NA": CLEAN.replace("?", "NA").replace("\n,", "\nNA,"),
+}
+
+
+def cells(table, name):
+    column = table.inferred(name)
+    if isinstance(column, Categories):
+        return [[*column.values, None][code] for code in column.codes]
+    return [None if np.isnan(x) else x for x in column]
+
+
+def read(path, **layout):
+    table = Table(read_frame(path, Layout(["y"], **layout)))
+    return {name: cells(table, name) for name in EXPECTED}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_text_files_as_people_save_them(form, write):
+    assert read(write("t.csv", FORMS[form])) == EXPECTED
+
+
+@pytest.mark.parametrize("suffix", ["xlsx", "parquet", "json", "jsonl"])
+def test_other_formats(suffix, tmp_path):
+    frame, path = pd.DataFrame(EXPECTED), tmp_path / f"t.{suffix}"
+    if suffix == "xlsx":
+        frame.to_excel(path, index=False, startrow=2)
+    elif suffix == "parquet":
+        frame.to_parquet(path)
+    else:
+        frame.to_json(path, orient="records", lines=suffix == "jsonl")
+    assert read(path) == EXPECTED
+
+
+def test_names_apply_with_or_without_a_header(write):
+    for text in (CLEAN, CLEAN.split("\n", 1)[1]):
+        assert read(write("t.csv", text), namings=[list(EXPECTED)]) == EXPECTED
+
+
+def test_another_encoding_must_be_named(write):
+    path = write("t.csv", CLEAN.encode("utf-16"))
+    with pytest.raises(InputError, match="--encoding"):
+        read(path)
+    assert read(path, encoding="utf-16") == EXPECTED
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("t.csv", "", "is empty"),
+        ("t.csv", CLEAN + "1,red\n", "line 6: this row has 2 cells"),
+        ("t.csv", CLEAN + "1,red,a,b\n", "line 6: this row has 4 cells"),
+        ("t.csv", CLEAN + '1,red,"a\n2,red,b\n', "line 6: a quotation mark is never closed"),
+        ("t.csv", CLEAN.replace("colour", "size"), "'size' is used twice"),
+        ("t.csv", CLEAN.replace("40", "1e999"), "Row 4 of 'size' .* is infinite"),
+        ("t.csv", "size;y\n1,250;a\n2,500;b\n", "could be 1250 or 1.25"),
+        ("t.csv", CLEAN.replace("40", "n/a"), "row 4 has 'n/a'.*--missing"),
+        ("t.json", '[{"y": 1, "y": 2}]', "'y' is used twice"),
+        ("t.json", json.dumps([{"size": [1], "y": 1}]), "lists or objects"),
+        ("t.xlsx", CLEAN, "Cannot read"),
+        ("t.parquet", CLEAN, "Cannot read"),
+    ],
+)
+def test_bad_files_name_the_cause(name, content, message, write):
+    with pytest.raises(InputError, match=message):
+        read(write(name, content))
+
+
+@pytest.mark.parametrize(
+    ("text", "mark", "number"),
+    [
+        ("1,234.5", ".", 1234.5),
+        ("1.234,5", ",", 1234.5),
+        ("1 234,5", ",", 1234.5),
+        ("12,34,567", ".", 1234567),
+        ("$1,000", ".", 1000),
+        ("\u22123e2", ".", -300),
+        ("0.30000000000000004", ".", 0.1 + 0.2),
+        ("1,23", ".", np.nan),
+        ("1.2.3", ".", np.nan),
+        ("inf", ".", np.nan),
+    ],
+)
+def test_numbers(text, mark, number):
+    np.testing.assert_array_equal(parse_numbers([text], mark), [number])
+
+
+def test_another_missing_spelling_covers_numbers_and_text():
+    table = Table(pd.DataFrame({"a": [1.0, -999.0], "b": ["x", "-999"]}), missing=["-999"])
+    assert (cells(table, "a"), cells(table, "b")) == ([1, None], ["x", None])
+
+
+def test_categories_that_differ_in_case_stay_apart():
+    with pytest.warns(InputWarning, match="letter case"):
+        assert cells(Table(pd.DataFrame({"a": ["Red", "red"]})), "a") == ["Red", "red"]

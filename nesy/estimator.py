@@ -1,6 +1,7 @@
 """The rule learner as a scikit-learn classifier."""
 
 import os
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
@@ -40,13 +41,13 @@ class _Text(str):
 class RuleClassifier(ClassifierMixin, BaseEstimator):
     """A short, ordered rulebook that is the model. `rules_` prints it.
 
-    `X` may be a DataFrame with numbers, text, categories and missing values. Its columns are then
-    matched by name, so at prediction they may come in any order and with others.
+    `X` may be a DataFrame with numbers, text, categories and missing values. Columns whose names
+    are text are matched by name, so at prediction they may come in any order and with others.
 
     Args:
         max_rules, max_literals: budgets, which leave `otherwise` out.
         class_weight: None, "balanced", or weights by class. They steer learning only.
-        rules: text, or the `Path` of a file, of rules that come first and stay as they are.
+        rules: text, or the path of a `.rules` file, of rules that come first and stay as they are.
         learn: whether to learn more rules after those. If not, the model may abstain.
         ignore: columns to leave out.
         categorical: columns of numbers that are categories.
@@ -85,14 +86,14 @@ class RuleClassifier(ClassifierMixin, BaseEstimator):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         if y is None:
             raise InputError("RuleClassifier requires y to be passed, but the target y is None.")
+        self.__dict__.pop("rules_", None)  # If this fails, old rules must not read new columns.
         table = self._table(X, reset=True)
         name = y.name if isinstance(getattr(y, "name", None), str) and y.name else "class"
+        gaps = pd.isna(np.asarray(y, object))  # Among text, NumPy would turn NaN into "nan".
         y = column_or_1d(np.asarray(y), warn=True)
         check_consistent_length(np.empty(len(table)), y)
-        if pd.isna(y).any():
-            raise InputError(
-                f"Input y contains NaN, in row {pd.isna(y).argmax() + 1}. Drop such rows."
-            )
+        if gaps.any():
+            raise InputError(f"Input y contains NaN, in row {gaps.argmax() + 1}. Drop such rows.")
         y = (
             np.array(y.tolist())
             if y.dtype == object and len(set(map(type, y))) == 1 and not isinstance(y[0], str)
@@ -120,7 +121,7 @@ class RuleClassifier(ClassifierMixin, BaseEstimator):
         if self.rules is not None:
             source = (
                 Source(self.rules, "rules")
-                if isinstance(self.rules, str)
+                if isinstance(self.rules, str) and not re.fullmatch(r"[^%\n]*\.rules", self.rules)
                 else source_of(self.rules)
             )
             theory = read_theory(source, vocabulary, outputs)
@@ -183,7 +184,7 @@ class RuleClassifier(ClassifierMixin, BaseEstimator):
 
     def _table(self, X: Any, *, reset: bool) -> Table:
         if isinstance(X, pd.DataFrame):
-            named = all(isinstance(column, str) for column in X.columns)
+            named = any(isinstance(column, str) for column in X.columns)
             if reset and not len(X):
                 raise InputError("X has no rows.")
             if reset or not (named and hasattr(self, "feature_names_in_")):
@@ -201,4 +202,6 @@ class RuleClassifier(ClassifierMixin, BaseEstimator):
 
 
 def _names(given: str | Sequence[Any] | None) -> tuple[str, ...]:
-    return (given,) if isinstance(given, str) else tuple(map(str, () if given is None else given))
+    if given is None:
+        return ()
+    return (str(given),) if np.isscalar(given) else tuple(map(str, given))

@@ -3,6 +3,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.exceptions import NotFittedError
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
@@ -64,3 +65,55 @@ def test_a_proof_says_whether_it_holds_beyond_training():
     strict = nesy.verify(classifier, claims, strict=True)
     assert [v.verdict for v in strict] == ["refuted", "proved"]
     assert strict[0].counterexample["light"] not in ("red", "green")
+
+
+def test_the_scale_of_sample_weights_does_not_matter():
+    x = np.arange(500.0)
+    y = (x > 101) & (x <= 110)
+    for weight in (1 / 500, 1e-200):
+        assert nesy.RuleClassifier().fit(x[:, None], y, weight).score(x[:, None], y) == 1
+
+
+def test_a_rare_class_gets_a_rule_under_weights_that_sum_to_one():
+    x = np.arange(2000)
+    classifier = nesy.RuleClassifier().fit(x[:, None] // 200, (x >= 1800) & (x % 10 == 0), 1 / 2000)
+    assert classifier.predict([[0], [9]]).tolist() == [False, True]
+
+
+def test_class_weights_do_not_let_rounding_spoil_a_clean_threshold():
+    X = np.arange(800)[:, None] / 800
+    y = X[:, 0] > 0.985
+    assert nesy.RuleClassifier(class_weight="balanced").fit(X, y).score(X, y) == 1
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_rule_for_the_highest_count_covers_higher_ones(seed):
+    X = np.arange(80)[:, None] % 4
+    classifier = nesy.RuleClassifier(random_state=seed).fit(X, X[:, 0] == 3)
+    assert classifier.predict([[2], [3], [7]]).tolist() == [False, True, True]
+
+
+def test_a_failed_fit_leaves_no_rules_for_other_columns():
+    X = pd.DataFrame({"a": [0, 1] * 10, "b": [1, 0] * 10})
+    classifier = nesy.RuleClassifier().fit(X, X.a.to_numpy())
+    with pytest.raises(nesy.InputError, match="NaN, in row 2"):
+        classifier.fit(X[["b", "a"]], ["yes", np.nan] * 10)
+    with pytest.raises(NotFittedError):
+        classifier.predict(X)
+
+
+def test_options_as_people_give_them(write):
+    X = pd.DataFrame({"id": [f"c{i}" for i in range(20)], "a": [1, -999] * 10})
+    path = str(write("m.rules", "class = 1 if id = c0 or missing(a). class = 0 otherwise."))
+    classifier = nesy.RuleClassifier(rules=path, learn=False, missing=-999, categorical="id")
+    classifier.fit(X, [0, 1] * 10)
+    assert classifier.predict(X[:3].join(pd.DataFrame({0: [1]}))).tolist() == [1, 1, 0]
+
+
+@pytest.mark.parametrize(
+    ("column", "message"),
+    [([None] * 200, "has no values"), ([f"c{i // 2}" for i in range(200)], "100 categories")],
+)
+def test_columns_that_cannot_be_used_in_full_get_a_warning(column, message):
+    with pytest.warns(nesy.InputWarning, match=message):
+        nesy.RuleClassifier().fit(pd.DataFrame({"a": column, "b": 1}), [0, 1] * 100)

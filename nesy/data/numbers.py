@@ -37,12 +37,10 @@ def parse_numbers(texts: Sequence[str], mark: str) -> np.ndarray:
 
 def looks_numeric(text: str) -> bool:
     """Whether the text is a number in some spelling, even one that cannot be read safely."""
-    return (
-        re.fullmatch(
-            r"\(?[+-]?[0-9][0-9.,\s']*(?:[eE][+-]?[0-9]+)?\s*[%)-]?", text.translate(_SIGNS)
-        )
-        is not None
-    )
+    if re.fullmatch(r"[0-9]+(?:\.[0-9]+){2,}", text):  # Unless in threes, a date or a version.
+        return _PATTERNS[","].fullmatch(text) is not None
+    number = r"\(?[+-]?[.,]?[0-9][0-9.,\s']*(?:[eE][+-]?[0-9]+)?\s*[%)-]?"
+    return re.fullmatch(number, text.translate(_SIGNS)) is not None
 
 
 def plain_number(text: str) -> int | float | None:

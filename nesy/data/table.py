@@ -1,8 +1,11 @@
 """A table's cells as numbers and categories: what is missing, and what each column holds."""
 
 import math
+import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from datetime import datetime
 from functools import cached_property
 from typing import Any
 
@@ -32,6 +35,7 @@ class Table:
         self.name, self._decimal = name, decimal
         self._missing = {*ALWAYS_MISSING, *(spelling.strip() for spelling in missing)}
         self._texts: dict[str, Categories] = {}
+        self._typed: dict[str, set[str]] = {}
         self._frame = frame
         names = [str(column).strip() for column in frame.columns]
         self.unnamed = [place + 1 for place, name in enumerate(names) if not name]
@@ -63,7 +67,7 @@ class Table:
     def _matches(self, name: str) -> list[str]:
         if name in self._places:
             return [name]
-        return [other for other in self._places if other.casefold() == name.strip().casefold()]
+        return [other for other in self._places if _folded(other) == _folded(name)]
 
     def _column(self, name: str) -> pd.Series:
         return self._frame.iloc[:, self._places[self.find(name)]]
@@ -77,7 +81,11 @@ class Table:
                 raise InputError(
                     f"Cells of {name!r} hold lists or objects. Flatten or ignore it."
                 ) from None
-            spelt = [_text(value) for value in distinct.tolist()]
+            distinct = distinct.tolist()
+            spelt = [_text(value) for value in distinct]
+            self._typed[name] = {
+                text for text, x in zip(spelt, distinct, strict=True) if not isinstance(x, str)
+            }
             values = sorted(set(spelt) - self._missing)
             position = {text: i for i, text in enumerate(values)}
             moved = np.array([*(position.get(text, MISSING) for text in spelt), MISSING], np.int32)
@@ -121,12 +129,16 @@ class Table:
     def _parsed(self, name: str) -> np.ndarray:
         """The numbers of `texts(name).values`, with NaN for those that are none."""
         texts: Sequence[Any] = self.texts(name).values
-        if self._decimal is not None and "," in "".join(texts):
-            return parse_numbers(texts, self._decimal)
-        point = parse_numbers(texts, ".")
-        if self._decimal == "." or not ("," in "".join(texts) or self._mark == ","):
+        point, typed = parse_numbers(texts, "."), self._typed[name]
+        has_commas = "," in "".join(texts)
+        if self._decimal == "." or typed.issuperset(texts):
             return point
-        comma = parse_numbers(texts, ",")
+        if not (has_commas or self._mark == "," or (not self._mark and self._may_group(texts))):
+            return point
+        # A cell that is stored as a number has no decimal mark to be in doubt about.
+        comma = np.where([text in typed for text in texts], point, parse_numbers(texts, ","))
+        if self._decimal and has_commas:
+            return comma
         if (lead := int(np.isnan(comma).sum() - np.isnan(point).sum())) or self._mark:
             return point if lead > 0 or (not lead and self._mark == ".") else comma
         if len(differing := np.flatnonzero(abs(point - comma) > 0)):
@@ -136,6 +148,13 @@ class Table:
                 f"or {comma[first]:g}. Name the decimal mark with --decimal . or --decimal ,"
             )
         return point
+
+    def _may_group(self, texts: Sequence[str]) -> bool:
+        """Whether 1.250 may be thousands: between semicolons, or beside a bare 950."""
+        return self._frame.attrs.get("separator") == ";" or (
+            any(text[-4:-3] == "." and text.endswith("0") for text in texts)
+            and any(text.isdecimal() and len(text) == 3 for text in texts)
+        )
 
     @cached_property
     def _mark(self) -> str | None:
@@ -157,13 +176,13 @@ class Table:
             return self.numbers(name)
         cells = self.texts(name)
         texts: Sequence[Any] = cells.values
-        if sorted(text.casefold() for text in texts) == ["false", "true"]:
+        if {text.casefold() for text in texts} == {"false", "true"}:
             truths = np.array([*(text.casefold() == "true" for text in texts), MISSING])
             return Categories((False, True), truths[cells.codes])
         if isinstance(dtype, pd.CategoricalDtype):
             return self.categories(name)
         counts = np.bincount(cells.codes + 1, minlength=len(texts) + 1)[1:]
-        numeric = np.array([looks_numeric(text) or text[:1] in ".," for text in texts], bool)
+        numeric = np.array([looks_numeric(text) for text in texts], bool)
         others = [text for text, fits in zip(texts, numeric, strict=True) if not fits]
         blank = [text for text in texts if text.casefold() in _MAYBE_MISSING]
         # A few codes with a word among them, such as 2, 3, 4 and 5more, are categories.
@@ -179,6 +198,11 @@ class Table:
             warn(
                 f"{blank[0]!r} in {name!r} counts as a category. If it is no value, use --missing."
             )
+        elif numeric.sum() > max(len(others), 1):
+            warn(
+                f"{name!r} counts as categories, since {(others or texts)[0]!r} is no plain "
+                "number. Correct that if these are numbers, or confirm it with --categorical."
+            )
         warn_of_case(name, cells)
         return cells
 
@@ -188,19 +212,22 @@ class Table:
             return self.numbers(concept.name)
         cells = self.texts(concept.name)
         own = {_text(value): value for value in concept.values}
-        folded = Counter(text.casefold() for text in own)
-        loose = {text.casefold(): v for text, v in own.items() if folded[text.casefold()] == 1}
+        folded = Counter(map(_folded, own))
+        loose = {_folded(text): v for text, v in own.items() if folded[_folded(text)] == 1}
         if concept.is_boolean:
             loose |= {"0": False, "1": True}
         values, respelt = [], []
         for text in map(str, cells.values):
             number = plain_number(text)
             key = text if text in own or number is None else _text(number)
-            if key not in own and key.casefold() in loose and not concept.is_boolean:
-                respelt.append(f"{text!r} as {loose[key.casefold()]!r}")
-            values.append(own.get(key, loose.get(key.casefold(), text)))
+            if key not in own and _folded(key) in loose and not concept.is_boolean:
+                respelt.append(f"{text!r} as {loose[_folded(key)]!r}")
+            values.append(own.get(key, loose.get(_folded(key), text)))
         if respelt:
-            warn(f"In {concept.name!r}, read {listed(respelt, most=3)}: only letter case differs.")
+            warn(
+                f"In {concept.name!r}, read {listed(respelt, most=3)}: only letter case differs, "
+                "or spacing or Unicode form."
+            )
         self._check_unseen(concept, Categories(tuple(values), cells.codes))
         return Categories(tuple(values), cells.codes)
 
@@ -234,16 +261,23 @@ class Table:
 def warn_of_case(name: str, cells: Categories) -> None:
     first: dict[str, Value] = {}
     for value in cells.values:
-        if (other := first.setdefault(str(value).casefold(), value)) != value:
+        if (other := first.setdefault(re.sub(r"\.0*$", "", _folded(str(value))), value)) != value:
             warn(
-                f"{name!r} has both {other!r} and {value!r}. They differ only in letter case, and "
-                "are kept apart; respell one if they are the same."
+                f"{name!r} has both {other!r} and {value!r}. They differ only in letter case, "
+                "spacing, Unicode form or a final point, and are kept apart; respell one if they "
+                "are the same."
             )
             return
 
 
+def _folded(text: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+
+
 def _text(value: Any) -> str:
-    """A spreadsheet's 2.0 and a CSV file's 2 are one category."""
+    """A spreadsheet's 2.0 and a CSV file's 2 are one category, as are a date and its midnight."""
+    if isinstance(value, datetime):
+        return str(value).removesuffix(" 00:00:00")
     if isinstance(value, float) and value % 1 == 0 and abs(value) < 2**53:
         return str(int(value))
     return str(value).strip()

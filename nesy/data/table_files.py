@@ -20,6 +20,7 @@ from nesy.files import FilePath, read_text
 MOST_GIGABYTES, MOST_COLUMNS = 4, 10_000
 _HEAD, _CHUNK = 200, 30_000
 """The rows that tell a file's layout, and the cells that are converted at a time."""
+_NO_SEPARATOR = "\x1f"
 
 Row = tuple[int, Sequence[Any]]
 """A row's line number, and its cells."""
@@ -51,7 +52,14 @@ def read_frame(path: FilePath, layout: Layout) -> pd.DataFrame:
         if suffix in (".xlsx", ".xlsm", ".xls", ".ods"):
             return _from_rows(path, _sheet_rows(path, layout.sheet), layout, all_text=False)
         with open(path, encoding=layout.encoding, newline="") as file:
-            return _from_rows(path, _text_rows(path, file), layout, all_text=True)
+            head = list(islice(file, _HEAD))
+            if any("\0" in line for line in head):
+                raise UnicodeError
+            separator = _separator([line for line in head if line.strip()], layout.wanted)
+            rows = _text_rows(path, chain(head, file), separator)
+            frame = _from_rows(path, rows, layout, all_text=True)
+        frame.attrs["separator"] = separator
+        return frame
     except InputError:
         raise
     except OSError as error:
@@ -65,15 +73,10 @@ def read_frame(path: FilePath, layout: Layout) -> pd.DataFrame:
         raise InputError(f"Cannot read {path} as a {suffix} table: {error}") from None
 
 
-def _text_rows(path: FilePath, lines: Iterator[str]) -> Iterator[Row]:
-    head = list(islice(lines, _HEAD))
-    if any("\0" in line for line in head):
-        raise UnicodeError
-    separator = _separator([line for line in head if line.strip()])
-    lines = chain(head, lines)
+def _text_rows(path: FilePath, lines: Iterator[str], separator: str) -> Iterator[Row]:
     if separator == " ":
         lines = (line.strip() for line in lines)
-    ended = False
+    ended, merged = False, []
 
     def watched() -> Iterator[str]:
         nonlocal ended
@@ -85,30 +88,47 @@ def _text_rows(path: FilePath, lines: Iterator[str]) -> Iterator[Row]:
         for cells in reader:
             if ended:  # Only an open quotation makes the reader look past a row's last line.
                 raise csv.Error("a quotation mark is never closed")
+            if reader.line_num > start and any(
+                "\n" in cell and cell.count(separator) >= len(cells) - 1 for cell in cells
+            ):
+                merged.append(start)
             yield start, cells
             start = reader.line_num + 1
     except csv.Error as error:
         raise InputError(f"{path}, line {start}: {error}.") from None
+    if merged:
+        warn(
+            f"{path}, line {listed(merged, most=3)}: a quoted cell runs on into the next line. If "
+            "that is a row of its own, remove the stray quotation mark."
+        )
 
 
-def _separator(lines: list[str]) -> str:
-    """The one that gives most lines the same width. Commas may be decimal, so they lose ties."""
+def _separator(lines: list[str], wanted: Collection[str]) -> str:
+    """The one that sets a wanted name apart, and then gives most lines the same width.
+
+    Commas may be decimal, so they lose ties.
+    """
+    known = set(_filled(wanted))
+
+    def split(separator: str) -> list[list[str]]:
+        texts = map(str.strip if separator == " " else str, lines)
+        try:
+            rows = list(csv.reader(texts, delimiter=separator, skipinitialspace=True))
+        except csv.Error:
+            return []
+        return [row for row in rows if len(row) > 1 or separator == _NO_SEPARATOR]
+
+    def names(separator: str) -> bool:
+        return any(known.intersection(_filled(row)) for row in split(separator))
 
     def agreement(separator: str) -> int:
-        try:
-            rows = csv.reader(
-                map(str.strip if separator == " " else str, lines),
-                delimiter=separator,
-                skipinitialspace=True,
-            )
-            widths = Counter(map(len, rows))
-        except csv.Error:
-            return 0
-        return max((count for width, count in widths.items() if width > 1), default=0)
+        return max(Counter(map(len, split(separator))).values(), default=0)
 
-    best = max("\t;|,", key=agreement)
+    best = max("\t;|,", key=lambda separator: (names(separator), agreement(separator)))
     if 2 * agreement(best) < len(lines) and agreement(" ") > 0.9 * len(lines):
-        return " "
+        best = " "
+    if len(known) == 1 and not names(best) and names(_NO_SEPARATOR):
+        return _NO_SEPARATOR
     return best if agreement(best) else ","
 
 
@@ -143,8 +163,8 @@ def _from_json(path: FilePath, *, lines: bool) -> pd.DataFrame:
     match data:
         case {"columns": list(names), "data": list(rows)} if all(type(x) is list for x in rows):
             return pd.DataFrame(rows, columns=names, dtype=object)
-        case list() if all(isinstance(record, dict) for record in data):
-            return pd.DataFrame(data, dtype=object)
+        case list(rows) | {"data": list(rows)} if all(type(x) is dict for x in rows):
+            return pd.DataFrame(rows, dtype=object)
         case dict() if all(isinstance(column, list | dict) for column in data.values()):
             return pd.DataFrame(data, dtype=object)
     raise ValueError("expected a list of records, or an object with a list for each column")

@@ -38,8 +38,12 @@ class Bins:
             return [Literal(self.name, "decided" if inside else "missing")]
         low, high = inside[0], inside[-1]
         one_sided = len(inside) == high - low + 1 and (low == 0) != (high == self.size - 1)
+        # A threshold also covers counts beyond those seen, but `= 0` and `= 1` read better.
         if self.kind == NUMBERS or (
-            self.kind == CODES and one_sided and not negative and len(inside) > 1
+            self.kind == CODES
+            and one_sided
+            and not (negative and (self.rows >= self.size).any())
+            and (len(inside) > 1 or self.values[low] not in (0, 1))
         ):
             above = [Literal(self.name, ">", cut) for cut in self.cuts[:low][-1:]]
             return above + [Literal(self.name, "<=", cut) for cut in self.cuts[high : high + 1]]

@@ -10,6 +10,7 @@ from nesy.data.table import Table
 from nesy.errors import InputError, listed, warn
 from nesy.logic.vocabulary import Concept, Vocabulary
 from nesy.training.binning import bins_of
+from nesy.training.conditions import MOST_BINS
 from nesy.training.rulebooks import Examples
 
 MOST_CLASSES = 1000
@@ -26,18 +27,22 @@ def features_of(
         if name in ignored:
             continue
         cells = table.categories(name) if name in forced else table.inferred(name)
+        gaps = cells.codes == MISSING if isinstance(cells, Categories) else np.isnan(cells)
+        if not (present := int((~gaps).sum())):
+            warn(f"{name!r} has no values, so it is left out.")
+            continue
         if isinstance(cells, Categories):
-            present = int((cells.codes != MISSING).sum())
-            if not present:
-                continue
-            if present >= _ENOUGH_ROWS and len(cells.values) > 0.9 * present:
+            if name not in forced and present >= _ENOUGH_ROWS and len(cells.values) > 0.9 * present:
                 warn(
                     f"{name!r} looks like an identifier: nearly every row has its own value. It is "
-                    "left out."
+                    "left out; --categorical keeps it."
                 )
                 continue
-        elif np.isnan(cells).all():
-            continue
+            if len(cells.values) > MOST_BINS:
+                warn(
+                    f"{name!r} has {len(cells.values):,} categories, and learnt rules name only "
+                    f"the {MOST_BINS} commonest. Group them if the others matter."
+                )
         elif _numbers_the_rows(name, cells):
             warn(
                 f"{name!r} looks like an identifier: each row has its own whole number. If so, "
@@ -87,7 +92,7 @@ def warn_of_leaks(target: Concept, examples: Examples) -> None:
     labels, classes = examples.labels, len(target.values)
     baseline = len(labels) - np.bincount(labels).max()
     for name, cells in examples.cells.items():
-        rows = bins_of(name, cells, labels, examples.weights).rows.astype(int)
+        rows = bins_of(name, cells, labels, np.ones(len(labels))).rows.astype(int)
         table = np.bincount(rows * classes + labels, minlength=64 * classes).reshape(-1, classes)
         # A value seen once is always right about itself, which shows nothing.
         errors = len(labels) - table.max(axis=1)[table.sum(axis=1) > 1].sum()

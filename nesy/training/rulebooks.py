@@ -94,20 +94,22 @@ def learn(written: Theory, examples: Examples, goal: Goal) -> Theory:
     )
     left = (examples.deciding(replace(written, rules=first)) == ABSTAIN) & (predicted != ABSTAIN)
     rest, classes = examples[left], len(output.values)
-    totals = np.bincount(examples.labels, examples.weights, classes)
+    evidence = _evidence(examples.weights)
+    totals = np.bincount(examples.labels, evidence, classes)
     if not len(rest) or not rest.cells:
-        commonest = np.bincount(rest.labels, rest.weights, classes) + 1e-9 * totals
+        commonest = np.bincount(rest.labels, evidence[left], classes) + 1e-9 * totals
         value = output.values[commonest.argmax() if default is None else default]
         return replace(written, rules=(*first, Rule(output.name, value, TRUE)))
 
-    columns = [bins_of(name, x, rest.labels, rest.weights) for name, x in rest.cells.items()]
+    columns = [bins_of(name, x, rest.labels, evidence[left]) for name, x in rest.cells.items()]
     bins = np.stack([column.rows for column in columns], axis=1)
     kinds, sizes = np.array([[c.kind for c in columns], [c.size for c in columns]])
 
     choices = (sizes * (1 + (kinds == NUMBERS))).sum()
 
     def attempt(class_weights: np.ndarray) -> Theory:
-        weights = _evidence(examples.weights, class_weights[examples.labels])
+        by_row = class_weights[examples.labels]
+        weights = evidence * by_row / by_row.max()
         settled = weights[~left & (predicted != examples.labels)].sum()
         pricing = Pricing(np.bincount(examples.labels, weights), choices)
         budgets = most_rules, most_literals
@@ -122,7 +124,8 @@ def learn(written: Theory, examples: Examples, goal: Goal) -> Theory:
             for *masks, head in found.tolist()
         ]
         theory = replace(written, rules=(*rules, Rule(output.name, output.values[last], TRUE)))
-        theory = _polished(theory, replace(rest, weights=weights[left]), task)
+        lightest = by_row[by_row > 0].min() / by_row.max()
+        theory = _polished(theory, replace(rest, weights=weights[left]), task, lightest)
         return replace(theory, rules=first + theory.rules)
 
     def neglected(theory: Theory) -> np.ndarray:
@@ -152,22 +155,26 @@ def learn(written: Theory, examples: Examples, goal: Goal) -> Theory:
     return theory
 
 
-def _evidence(sample_weights: np.ndarray, class_weights: np.ndarray) -> np.ndarray:
+def _evidence(sample_weights: np.ndarray) -> np.ndarray:
     """Weights under which a heavy row is still one witness, so that no rule is made for it alone.
 
     Small whole numbers count as repeated rows. Other sample weights are put on the scale of Kish's
     effective sample.
     """
-    repeats = (sample_weights % 1 == 0).all() and sample_weights.mean() <= 10
-    scale = 1 if repeats else sample_weights.sum() / (sample_weights**2).sum()
-    return sample_weights * scale * class_weights / class_weights.max()
+    if (sample_weights % 1 == 0).all() and sample_weights.mean() <= 10:
+        return sample_weights
+    shares = sample_weights / sample_weights.sum()
+    return shares / (shares**2).sum()
 
 
-def _polished(theory: Theory, examples: Examples, task: Task) -> Theory:
-    """Each threshold moved to the roundest number that is about as good, on the rows unbinned."""
+def _polished(theory: Theory, examples: Examples, task: Task, lightest: float) -> Theory:
+    """Each threshold moved to the roundest number that is about as good, on the rows unbinned.
+
+    `lightest` is the least class weight. Rounding may not cost more rows because they are light.
+    """
     [output], rules = theory.outputs, list(theory.rules)
     wrong = examples.weights[examples.predicted(theory) != examples.labels].sum()
-    tolerance = task.pricing.literal(wrong + task.settled_errors) / 4
+    tolerance = lightest * task.pricing.literal(wrong + task.settled_errors) / 4
     reached = np.ones(len(examples), bool)
     for place, rule in enumerate(rules[:-1]):
         literals = list(conjuncts(rule.body) or ())

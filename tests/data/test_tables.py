@@ -9,6 +9,7 @@ from nesy.data.cells import Categories
 from nesy.data.numbers import parse_numbers
 from nesy.data.table import Table
 from nesy.data.table_files import Layout, read_frame
+from nesy.logic.vocabulary import Concept
 
 CLEAN = "size,colour,y\n1.5,red,a\n2.25,None,b\n,none of them,a\n40,?,b\n"
 EXPECTED = {
@@ -29,6 +30,7 @@ FORMS = {
     "padded title": "Sizes,,\n,,\n" + CLEAN,
     "trailing separators": CLEAN.replace("\n", ",\n"),
     "upper-case header": CLEAN.replace("size,colour,y", "SIZE,Colour,Y"),
+    "title that is a name": "y\n" + CLEAN,
     "NA": CLEAN.replace("?", "NA").replace("\n,", "\nNA,"),
 }
 
@@ -84,6 +86,8 @@ def test_another_encoding_must_be_named(write):
         ("t.csv", CLEAN.replace("colour", "size"), "'size' is used twice"),
         ("t.csv", CLEAN.replace("40", "1e999"), "Row 4 of 'size' .* is infinite"),
         ("t.csv", "size;y\n1,250;a\n2,500;b\n", "could be 1250 or 1.25"),
+        ("t.csv", "size;y\n1.251;a\n2.502;b\n", "could be 1.251 or 1251"),
+        ("t.csv", "size,y\n1.250,a\n950,b\n", "could be 1.25 or 1250"),
         ("t.csv", CLEAN.replace("40", "n/a"), "row 4 has 'n/a'.*--missing"),
         ("t.json", '[{"y": 1, "y": 2}]', "'y' is used twice"),
         ("t.json", json.dumps([{"size": [1], "y": 1}]), "lists or objects"),
@@ -123,3 +127,56 @@ def test_another_missing_spelling_covers_numbers_and_text():
 def test_categories_that_differ_in_case_stay_apart():
     with pytest.warns(InputWarning, match="letter case"):
         assert cells(Table(pd.DataFrame({"a": ["Red", "red"]})), "a") == ["Red", "red"]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "decimal", "expected"),
+    [
+        ("t.csv", "a b;y\n1.250;a\n950;b\n", ",", [1250, 950]),
+        ("t.csv", "a b;y\n1.250;a\n950;b\n", ".", [1.25, 950]),
+        ("t.csv", "a b;y\n1.250;0.5\n950;1\n", None, [1.25, 950]),
+        ("t.csv", "a b,y\n1.250,a\n2.125,b\n", None, [1.25, 2.125]),
+        ("t.csv", "a b\n1,5\n2,5\n", None, [1.5, 2.5]),
+        ("t.csv", "a b\nNew York\nLos Angeles\n", None, ["New York", "Los Angeles"]),
+        ("t.csv", "c;d,a b\ne;f,1\n", None, [1]),
+        ("t.csv", "a b\n1.02.2024\n13.02.2024\n", None, ["1.02.2024", "13.02.2024"]),
+        ("t.csv", "a b\n.net\n.org\n5\n", None, [".net", ".org", "5"]),
+        ("t.csv", "a b\nTRUE\ntrue\nFalse\n", None, [True, True, False]),
+        ("t.json", '[{"a b": 1.125}, {"a b": "2,5"}]', None, [1.125, 2.5]),
+        ("t.json", '[{"a b": 1.125, "c": "2,5"}]', None, [1.125]),
+        ("t.json", '{"schema": {}, "data": [{"a b": 1}]}', None, [1]),
+    ],
+)
+def test_one_column(name, content, decimal, expected, write):
+    table = Table(read_frame(write(name, content), Layout(["a b"])), decimal=decimal)
+    assert cells(table, "a b") == expected
+
+
+def test_a_stored_date_is_spelt_as_in_text():
+    dates = ["2024-01-02", "2024-01-02 10:30:00"]
+    assert cells(Table(pd.DataFrame({"a": pd.to_datetime(dates, format="ISO8601")})), "a") == dates
+
+
+@pytest.mark.parametrize(
+    ("column", "message"),
+    [
+        (["1.5", "2.5", "Total"], "'Total' is no plain number"),
+        (["5%", "10%"], "'10%' is no plain number"),
+        ([">50K", ">50K."], "kept apart"),
+        (["caf\xe9", "cafe\u0301"], "kept apart"),
+    ],
+)
+def test_doubtful_categories_get_a_warning(column, message):
+    with pytest.warns(InputWarning, match=message):
+        assert cells(Table(pd.DataFrame({"a": column})), "a") == column
+
+
+def test_categories_match_in_another_spacing_or_unicode_form():
+    table = Table(pd.DataFrame({"a": ["cafe\u0301\xa0noir"]}))
+    with pytest.warns(InputWarning, match="Unicode form"):
+        assert table.matching(Concept("a", ("caf\xe9 noir", "tea"))).values == ("caf\xe9 noir",)
+
+
+def test_a_stray_quotation_mark_does_not_hide_a_row(write):
+    with pytest.warns(InputWarning, match="line 2: a quoted cell runs on"):
+        read_frame(write("t.csv", 'x,y\n"a,1\n"b,2\nc,3\n'), Layout(["y"]))

@@ -1,7 +1,7 @@
-"""Learn rules behind your own network, then prove something about them.
+"""Learn rules behind your own network, in your own loop, then prove something about them.
 
-Two noisy sensors see a traffic light, and a third sees the road. The labels say what a careful
-driver did. The rules come out as text, and the proof covers every reading of the concepts.
+Two noisy sensors see a traffic light, and two see the road. The labels say what a careful driver
+did. The rules come out as text, and the proof covers every reading of the concepts.
 """
 
 import torch
@@ -15,19 +15,26 @@ sensors = torch.stack([light == 0, light == 2, pedestrian, rain], dim=1) + torch
 concepts = {"light": light, "pedestrian": pedestrian, "rain": rain}
 labels = {"action": ((light == 2) & (pedestrian == 0)).long()}
 
-backbone = torch.nn.Linear(4, vocabulary.width)
-head = nesy.nn.CMR(vocabulary, {"action": ["stop", "go"]}, selector="concepts")
-optimizer = torch.optim.Adam([*backbone.parameters(), *head.parameters()], lr=0.02)
+
+class Driver(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.eyes = torch.nn.Linear(4, vocabulary.width)
+        self.head = nesy.nn.CMR(vocabulary, {"action": ["stop", "go"]})
+
+
+driver = Driver()
+optimizer = torch.optim.Adam(driver.parameters(), lr=0.02)
 for _ in range(200):
     optimizer.zero_grad()
-    head.loss(backbone(sensors), labels, concepts=concepts).mean().backward()
+    driver.head.loss(driver.eyes(sensors), labels, concepts=concepts).mean().backward()
     optimizer.step()
 
-theory = head.without_selector(backbone(sensors), labels, concepts=concepts)
-model = nesy.nn.ConceptModel(backbone, nesy.nn.RuleLayer(theory))
-print(model.reasoner.rules)
-print(f"accuracy {(model.predict(sensors)['action'] == labels['action']).float().mean():.1%}")
+seen = driver.eyes(sensors)
+driver.head.extract(seen, labels, concepts=concepts)
+print(driver.head.rules)
+print(f"accuracy {(driver.head.predict(seen)['action'] == labels['action']).float().mean():.1%}")
 
-[verdict] = nesy.verify(model, "property safe: pedestrian or light = red -> action = stop.")
+[verdict] = nesy.verify(driver.head, "property safe: pedestrian or light = red -> action = stop.")
 print(verdict)
 assert verdict.proved

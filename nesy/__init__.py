@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from nesy.proofs.verdicts import verify
     from nesy.saving import load, save
     from nesy.shortcuts.search import AlignmentPrior, find_shortcuts
+    from nesy.training.fit import fit
 
 __version__ = "0.1.0"
 __all__ = [
@@ -28,6 +29,7 @@ __all__ = [
     "RuleClassifier",
     "Vocabulary",
     "find_shortcuts",
+    "fit",
     "load",
     "nn",
     "parse_theory",
@@ -40,11 +42,12 @@ _HOMES = {
     "Circuit": "circuit.circuit",
     "InputError": "errors",
     "InputWarning": "errors",
-    "RuleClassifier": "estimator",
     "LimitError": "errors",
     "NesyError": "errors",
+    "RuleClassifier": "estimator",
     "Vocabulary": "logic.vocabulary",
     "find_shortcuts": "shortcuts.search",
+    "fit": "training.fit",
     "load": "saving",
     "parse_theory": "language.reading",
     "save": "saving",

@@ -32,6 +32,10 @@ def listed(items: Iterable[object], *, most: int = 12) -> str:
     return ", ".join(words[:most]) + more
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def suggestion(wrong: object, known: Iterable[object]) -> str:
     """A sentence that offers the nearest of `known`, or lists them."""
     options = list(known)

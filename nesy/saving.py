@@ -1,6 +1,7 @@
 """Saving and loading models. This is where a model file meets the modules that it describes."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,14 +17,14 @@ def save(model: Any, path: FilePath) -> None:
     if Path(path).suffix.lower() == ".rules":
         raise InputError(f"{path} would be read back as text. Name a model file NAME.nesy.")
     theory = theory_of(model)
-    if hasattr(model, "_stored") and not getattr(model, "is_built", False):
-        stored = model._stored  # A loaded model, or a RuleClassifier.
-    elif isinstance(model, Theory):
+    stored = getattr(model, "_stored", None)  # That of a loaded model, or a RuleClassifier.
+    if isinstance(model, Theory):
         stored = Stored(model)
-    else:
+    elif stored is None or (stored.architecture and model.is_built):
         from nesy.nn.architecture import store
 
-        stored = store(model.module if isinstance(model, Model) else model, theory)
+        fresh = store(model if stored is None else model.module, theory)
+        stored = replace(fresh, fitted=stored and stored.fitted)
     stored.write(path)
 
 

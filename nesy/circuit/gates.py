@@ -1,11 +1,12 @@
 """What the compiler is given: a theory or a CNF, flattened to numbered gates."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from nesy.logic.formula import Comparison, Count, Formula, Literal, fold
+from nesy.logic.formula import Comparison, Count, Formula, Literal, Score, fold
 from nesy.logic.theory import Theory
 from nesy.logic.vocabulary import exact
 
@@ -72,6 +73,7 @@ def lower(theory: Theory) -> Problem:
     Each output has a root for each of its values, then one for abstaining. A theory without
     outputs has one root: that its assumptions hold.
     """
+    theory.require("exact", "selected", purpose="A circuit")
     variables = theory.vocabulary + theory.choices
     variables.require_closed("A circuit")
     gates = Gates()
@@ -97,7 +99,20 @@ def lower(theory: Theory) -> Problem:
         weights = [tuple(int(weight * scale) for weight in term) for term in terms.values()]
         return total(args, weights, comparison.op, int(-constant * scale))
 
-    def gate(node: Formula, args: list[int]) -> int:
+    def at_least(own: Any, other: Any) -> int:
+        lead = Counter(own[1])
+        lead.subtract(other[1])
+        args = [arg for arg, weight in lead.items() if weight]
+        return total(args, [(lead[arg],) for arg in args], ">=", other[0] - own[0])
+
+    def gate(node: Formula, args: list[Any]) -> Any:
+        if isinstance(node, Score):  # No gate, but a constant and the weight of each gate.
+            weights: Counter[int] = Counter()
+            for arg, weight in zip(args, node.weights, strict=True):
+                weights[arg] += weight
+            return node.constant, weights
+        if node.op == "highest":
+            return gates.add("and", [at_least(args[0], other) for other in args[1:]])
         if isinstance(node, Literal):
             return member(node.concept, sorted(node.positions(variables[node.concept])))
         if isinstance(node, Comparison):

@@ -89,6 +89,22 @@ def fit(
     table: TableFile,
     target: Annotated[str, _option("COL", "The column to predict.")],
     output: Annotated[Path, _option("MODEL", "Where to save the model.", "--output", "-o")],
+    concepts: Annotated[
+        list[str] | None, _option("COL,..", "Concepts to predict from the other columns.")
+    ] = None,
+    encoder: Annotated[str | None, _option("cbm|cem", "From inputs to concepts.")] = None,
+    reasoner: Annotated[
+        str | None, _option("cmr|dcr|len|linear|senn", "From concepts to the target.")
+    ] = None,
+    selector: Annotated[
+        str | None, _option("none|concepts|input", "What picks among a CMR's rules.")
+    ] = None,
+    logic: Annotated[str | None, _option("goedel|product", "A DCR's fuzzy logic.")] = None,
+    scheme: Annotated[
+        str | None, _option("joint|independent|sequential", "How the two parts train.")
+    ] = None,
+    epochs: Annotated[int | None, _option("N", "The most passes over the rows.", min=1)] = None,
+    exact: Annotated[bool, typer.Option("--exact", help="Keep just the extracted rules.")] = False,
     max_rules: Annotated[int | None, _option("N", "A budget of rules.", min=0)] = None,
     max_literals: Annotated[int | None, _option("N", "A budget of conditions.", min=0)] = None,
     written: Annotated[Path | None, _option("FILE", "Rules that come first.", "--rules")] = None,
@@ -109,14 +125,25 @@ def fit(
     encoding: Encoding = None,
     as_json: Json = False,
 ) -> None:
-    """Learn a short rulebook from a table."""
-    from nesy.cli.fit import Goal, Request, run
+    """Learn a short rulebook from a table, on its columns or on concepts read from them."""
+    from nesy.cli.fit import run
+    from nesy.cli.fit_request import Goal, Networks, Request
 
     text, report = run(
         Request(
             table=table,
             target=target,
             output=output,
+            concepts=_listed(concepts or []),
+            networks=Networks(
+                encoder=encoder,
+                reasoner=reasoner,
+                selector=selector,
+                logic=logic,
+                scheme=scheme,
+                epochs=epochs,
+                exact=exact,
+            ),
             written=written,
             learns=learn,
             goal=Goal(max_rules=max_rules, max_literals=max_literals, seed=seed),
@@ -141,6 +168,11 @@ def predict(
     table: TableFile,
     rule: Annotated[bool, typer.Option("--rule", help="Add the rule that decided.")] = False,
     scores: Annotated[bool, typer.Option("--scores", help="Add a score for each class.")] = False,
+    concepts: Annotated[bool, typer.Option("--concepts", help="Add the concepts as read.")] = False,
+    intervene: Annotated[
+        bool, typer.Option("--intervene", help="Take concepts from the table, where it has them.")
+    ] = False,
+    do: Annotated[list[str] | None, _option("CONCEPT=VALUE", "Set a concept in every row.")] = None,
     names: Names = None,
     missing: Missing = None,
     decimal: Decimal = None,
@@ -149,12 +181,12 @@ def predict(
     as_json: Json = False,
 ) -> None:
     """Print a prediction for each row of a table, as CSV."""
-    from nesy.cli.predict import run
+    from nesy.cli.predict import Extras, run
     from nesy.report.scores import write_csv
-    from nesy.saving import read_stored
 
     reading = _reading(names, missing, decimal, sheet, encoding)
-    columns = run(read_stored(model), table, reading, rule=rule, scores=scores)
+    extras = Extras(rule=rule, scores=scores, concepts=concepts, intervene=intervene, do=do or ())
+    columns = run(nesy.load(model), table, reading, extras)
     if as_json:
         rows = zip(*([cells[i] for i in rows] for cells, rows in columns.values()), strict=True)
         _print_json([dict(zip(columns, row, strict=True)) for row in rows])

@@ -1,7 +1,6 @@
 """`nesy demo`: handwritten digits in, proved rules out. Only this module knows of addition."""
 
 import shlex
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -18,11 +17,11 @@ from nesy.logic.vocabulary import Vocabulary
 from nesy.nn import CMR, ConceptModel, RuleLayer, SharedEncoder
 from nesy.nn.encoders.images import ImageNetwork
 from nesy.proofs.verdicts import verify
-from nesy.report.terminal import block, heading, in_columns, paragraph, sketch, training_progress
+from nesy.report.terminal import block, heading, in_columns, paragraph, sketch
 from nesy.saving import save
 from nesy.shortcuts.search import AlignmentPrior, find_shortcuts
 from nesy.training.augmentation import jitter
-from nesy.training.fit import Batch, fit
+from nesy.training.fit import fit
 
 DIGITS = Vocabulary({"a": range(10), "b": range(10)})
 SUM = Vocabulary({"sum": range(19)})
@@ -58,18 +57,21 @@ def run(folder: Path, seed: int) -> dict[str, Any]:
     return figures | _save(model, folder)
 
 
-def _batches(images: Images, rng: np.random.Generator, *, named: bool) -> Iterator[Batch]:
-    generator = torch.Generator().manual_seed(int(rng.integers(2**62)))
-    while True:
-        pairs = images.groups(96, 2, rng)
-        a, b = torch.from_numpy(pairs.classes).T
-        pixels = jitter(torch.from_numpy(pairs.pixels), generator)
-        yield Batch(pixels, {"sum": a + b}, {"a": a, "b": b} if named else None)
-
-
-def _train(model: ConceptModel, batches: Iterator[Batch], steps: int, rate: float) -> None:
-    with training_progress(steps) as on_step:
-        fit(model, batches, steps=steps, learning_rate=rate, on_step=on_step)
+def _train(model: ConceptModel, images: Images, rng: np.random.Generator, *, named: bool) -> None:
+    pairs = images.groups(24_000 if named else 48_000, 2, rng)
+    a, b = torch.from_numpy(pairs.classes).T
+    fit(
+        model,
+        pairs.pixels,
+        {"sum": a + b},
+        concepts={"a": a, "b": b} if named else None,
+        validation=False,
+        epochs=1,
+        batch_size=96,
+        learning_rate=0.01 if named else 0.005,
+        augment=jitter,
+        seed=int(rng.integers(2**31)),
+    )
 
 
 def _learn_rules(encoder: SharedEncoder, named: Images, rng: np.random.Generator) -> RuleLayer:
@@ -77,14 +79,15 @@ def _learn_rules(encoder: SharedEncoder, named: Images, rng: np.random.Generator
     memory = CMR(DIGITS, SUM, selector="concepts")
     paragraph(
         "One neural network, the encoder, reads each image as a concept: a digit from 0 to 9. A "
-        f"Concept-based Memory Reasoner (CMR) learns {len(memory.embeddings)} candidate rules "
-        f"and a selector that picks among them. Both train on pairs of the {len(named)} images."
+        f"Concept-based Memory Reasoner (CMR) learns {memory.options['rules']} candidate rules "
+        "for each sum, and a selector that picks among them. Both train on pairs of the "
+        f"{len(named)} images."
     )
     model = ConceptModel(encoder, memory)
-    _train(model, _batches(named, rng, named=True), 250, 0.01)
+    _train(model, named, rng, named=True)
     pairs = named.groups(3000, 2, rng)
     a, b = torch.from_numpy(pairs.classes).T
-    logits = model.concept_logits(pairs.pixels)
+    logits = model.concepts(pairs.pixels)
     return RuleLayer(memory.without_selector(logits, {"sum": a + b}, concepts={"a": a, "b": b}))
 
 
@@ -116,14 +119,14 @@ def _train_through_circuit(
         f"so the encoder can now learn from all {len(train):,} images with only sums for labels."
     )
     before = accuracy(model.predict(unseen.pixels)["sum"])
-    _train(model, _batches(train, rng, named=False), 500, 0.005)
+    _train(model, train, rng, named=False)
     probs = model.predict_proba(unseen.pixels)["sum"]
     after, likeliest = accuracy(model.predict(unseen.pixels)["sum"]), accuracy(probs.argmax(dim=1))
     paragraph(
         f"On {len(unseen):,} pairs of unseen images, the circuit's likeliest sum is right for "
         f"{likeliest:.1%}. The crisp rules are right for {after:.1%}, up from {before:.1%}."
     )
-    a, b = model.concept_logits(unseen.pixels[:1]).view(2, -1).argmax(dim=1).tolist()
+    a, b = model.concepts(unseen.pixels[:1]).logits.view(2, -1).argmax(dim=1).tolist()
     if (total := model.decide({"a": a, "b": b})["sum"]) is not None:
         reason = sufficient_reason(circuit, {"a": a, "b": b}, f"sum = {total}")
         paragraph(
@@ -154,7 +157,7 @@ def _find_shortcuts(model: ConceptModel, test: Images) -> dict[str, Any]:
     paragraph(f"Had it seen only the {len(few)} pairs of the MNIST-EvenOdd benchmark:")
     block(str(narrow))
     twice = np.stack([test.pixels, test.pixels], axis=1)
-    read = model.concept_logits(twice)[:, DIGITS.span("a")].argmax(dim=1).numpy()
+    read = model.concepts(twice).logits[:, DIGITS.span("a")].argmax(dim=1).numpy()
     confusion = Confusion.of(DIGITS["a"], test.classes, read)
     swaps = ", ".join(f"{true} as {seen}" for true, seen in confusion.misread.items())
     paragraph(

@@ -19,7 +19,7 @@ class Categories:
     def __len__(self) -> int:
         return len(self.codes)
 
-    def __getitem__(self, rows: np.ndarray) -> "Categories":
+    def __getitem__(self, rows: np.ndarray | slice) -> "Categories":
         return Categories(self.values, self.codes[rows])
 
 

@@ -46,6 +46,11 @@ class Table:
                 "the file has no header, give the names with --names."
             )
 
+    @staticmethod
+    def of(columns: Any, name: str = "the table", *, missing: Iterable[str] = ()) -> "Table":
+        """From a DataFrame, or a mapping of columns by name."""
+        return Table(pd.DataFrame(columns), name, missing=missing)
+
     def __len__(self) -> int:
         return len(self._frame)
 
@@ -246,7 +251,7 @@ class Table:
             warn(
                 f"{len(rows):,} of {len(self):,} rows have a category of {concept.name!r} that is "
                 f"unseen in training: {listed((repr(cells.values[i]) for i in unseen), most=5)}. "
-                "For them, = and in are false, and != and not in are true."
+                "Each counts as none of the known categories."
             )
 
     def empty_rows(self) -> np.ndarray:

@@ -25,6 +25,8 @@ class Columns:
         kinds = groupby(vocabulary, key=lambda concept: (concept.is_boolean, concept.width))
         self._runs = [(*kind, len(list(concepts))) for kind, concepts in kinds]
         self.has_categories = any(not boolean for boolean, _, _ in self._runs)
+        self.values = sum(len(concept.values) for concept in vocabulary)
+        """How many values the concepts have in all. A Boolean has two, but one column."""
 
     def checked(self, x: Any, kind: str) -> Tensor:
         """The tensor in float32 or float64, if it has the right width."""
@@ -37,19 +39,51 @@ class Columns:
     def check_logits(self, logits: Tensor) -> None:
         """Raise if the logits give no distribution. This waits for their device."""
         rows = logits.detach().reshape(-1, self.vocabulary.width)
-        if self.log_weights(rows).isnan().any():
+        if not rows.sum().isfinite() and self.log_weights(rows).isnan().any():
             check_numbers(rows.cpu().numpy(), self.vocabulary, "logits")
             raise InputError(
                 "The logits of a categorical concept hold +inf, or nothing but -inf, so they give "
                 "no probabilities. Rule a value out with -inf, and leave the others finite."
             )
 
-    def blocks(self, x: Tensor) -> Iterator[tuple[bool, Tensor]]:
-        """For each run: whether it is Boolean, and its `[..., concepts, columns of each]`."""
-        sizes = [width * count for _, width, count in self._runs]
+    def blocks(self, x: Tensor, *, values: bool = False) -> Iterator[tuple[bool, Tensor]]:
+        """For each run: whether it is Boolean, and its `[..., concepts, columns of each]`.
+
+        With `values`, the last dimension of `x` has an entry for each value, not each column.
+        """
+        sizes = [(width + (values and boolean)) * count for boolean, width, count in self._runs]
         parts = x.split(sizes, dim=-1) if len(sizes) > 1 else [x]
         for (boolean, width, count), part in zip(self._runs, parts, strict=False):
-            yield boolean, part.unflatten(-1, (count, width))
+            yield boolean, part.unflatten(-1, (count, width + (values and boolean)))
+
+    def by_concept(self, x: Tensor) -> Tensor:
+        """`[..., values]` to `[..., concepts]`, by summing."""
+        return _joined([b.sum(-1, keepdim=True) for _, b in self.blocks(x, values=True)], x)
+
+    def by_value(self, x: Tensor) -> Tensor:
+        """`[..., concepts]` to `[..., values]`, by repeating."""
+        parts = x.split([count for _, _, count in self._runs], dim=-1)
+        pairs = zip(self._runs, parts, strict=True)
+        return _joined([p[..., None].expand(*p.shape, w + b) for (b, w, _), p in pairs], x)
+
+    def by_column(self, x: Tensor) -> Tensor:
+        """`[..., values]` to `[..., columns]`, by leaving out each Boolean's false."""
+        return _joined([b[..., boolean:] for boolean, b in self.blocks(x, values=True)], x)
+
+    def has_column(self, device: torch.device) -> Tensor:
+        """`[values]`: false for each Boolean's false."""
+        runs = ((torch.arange(w + b, device=device) >= b).repeat(n) for b, w, n in self._runs)
+        return torch.cat(list(runs))
+
+    def fixed(self, logits: Tensor, known: Tensor) -> Tensor:
+        """The logits, made certain of each of the `[..., concepts]` positions that is known."""
+        chosen, free = self.by_column(self.one_hot(known)), self.by_column(self.by_value(known < 0))
+        yes = [torch.full_like(b, math.inf if boolean else 0) for boolean, b in self.blocks(logits)]
+        return logits.where(free, _joined(yes, logits).where(chosen, -math.inf))
+
+    def cross_entropy(self, logits: Tensor, known: Tensor) -> Tensor:
+        """`[...]`: minus the log-probability of the `[..., concepts]` positions that are known."""
+        return -self.log_weights(logits).where(self.one_hot(known), 0).sum(dim=-1)
 
     def log_weights(self, logits: Tensor) -> Tensor:
         """The log-probability of each value of each concept. A Boolean has two: false, true."""
@@ -64,14 +98,20 @@ class Columns:
 
         `allowed` is `[rules, weights]`, with a column for each value of each concept.
         """
-        sizes = [len(concept.values) for concept in self.vocabulary]
-        parts = zip(
-            self.log_weights(logits).split(sizes, -1), allowed.split(sizes, -1), strict=True
-        )
-        total = logits.new_zeros(*logits.shape[:-1], len(allowed))
-        for log_probs, mask in parts:
-            inside = log_sum(log_probs[..., None, :].masked_fill(~mask, -math.inf))
-            total = total + inside.masked_fill(mask.all(dim=-1), 0)
+        log_weights, total = self.log_weights(logits), logits.new_zeros(())
+        runs = zip(*(self.blocks(x, values=True) for x in (log_weights, allowed)), strict=True)
+        for (_, log_probs), (_, masks) in runs:
+            # Where a rule allows one value, it adds that one's logarithm: a matrix product.
+            counts = masks.sum(dim=-1)
+            single = (masks & (counts == 1)[..., None]).flatten(1).T.to(log_probs.dtype)
+            impossible = (log_probs == -math.inf).flatten(-2)
+            part = log_probs.flatten(-2).masked_fill(impossible, 0) @ single
+            never = (impossible.to(single.dtype) @ single > 0) | (counts == 0).any(dim=-1)
+            total = total + part.masked_fill(never, -math.inf)
+            several = (counts > 1) & (counts < masks.shape[-1])
+            for c in several.any(dim=0).nonzero()[:, 0].tolist():
+                inside = log_sum(log_probs[..., c, None, :].masked_fill(~masks[:, c], -math.inf))
+                total = total + inside.masked_fill(~several[:, c], 0)
         return total
 
     def positions(self, logits: Tensor) -> Tensor:
@@ -103,6 +143,11 @@ def log_sum(x: Tensor) -> Tensor:
     """`logsumexp` over the last dimension, with a gradient of zero where torch's own is NaN."""
     empty = (x == -math.inf).all(dim=-1, keepdim=True)
     return x.masked_fill(empty, 0).logsumexp(dim=-1).masked_fill(empty[..., 0], -math.inf)
+
+
+def log_complement(log_probs: Tensor) -> Tensor:
+    certain = log_probs >= 0
+    return (-log_probs.masked_fill(certain, -1).expm1()).log().masked_fill(certain, -math.inf)
 
 
 def _joined(blocks: list[Tensor], empty: Tensor) -> Tensor:

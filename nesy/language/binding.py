@@ -4,12 +4,13 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from nesy.errors import InputError, suggestion
+from nesy.errors import InputError, listed, suggestion
 from nesy.language.printing import COUNTS
 from nesy.language.syntax import Source, Syntax
 from nesy.logic.checks import check_node
 from nesy.logic.formula import (
     FALSE,
+    MILLION,
     ORDERS,
     TRUE,
     Comparison,
@@ -17,13 +18,14 @@ from nesy.logic.formula import (
     Count,
     Formula,
     Literal,
+    Score,
     Term,
     all_of,
     any_of,
     fold,
     negation,
 )
-from nesy.logic.vocabulary import Concept, Value, Vocabulary
+from nesy.logic.vocabulary import Concept, Value, Vocabulary, exact
 
 CONNECTIVES = ("not", "and", "or", "xor", "->", "<->")
 PRESENCE = ("decided", "missing")
@@ -98,6 +100,19 @@ class Binder:
     def formula(self, root: Syntax) -> Formula:
         return self._as_formula(*fold([root], self._bind))
 
+    def score(self, root: Syntax) -> Score:
+        constant, weights, args = 0, [], []
+        for [(sign, term)] in map(signed_leaves, root.args):
+            number = float(term.token)
+            if not number < 10**9 or (weight := sign * exact(number) * MILLION) % 1:
+                self._source.fail(term.token, "A weight is under a billion, with up to 6 decimals.")
+            if term.args:
+                weights.append(int(weight))
+                args.append(self.formula(*term.args))
+            else:
+                constant += int(weight)
+        return Score(constant, tuple(weights), tuple(args))
+
     @contextmanager
     def at(self, node: Syntax) -> Iterator[None]:
         """Errors that have no place yet get this node's."""
@@ -112,6 +127,8 @@ class Binder:
         """A value of the concept. A category may be spelt like true, false or a number."""
         spelt = node.kind in ("word", "number") and node.token in concept.values
         value = str(node.token) if spelt else value_of(self._source, node)
+        if concept.is_boolean and value in (0, 1):
+            value = bool(value)
         with self.at(node):
             check_node(Literal(concept.name, "=", value), Vocabulary([concept]))
         return value
@@ -158,6 +175,8 @@ class Binder:
             concept = self._concept(left)
             leaves = signed_leaves(right)
             if len(leaves) == 1 and leaves[0][1].kind == "number":
+                if concept.cuts:
+                    return self._intervals(concept, op, right)
                 value = self.value(concept, right) if op == "=" else value_of(self._source, right)
                 return Literal(concept.name, op, value)
             if op == "=" and right.kind in ("word", "quoted"):
@@ -167,6 +186,19 @@ class Binder:
                     return self._same_category(concept, self._concept(right), right)
                 return Comparison(((1, concept.name),), op, ((1, other.name),))
         return Comparison(self._terms(left), op, self._terms(right))
+
+    def _intervals(self, concept: Concept, op: str, number: Syntax) -> Literal:
+        cut = value_of(self._source, number)
+        if op not in (">", "<=") or cut not in concept.cuts:
+            self._source.fail(
+                number.token,
+                f"The model knows only which interval {concept.name!r} is in. Test it with > or <= "
+                f"and one of {listed(concept.cuts)}.",
+            )
+        place = concept.cuts.index(cut) + 1
+        return Literal(
+            concept.name, "in", concept.values[place:] if op == ">" else concept.values[:place]
+        )
 
     def _means_a_name(self, concept: Concept, node: Syntax) -> bool:
         """Whether `concept = node` compares two names. A value of the concept comes first."""

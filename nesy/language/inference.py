@@ -30,7 +30,7 @@ def infer_vocabulary(source: Source, formulas: Sequence[Syntax]) -> Vocabulary:
         note(formula, True)
     for node in walk(formulas):
         refuse_hyphen(source, node, None)
-        if node.kind in CONNECTIVES or node.kind == "call":
+        if node.kind in (*CONNECTIVES, "term") or node.kind == "call":
             counted = node.kind != "call" or node.token.lower() in COUNTS
             for arg in node.args:
                 note(arg, *[True] * counted)

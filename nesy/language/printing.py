@@ -2,10 +2,23 @@
 
 import re
 from collections.abc import Container, Sequence
+from decimal import Decimal
+from itertools import zip_longest
 from typing import Any
 
 from nesy.errors import LimitError
-from nesy.logic.formula import Comparison, Count, Formula, Literal, Term, conjuncts, fold
+from nesy.logic.formula import (
+    MILLION,
+    Comparison,
+    Count,
+    Formula,
+    Literal,
+    Score,
+    Term,
+    conjuncts,
+    fold,
+    score_of,
+)
 from nesy.logic.theory import Rule, Theory
 from nesy.logic.vocabulary import Value, World
 
@@ -14,6 +27,18 @@ KEYWORDS = ("and", "assume", "if", "in", "not", "or", "otherwise", "property", "
 ESCAPES = {"\\": "\\\\", "\n": "\\n", "\r": "\\r", "\t": "\\t", "'": "''"}
 COUNTS = {"at_most": "<=", "at_least": ">=", "exactly": "="}
 
+_PREFACES = {
+    "selected": "A network selects one of these rules. If it does not hold, there is no answer.",
+    "local": "The model makes a new rule for each input. These are those that it made in training.",
+    "approximate": "These rules summarise a network. They are not the model.",
+    "opaque": "The model is a network, and has no rules.",
+}
+_MEASURES = {
+    "selector_decides": "On {} of held-out rows the selector decides what the concepts do not: "
+    "a rule for another answer holds too.",
+    "coverage": "For {} of held-out rows, the model makes one of these rules.",
+    "agreement": "On {} of held-out rows, the first rule that holds gives the model's answer.",
+}
 _BINDING = {"<->": 0, "->": 1, "xor": 2, "or": 3, "and": 4, "not": 5}
 _TIGHTEST = 6
 _MOST_CHARACTERS = 10**7
@@ -52,6 +77,8 @@ def formula_text(formula: Formula, names: Container[str] = ()) -> str:
             return _literal_text(node, names), _TIGHTEST
         if isinstance(node, Comparison):
             return f"{_sum_text(node.left)} {node.op} {_sum_text(node.right)}", _BINDING["not"]
+        if isinstance(node, Score):
+            return _score_text(node, [arg for arg, _ in args]), _TIGHTEST
         if isinstance(node, Count):
             function = next(name for name, op in COUNTS.items() if op == node.op)
             return f"{function}({', '.join([str(node.bound), *(a for a, _ in args)])})", _TIGHTEST
@@ -65,24 +92,37 @@ def formula_text(formula: Formula, names: Container[str] = ()) -> str:
 
 
 def rule_text(rule: Rule, names: Container[str] = ()) -> str:
-    condition = "otherwise" if rule.is_default else f"if {formula_text(rule.body, names)}"
+    if score := score_of(rule.body):
+        condition = f"scores {formula_text(score, names)}"
+    else:
+        condition = "otherwise" if rule.is_default else f"if {formula_text(rule.body, names)}"
     return f"{value_text(rule.output)} = {value_text(rule.value)} {condition}."
+
+
+def preface(theory: Theory) -> list[str]:
+    """What a reader must know before trusting the rules."""
+    lines = [_PREFACES[theory.relation]] if theory.relation in _PREFACES else []
+    if any(score_of(rule.body) for rule in theory.rules):
+        lines.append("The highest score decides, and the first in a tie.")
+    if theory.relation in ("local", "approximate") and not theory.rules:
+        lines.append("None are extracted from its present weights. Call extract, or nesy.fit.")
+    if theory.reads_input and theory.rules:
+        lines.append("The network also reads the input, so it can decide by what no rule mentions.")
+    return lines + [_MEASURES.get(name, "{}").format(f"{x:.1%}") for name, x in theory.measured]
 
 
 def theory_text(theory: Theory, notes: Sequence[str] = ()) -> str:
     """The assumptions and the rules, one to a line. `notes` has a comment for each rule."""
     names = theory.vocabulary
-    lines = [f"assume {formula_text(formula, names)}." for formula in theory.assumptions]
-    if theory.relation == "selected":
-        lines.append(
-            "% A network selects one of these rules. If it does not hold, there is no answer."
-        )
+    lines = [f"% {line}" for line in preface(theory)]
+    lines += [f"assume {formula_text(formula, names)}." for formula in theory.assumptions]
+    notes = notes or [f"made for {count:,} inputs" for count in theory.counts]
     texts = []
     last = {rule.output: index for index, rule in enumerate(theory.rules)}
     for index, rule in enumerate(theory.rules):
         text = rule_text(rule, names)
         # Only an output's last rule may say "otherwise", and only where the order matters.
-        if rule.is_default and (index != last[rule.output] or theory.relation != "exact"):
+        if rule.is_default and (index != last[rule.output] or theory.relation == "selected"):
             text = text.removesuffix("otherwise.") + "if true."
         texts.append(text)
     width = max((len(text) for text in texts if len(text) <= 70), default=0)
@@ -106,7 +146,12 @@ def rules_json(theory: Theory) -> dict[str, Any]:
 
     return {
         "relation": theory.relation,
-        "rules": [described(rule) for rule in theory.rules],
+        **dict(theory.measured),
+        "notes": preface(theory),
+        "rules": [
+            described(rule) | ({"count": count} if count else {})
+            for rule, count in zip_longest(theory.rules, theory.counts)
+        ],
         "assumptions": [formula_text(f, theory.vocabulary) for f in theory.assumptions],
     }
 
@@ -120,6 +165,13 @@ def _literal_text(literal: Literal, names: Container[str]) -> str:
     if literal.value is True:
         return f"not {name}" if literal.negated else name
     return f"{name} {literal.op} {value_text(literal.value, names)}"
+
+
+def _score_text(score: Score, args: list[str]) -> str:
+    factors = [f" * {arg}" if re.fullmatch(WORD, arg) else f" * ({arg})" for arg in args]
+    terms = zip((score.constant, *score.weights), ["", *factors], strict=True)
+    text = " ".join(f"{'-' if w < 0 else '+'} {Decimal(abs(w)) / MILLION:f}{x}" for w, x in terms)
+    return text[2:] if score.constant >= 0 else f"-{text[2:]}"
 
 
 def _sum_text(terms: tuple[Term, ...]) -> str:

@@ -1,11 +1,13 @@
 """Rulebooks and properties, from text."""
 
+from dataclasses import replace
+
 from nesy.errors import InputError
 from nesy.files import FilePath, read_text
 from nesy.language.binding import Binder, is_name, value_of
 from nesy.language.inference import infer_vocabulary
 from nesy.language.syntax import Source, Syntax
-from nesy.logic.formula import TRUE, Formula
+from nesy.logic.formula import TRUE, Formula, Score, highest
 from nesy.logic.theory import Property, Rule, Theory
 from nesy.logic.vocabulary import Concept, Declaration, Value, Vocabulary
 
@@ -56,6 +58,7 @@ def read_theory(
     binder = Binder(source, vocabulary)
     rules: list[Rule] = []
     closed: set[str] = set()
+    scored: dict[str, dict[int, Score]] = {}
     for statement in written:
         name, value, *body = statement.args
         with binder.at(name):
@@ -70,8 +73,17 @@ def read_theory(
             source.fail(name.token, "This rule comes after 'otherwise', so it would never apply.")
         if not body:
             closed.add(output.name)
-        condition = binder.formula(*body) if body else TRUE
+        condition: Formula = TRUE
+        if body and body[0].kind == "scores":
+            scored.setdefault(output.name, {})[len(rules)] = binder.score(*body)
+        elif output.name in scored:
+            source.fail(name.token, "This rule comes after scores, so it would never apply.")
+        elif body:
+            condition = binder.formula(*body)
         rules.append(Rule(output.name, binder.value(output, value), condition))
+    for scores in scored.values():
+        for place, condition in zip(scores, highest(list(scores.values())), strict=True):
+            rules[place] = replace(rules[place], body=condition)
     return Theory(vocabulary, outputs, tuple(rules), tuple(map(binder.formula, assumed)))
 
 

@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 from functools import cache
+from itertools import pairwise
 from typing import NoReturn
 
 from lark import Lark, Token, Transformer, UnexpectedCharacters, UnexpectedToken
@@ -13,9 +14,11 @@ from nesy.language.printing import ESCAPES, KEYWORDS, WORD
 _UNESCAPED = {escape: character for character, escape in ESCAPES.items()}
 
 _GRAMMAR = rf"""
-start: (rule | default | assume | property)*
+start: (rule | default | scoring | assume | property)*
 rule: operand EQUALS value _IF iff "."
 default: operand EQUALS value _OTHERWISE "."
+scoring: operand EQUALS value WORD SIGN? term (SIGN term)* "."
+term: NUMBER ("*" (operand | "(" iff ")"))?
 assume: ASSUME iff "."
 property: _PROPERTY operand ":" iff "."
 
@@ -125,7 +128,7 @@ def _unexpected(token: Token, expected: set[str]) -> str:
         )
     if token.type == "IFF":
         return f"{found} A chain of <-> needs parentheses."
-    if "WORD" in expected:
+    if "WORD" in expected and "_IF" not in expected:
         reserved = token.lower() in KEYWORDS
         return f"{found} " + ("As a name it takes quotes." if reserved else "Give a name or value.")
     return (
@@ -165,6 +168,19 @@ class _Build(Transformer):
         return Syntax("rule", parts[0].token, (parts[0], *parts[2:]))
 
     default = rule
+
+    def term(self, parts: list) -> Syntax:
+        return Syntax("term", parts[0], tuple(parts[1:]))
+
+    def scoring(self, parts: list) -> Syntax:
+        if parts[3].lower() != "scores":
+            raise UnexpectedToken(parts[3], set())
+        terms = [
+            Syntax("-", sign, (term,)) if isinstance(sign, Token) and sign == "-" else term
+            for sign, term in pairwise(parts[3:])
+            if isinstance(term, Syntax)
+        ]
+        return self.rule([*parts[:3], Syntax("scores", parts[3], tuple(terms))])
 
     def property(self, parts: list) -> Syntax:
         return Syntax("property", parts[0].token, tuple(parts))

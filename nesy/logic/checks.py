@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from nesy.errors import InputError
 from nesy.logic.formula import (
+    MILLION,
     NEGATIONS,
     ORDERS,
     Comparison,
@@ -11,11 +12,12 @@ from nesy.logic.formula import (
     Count,
     Formula,
     Literal,
+    Score,
     walk,
 )
 from nesy.logic.vocabulary import Concept, Vocabulary, is_number
 
-_ARITY = {"not": 1, "->": 2, "<->": 2, "and": None, "or": None, "xor": None}
+_ARITY = {"not": 1, "->": 2, "<->": 2, "and": None, "or": None, "xor": None, "highest": None}
 
 
 def check_formulas(formulas: Iterable[Formula], vocabulary: Vocabulary) -> None:
@@ -25,7 +27,15 @@ def check_formulas(formulas: Iterable[Formula], vocabulary: Vocabulary) -> None:
 
 def check_node(node: Formula, vocabulary: Vocabulary) -> None:
     """Raise unless this one node makes sense. A misspelt value must never just be false."""
-    if isinstance(node, Literal):
+    if any(isinstance(arg, Score) != (node.op == "highest") for arg in node.args):
+        raise InputError("A score can only be compared with other scores.")
+    if isinstance(node, Score):
+        numbers = (node.constant, *node.weights)
+        if len(node.weights) != len(node.args) or any(type(x) is not int for x in numbers):
+            raise InputError("A score needs a whole weight for each of its formulas.")
+        if sum(map(abs, numbers)) >= 10**9 * MILLION:
+            raise InputError("The weights of a score must add up to less than a billion.")
+    elif isinstance(node, Literal):
         _check_literal(node, vocabulary[node.concept])
     elif isinstance(node, Comparison) and node.op in ORDERS:
         for name in node.difference()[0]:

@@ -4,6 +4,7 @@ import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
+from itertools import compress
 from typing import Any, ClassVar, Protocol, TypeVar
 
 from nesy.logic.vocabulary import Concept, Value, Vocabulary, World, exact, is_number
@@ -94,7 +95,10 @@ class Comparison:
 # Inner nodes compare by identity: comparing a shared graph by structure could take forever.
 @dataclass(frozen=True, slots=True, eq=False, repr=False)
 class Connective:
-    """ "not" of one formula, "->" or "<->" of two, or "and", "or" or "xor" of any number."""
+    """ "not" of one formula, "->" or "<->" of two, or "and", "or" or "xor" of any number.
+
+    "highest" is of `Score`s, and holds if none is above the first.
+    """
 
     op: str
     args: tuple["Formula", ...]
@@ -109,7 +113,21 @@ class Count:
     args: tuple["Formula", ...]
 
 
-Formula = Literal | Comparison | Connective | Count
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
+class Score:
+    """`constant`, plus the weight of each of `args` that holds. It stands only under "highest".
+
+    The numbers are whole millionths, so that every interpreter adds them exactly.
+    """
+
+    constant: int
+    weights: tuple[int, ...]
+    args: tuple["Formula", ...]
+    op: ClassVar[str] = "score"
+
+
+MILLION = 10**6
+Formula = Literal | Comparison | Connective | Count | Score
 TRUE = Connective("and", ())
 FALSE = Connective("or", ())
 
@@ -122,6 +140,17 @@ def all_of(formulas: Iterable[Formula]) -> Formula:
 def any_of(formulas: Iterable[Formula]) -> Formula:
     args = tuple(formulas)
     return args[0] if len(args) == 1 else Connective("or", args)
+
+
+def highest(scores: Sequence[Score]) -> list[Formula]:
+    """Bodies for ordered rules, of which the first with the highest score decides."""
+    return [Connective("highest", tuple(scores[place:])) for place in range(len(scores))]
+
+
+def score_of(body: Formula) -> Score | None:
+    """The rule's own score, if it is one of `highest`."""
+    first = body.args[0] if isinstance(body, Connective) and body.op == "highest" else None
+    return first if isinstance(first, Score) else None
 
 
 def negation(formula: Formula) -> Formula:
@@ -173,13 +202,16 @@ _TRUTH: dict[str, Callable[[list[bool]], bool]] = {
     "xor": lambda args: sum(args) % 2 == 1,
     "->": lambda args: args[1] or not args[0],
     "<->": lambda args: args[0] == args[1],
+    "highest": lambda args: args[0] == max(args),
 }
 
 
 def evaluate(formulas: Sequence[Formula], world: World) -> list[bool]:
     """Whether each formula holds in a world that has every name that they use."""
 
-    def truth(node: Formula, args: list[bool]) -> bool:
+    def truth(node: Formula, args: list[bool]) -> Any:
+        if isinstance(node, Score):
+            return node.constant + sum(compress(node.weights, args))
         if isinstance(node, Literal):
             return node.holds(world[node.concept])
         if isinstance(node, Comparison):

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from nesy.logic.formula import Comparison, Connective, Count, Formula, Literal, fold
+from nesy.logic.formula import Comparison, Connective, Count, Formula, Literal, Score, fold
 
 Table = list[list[Any]]
 
@@ -22,6 +22,8 @@ def to_table(formulas: Sequence[Formula]) -> tuple[Table, list[int]]:
             row = ["comparison", [*map(list, node.left)], node.op, [*map(list, node.right)]]
         elif isinstance(node, Count):
             row = ["count", node.op, node.bound, args]
+        elif isinstance(node, Score):
+            row = ["score", node.constant, list(node.weights), args]
         else:
             row = ["connective", node.op, args]
         number = rows.setdefault(repr(row), len(table))
@@ -43,6 +45,8 @@ def from_table(table: Table) -> list[Formula]:
                 nodes.append(Comparison(tuple(map(tuple, left)), op, tuple(map(tuple, right))))
             case ["count", op, bound, args]:
                 nodes.append(Count(op, bound, tuple(nodes[arg] for arg in args)))
+            case ["score", constant, weights, args]:
+                nodes.append(Score(constant, tuple(weights), tuple(nodes[arg] for arg in args)))
             case ["connective", op, args]:
                 nodes.append(Connective(op, tuple(nodes[arg] for arg in args)))
             case _:

@@ -20,7 +20,14 @@ from nesy.logic.formula import (
 from nesy.logic.graph import Table, from_table, to_table
 from nesy.logic.vocabulary import Concept, Value, Vocabulary, World
 
-RELATIONS = ("exact", "selected")
+RELATIONS = {
+    "exact": "are the model",
+    "selected": "need the network that selects one",
+    "local": "only count the rules that the model made for some inputs",
+    "approximate": "only approximate the model",
+    "opaque": "are none: the model is a network",
+}
+"""Each relation of rules to their model, as the end of a sentence about the rules."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +55,11 @@ class Theory:
     With the relation "exact", the first rule that holds decides its output. With "selected", a
     network picks one rule for each output, and it decides if it holds. An output that no rule
     decides has no value, and neither has any output in a world that breaks an assumption.
+
+    "local" and "approximate" rules are read as exact ones are, but only summarise the model, and
+    an "opaque" model has none. `reads_input` says that the model decides by more than the
+    concepts' values. `measured` holds shares of held-out rows, by name, and `counts` how many
+    inputs each local rule was made for.
     """
 
     vocabulary: Vocabulary
@@ -55,6 +67,9 @@ class Theory:
     rules: tuple[Rule, ...] = ()
     assumptions: tuple[Formula, ...] = ()
     relation: str = "exact"
+    reads_input: bool = False
+    measured: tuple[tuple[str, float], ...] = ()
+    counts: tuple[int, ...] = ()
 
     def __post_init__(self) -> None:
         if self.relation not in RELATIONS:
@@ -64,6 +79,13 @@ class Theory:
         _ = self.vocabulary + self.choices + self.outputs  # Refuses a name that is used twice.
         check_formulas([rule.head for rule in self.rules], self.outputs)
         check_formulas([*(rule.body for rule in self.rules), *self.assumptions], self.vocabulary)
+
+    def require(self, *relations: str, purpose: str) -> None:
+        if self.relation not in relations:
+            raise InputError(
+                f"{purpose} needs rules that are the model, and these {RELATIONS[self.relation]}. "
+                f"{remedy(self.relation)}"
+            )
 
     def rules_for(self, output: str) -> tuple[Rule, ...]:
         return tuple(rule for rule in self.rules if rule.output == output)
@@ -126,6 +148,9 @@ class Theory:
             "nodes": nodes,
             "rules": [[r.output, r.value, i] for r, i in zip(self.rules, roots, strict=False)],
             "assumptions": roots[len(self.rules) :],
+            "reads_input": self.reads_input,
+            "measured": dict(self.measured),
+            "counts": list(self.counts),
         }
 
     @staticmethod
@@ -138,6 +163,9 @@ class Theory:
             tuple(Rule(output, value, nodes[body]) for output, value, body in data["rules"]),
             tuple(nodes[root] for root in data["assumptions"]),
             data["relation"],
+            bool(data.get("reads_input")),
+            tuple((name, float(share)) for name, share in data.get("measured", {}).items()),
+            tuple(map(int, data.get("counts", ()))),
         )
 
     @cached_property
@@ -169,6 +197,14 @@ class Property:
     formula: Formula
 
 
+def remedy(relation: str) -> str:
+    """How to come by exact rules."""
+    if relation == "opaque":
+        return "Train a reasoner that has rules, such as CMR."
+    method = "without_selector" if relation == "selected" else "exact_theory"
+    return f"Adopt them as a new, exact model, with {method} or nesy fit --exact."
+
+
 def selection(output: str) -> str:
     """The name of the choice that says which of the output's rules is selected."""
     return f"rule selected for {output}"
@@ -189,11 +225,13 @@ def theory_of(subject: Any) -> Theory:
 def vocabulary_to_json(vocabulary: Vocabulary) -> list[dict[str, Any]]:
     return [
         {"name": c.name, "values": list(c.values), "open": c.open, "gaps": c.gaps}
+        | ({"cuts": list(c.cuts)} if c.cuts else {})
         for c in vocabulary
     ]
 
 
 def vocabulary_from_json(data: list[dict[str, Any]]) -> Vocabulary:
     return Vocabulary(
-        Concept(c["name"], tuple(c["values"]), c["open"], c.get("gaps")) for c in data
+        Concept(c["name"], tuple(c["values"]), c["open"], c.get("gaps"), tuple(c.get("cuts", ())))
+        for c in data
     )

@@ -3,11 +3,11 @@
 import math
 import numbers
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import Any, TypeGuard
 
 from nesy.errors import InputError, suggestion
@@ -48,12 +48,15 @@ class Concept:
     An `open` concept is a table's column. It may also be missing, or hold a value that is not
     listed; one with no `values` holds any number. If a model was trained on it, `values` are all
     the categories seen and `gaps` says whether any cell was missing. Otherwise `gaps` is None.
+
+    With `cuts`, the values are the intervals of a number: up to the first cut, and so on.
     """
 
     name: str
     values: tuple[Value, ...]
     open: bool = False
     gaps: bool | None = None
+    cuts: tuple[int | float, ...] = ()
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not self.name:
@@ -67,6 +70,11 @@ class Concept:
         elif repeated := [value for value, count in Counter(values).items() if count > 1]:
             raise InputError(f"The concept {self.name!r} lists the value {repeated[0]!r} twice.")
         object.__setattr__(self, "values", values)
+
+    @staticmethod
+    def of_intervals(name: str, cuts: Sequence[int | float]) -> "Concept":
+        inner = (f"{low} to {high}" for low, high in pairwise(cuts))
+        return Concept(name, (f"up to {cuts[0]}", *inner, f"over {cuts[-1]}"), cuts=tuple(cuts))
 
     @property
     def is_boolean(self) -> bool:

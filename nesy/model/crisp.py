@@ -1,16 +1,28 @@
 """Applying crisp rules to many rows at once."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from nesy.data.cells import Categories, Cells
-from nesy.logic.formula import NEGATIONS, ORDERS, Comparison, Count, Formula, Literal, all_of, fold
+from nesy.logic.formula import (
+    NEGATIONS,
+    ORDERS,
+    Comparison,
+    Count,
+    Formula,
+    Literal,
+    Score,
+    all_of,
+    fold,
+    walk,
+)
 from nesy.logic.theory import Theory
 from nesy.logic.vocabulary import Vocabulary
 
 ABSTAIN = -1
+_MOST_CELLS = 10**7
 
 _CONNECTIVES: dict[str, Callable[[np.ndarray], Any]] = {
     "not": lambda args: ~args[0],
@@ -19,6 +31,7 @@ _CONNECTIVES: dict[str, Callable[[np.ndarray], Any]] = {
     "xor": lambda args: args.sum(axis=0) % 2 == 1,
     "->": lambda args: ~args[0] | args[1],
     "<->": lambda args: args[0] == args[1],
+    "highest": lambda args: args[0] == args.max(axis=0),
 }
 
 
@@ -29,18 +42,25 @@ def cells_of(vocabulary: Vocabulary, positions: np.ndarray) -> dict[str, Cells]:
 
 def holding(formula: Formula, cells: Mapping[str, Cells], rows: int) -> np.ndarray:
     """`[rows]`: where the formula holds."""
+    return _holding([formula], cells, rows)[0]
 
+
+def _holding(
+    formulas: Sequence[Formula], cells: Mapping[str, Cells], rows: int
+) -> list[np.ndarray]:
     def truth(node: Formula, args: list[np.ndarray]) -> np.ndarray:
         if isinstance(node, Literal):
             return _tested(node, cells[node.concept])
         if isinstance(node, Comparison):
             return _compared(node, cells, rows)
-        stacked = np.array(args, bool).reshape(len(args), rows)
+        stacked = np.array(args, int if node.op == "highest" else bool).reshape(len(args), rows)
+        if isinstance(node, Score):
+            return node.constant + np.array(node.weights, int) @ stacked
         if isinstance(node, Count):
             return ORDERS[node.op](stacked.sum(axis=0), node.bound)
         return _CONNECTIVES[node.op](stacked)
 
-    return fold([formula], truth)[0]
+    return fold(formulas, truth)
 
 
 def _tested(literal: Literal, cells: Cells) -> np.ndarray:
@@ -78,11 +98,16 @@ def deciding_rules(
 ) -> np.ndarray:
     """`[rows]`: which of an exact theory's rules for the output decides, or `ABSTAIN`."""
     deciding = np.full(rows, ABSTAIN)
-    waiting = holding(all_of(theory.assumptions), cells, rows)
-    for number, rule in enumerate(theory.rules_for(output)):
-        decided = waiting & holding(rule.body, cells, rows)
-        deciding[decided] = number
-        waiting = waiting ^ decided
+    formulas = [all_of(theory.assumptions), *(rule.body for rule in theory.rules_for(output))]
+    # Every node's result is kept while the graph is walked, so a large one takes fewer rows.
+    step = max(1024, _MOST_CELLS // sum(1 for _ in walk(formulas)))
+    for start in range(0, rows, step):
+        part = deciding[start : start + step]
+        some = {name: column[start : start + step] for name, column in cells.items()}
+        waiting, *bodies = _holding(formulas, some, len(part))
+        for number, body in enumerate(bodies):
+            part[waiting & body] = number
+            waiting = waiting & ~body
     return deciding
 
 

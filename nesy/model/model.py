@@ -1,13 +1,13 @@
 """A saved model: a theory that needs no torch, and networks that are built on first use."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from nesy.errors import InputError
+from nesy.errors import InputError, listed
 from nesy.files import FilePath, Format
 from nesy.language.printing import amount_text, rules_json, theory_text
 from nesy.logic.theory import Theory
@@ -33,7 +33,10 @@ class Stored:
             f"support {amount_text(support)}" + (f", precision {precision:.1%}" if support else "")
             for support, precision in (self.fitted.statistics(self.theory) if self.fitted else ())
         ]
-        return theory_text(self.theory, notes)
+        spellings = listed(map(repr, self.fitted.missing if self.fitted else ()))
+        # A file of these rules would not know that, so whoever uses one must.
+        reminder = f"% Cells spelt {spellings} are missing, as with --missing.\n" * bool(spellings)
+        return reminder + theory_text(self.theory, notes)
 
     def rules_json(self) -> dict[str, Any]:
         described = rules_json(self.theory)
@@ -85,32 +88,35 @@ class Model:
         """Each output's value, given each concept's. None means that the model abstains."""
         if self.is_built:
             return self.module.decide(concepts)
-        return (self._reasoner if self.theory().choices else self.theory()).decide(concepts)
+        return (self.theory() if self.theory().relation == "exact" else self._reasoner).decide(
+            concepts
+        )
 
     @cached_property
     def _reasoner(self) -> Any:
         return self._build(self._stored.without_encoder())
 
-    def predict(self, inputs: Any) -> dict[str, list[Any]]:
+    def predict(self, inputs: Any, *, intervene: Any = None) -> dict[str, list[Any]]:
         """For each output, its value for each input, or None where the model abstains.
 
-        A model with an encoder takes what that takes. Rules alone take a table: a DataFrame, a
-        mapping of columns by name, or a file's path.
+        Rules alone, and models from `nesy fit`, take a table: a DataFrame, a mapping of columns by
+        name, or a file's path. Other models take what their encoder takes. `intervene` maps a
+        concept's name to one value for all rows, or to a list with None where it is not known.
         """
         theory = self.theory()
-        if self._stored.architecture is None:
+        if self._stored.architecture is None and intervene is None:
             decided = {y: heads_of(theory, y)[rule] for y, rule in self._deciding(inputs).items()}
         else:
-            decided = self._run("predict", inputs)
+            decided = self._run("predict", inputs, intervene)
         return {
             y.name: np.array([*y.values, None], object)[decided[y.name]].tolist()
             for y in theory.outputs
         }
 
-    def predict_proba(self, inputs: Any) -> dict[str, np.ndarray]:
+    def predict_proba(self, inputs: Any, *, intervene: Any = None) -> dict[str, np.ndarray]:
         """For each output, `[inputs, values + 1]` probabilities. The last is for abstaining."""
-        if (fitted := self._stored.fitted) is None:
-            return self._run("predict_proba", inputs)
+        if (fitted := self._stored.fitted) is None or fitted.inputs or intervene is not None:
+            return self._run("predict_proba", inputs, intervene)
         return {
             y: fitted.probabilities(self.theory(), x) for y, x in self._deciding(inputs).items()
         }
@@ -118,17 +124,19 @@ class Model:
     def _deciding(self, inputs: Any) -> dict[str, np.ndarray]:
         return decide_table(self.theory(), table_for(self.theory(), self._stored.fitted, inputs))
 
-    def _run(self, method: str, inputs: Any) -> dict[str, Any]:
+    def _run(self, method: str, inputs: Any, intervene: Any) -> dict[str, Any]:
         if self._stored.architecture is None or not hasattr(self.module, "encoder"):
             raise InputError(
-                "This model has no encoder and no training counts. Give concept values to "
-                "model.decide, or concept logits to model.module."
+                "This model has no encoder. Give concept values to model.decide, or concept logits "
+                "to model.module."
             )
-        results = getattr(self.module, method)(inputs)
+        if (fitted := self._stored.fitted) and fitted.inputs:
+            inputs = fitted.encoded(table_for(self.theory(), fitted, inputs))
+        results = getattr(self.module, method)(inputs, intervene=intervene)
         return {name: result.cpu().numpy() for name, result in results.items()}
 
     def __str__(self) -> str:
-        return theory_text(self.theory()) if self.is_built else self._stored.text()
+        return replace(self._stored, theory=self.theory()).text()
 
     def __repr__(self) -> str:
         return f"<Model of {self.theory()!r}>"

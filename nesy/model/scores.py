@@ -32,6 +32,12 @@ class Scores:
         np.add.at(confusion, cells, 1 if weights is None else weights[known])
         return Scores(labels.values, confusion, int(known.sum()))
 
+    def of_always(self, position: int) -> "Scores":
+        """The scores of giving one class to all of the same rows."""
+        confusion = np.zeros_like(self.confusion)
+        confusion[:, position] = self.confusion.sum(axis=1)
+        return Scores(self.classes, confusion, self.rows)
+
     @property
     def accuracy(self) -> float:
         return float(self.confusion.trace() / self.confusion.sum())

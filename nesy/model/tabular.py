@@ -2,14 +2,17 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from nesy.errors import InputError
-from nesy.logic.formula import names_in
+from nesy.data.cells import MISSING, Categories
+from nesy.data.inputs import Inputs
+from nesy.errors import InputError, suggestion, warn
+from nesy.logic.formula import names_in, score_of, walk
 from nesy.logic.theory import Theory
+from nesy.logic.vocabulary import Vocabulary
 from nesy.model.crisp import deciding_rules, heads_of
 
 if TYPE_CHECKING:
@@ -18,28 +21,50 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False)
 class Fitted:
-    counts: np.ndarray
+    counts: np.ndarray | None
     """`[rules, classes]`: the sample weight of each class among the rows that each rule decided."""
     missing: tuple[str, ...] = ()
     """More spellings of a missing cell."""
     names: tuple[str, ...] = ()
     """The columns' names, if the file had no header."""
+    inputs: Inputs | None = None
+    """What its encoder reads, if it has one. Then it has no counts."""
 
     def to_json(self) -> dict[str, Any]:
-        return {"counts": self.counts.tolist(), "missing": self.missing, "names": self.names}
+        counts = None if self.counts is None else self.counts.tolist()
+        inputs = self.inputs and self.inputs.to_json()
+        return {"counts": counts, "missing": self.missing, "names": self.names, "inputs": inputs}
 
     @staticmethod
     def from_json(data: Mapping[str, Any], theory: Theory) -> "Fitted":
-        [output] = theory.outputs
-        counts = np.array(data["counts"], float).reshape(len(theory.rules), len(output.values))
-        return Fitted(counts, tuple(map(str, data["missing"])), tuple(map(str, data["names"])))
+        [output], counts = theory.outputs, data["counts"]
+        if counts is not None:
+            counts = np.array(counts, float).reshape(len(theory.rules), len(output.values))
+        inputs = data.get("inputs") and Inputs.from_json(data["inputs"])
+        return Fitted(
+            counts, tuple(map(str, data["missing"])), tuple(map(str, data["names"])), inputs
+        )
+
+    def encoded(self, table: "Table") -> np.ndarray:
+        assert self.inputs is not None
+        cells = {column.name: table.matching(column) for column in self.inputs.columns}
+        for column in self.inputs.columns:
+            if (
+                not column.values
+                and not column.gaps
+                and np.isnan(np.asarray(cells[column.name])).any()
+            ):
+                warn(
+                    f"{column.name!r} has empty cells, unlike in training. They count as its mean."
+                )
+        return self.inputs.encode(cells, len(table))
 
     def statistics(self, theory: Theory) -> list[tuple[float, float | None]]:
         """For each rule: the training rows that it decided, and the share that it got right."""
         heads = heads_of(theory, theory.outputs.names[0])
         return [
             (float(row.sum()), float(row[head] / row.sum()) if row.any() else None)
-            for row, head in zip(self.counts, heads, strict=False)
+            for row, head in zip(() if self.counts is None else self.counts, heads, strict=False)
         ]
 
     def probabilities(self, theory: Theory, deciding: np.ndarray) -> np.ndarray:
@@ -48,6 +73,7 @@ class Fitted:
         They are the deciding rule's training frequencies, smoothed by one more row that is shared
         among the classes. Its own class has a little more of that row, to settle ties.
         """
+        assert self.counts is not None
         rules, classes = self.counts.shape
         extra = np.full((rules, classes), 0.99 / classes)
         extra[np.arange(rules), heads_of(theory, theory.outputs.names[0])[:-1]] += 0.01
@@ -64,7 +90,10 @@ def columns_read(theory: Theory) -> list[str]:
 
 
 def can_abstain(theory: Theory) -> bool:
-    return bool(theory.assumptions) or not any(rule.is_default for rule in theory.rules)
+    if theory.relation != "exact":
+        return theory.relation in ("selected", "local")
+    closed = {rule.output for rule in theory.rules if rule.is_default or score_of(rule.body)}
+    return bool(theory.assumptions) or len(closed) < len(theory.outputs)
 
 
 def table_for(theory: Theory, fitted: Fitted | None, source: Any, **reading: Any) -> "Table":
@@ -78,20 +107,56 @@ def table_for(theory: Theory, fitted: Fitted | None, source: Any, **reading: Any
     decimal = reading.pop("decimal", None)
     if isinstance(source, str | os.PathLike):
         names = reading.pop("names", ()) or (fitted.names if fitted else ())
-        namings = [names, [name for name in names if name not in theory.outputs]] if names else []
-        frame = read_frame(source, Layout(columns_read(theory), namings, **reading))
+        namings, wanted = (
+            [names, [n for n in names if n not in theory.outputs]],
+            columns_read(theory),
+        )
+        if fitted and fitted.inputs:
+            namings.append([name for name in namings[1] if name not in theory.vocabulary])
+            wanted = list(fitted.inputs.columns.names)
+        frame = read_frame(source, Layout(wanted, namings if names else [], **reading))
         return Table(frame, str(source), missing=missing, decimal=decimal)
     if not isinstance(source, pd.DataFrame | Mapping):
         raise InputError(
-            "These rules read a table: a DataFrame, a mapping of columns by name, or a file's "
+            "This model reads a table: a DataFrame, a mapping of columns by name, or a file's "
             f"path, not {type(source).__name__}."
         )
-    return Table(pd.DataFrame(source), missing=missing)
+    return Table.of(source, missing=missing)
+
+
+def concept_labels(table: "Table", vocabulary: Vocabulary) -> np.ndarray:
+    """`[rows, concepts]` of positions, with `MISSING` for an empty cell or an absent column."""
+    labels = np.full((len(table), len(vocabulary)), MISSING)
+    for column, concept in zip(labels.T, vocabulary, strict=True):
+        if not table.has(concept.name):
+            continue
+        if concept.cuts and not set(table.texts(concept.name).values) <= set(concept.values):
+            numbers = table.numbers(concept.name)
+            column[:] = np.where(np.isnan(numbers), MISSING, np.searchsorted(concept.cuts, numbers))
+            continue
+        cells = table.matching(replace(concept, open=True))
+        assert isinstance(cells, Categories)
+        for code, value in enumerate(cells.values):
+            if value not in concept.values:
+                raise InputError(
+                    f"Row {(cells.codes == code).argmax() + 1} of {concept.name!r} in {table.name} "
+                    f"is {value!r}, not one of its values. {suggestion(value, concept.values)}"
+                )
+        column[:] = np.array([*map(concept.position, cells.values), MISSING])[cells.codes]
+    return labels
 
 
 def decide_table(theory: Theory, table: "Table") -> dict[str, np.ndarray]:
     """For each output, which of its rules decides each row. Only the columns read are needed."""
-    if theory.relation != "exact":
-        raise InputError("These rules need their selector, so they cannot be applied to a table.")
-    cells = {name: table.matching(theory.vocabulary[name]) for name in columns_read(theory)}
+    theory.require("exact", purpose="Deciding without a network")
+    # Rules that only ask whether a cell is missing do not say what kind of value it holds.
+    nodes = walk([*(rule.body for rule in theory.rules), *theory.assumptions])
+    compared = names_in(x for x in nodes if not x.args and x.op not in ("missing", "decided"))
+    cells = {
+        name: table.matching(concept)
+        if name in compared or concept.values or concept.gaps is not None
+        else table.texts(name)
+        for name in columns_read(theory)
+        for concept in [theory.vocabulary[name]]
+    }
     return {name: deciding_rules(theory, name, cells, len(table)) for name in theory.outputs.names}

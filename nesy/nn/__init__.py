@@ -2,8 +2,30 @@
 
 from nesy.nn.circuit_layer import CircuitLayer, semantic_loss
 from nesy.nn.concept_model import ConceptModel
+from nesy.nn.concepts import Concepts
+from nesy.nn.encoders.cbm import CBM
+from nesy.nn.encoders.cem import CEM
 from nesy.nn.encoders.shared import SharedEncoder
+from nesy.nn.interventions import intervention_curve
 from nesy.nn.reasoners.cmr import CMR
+from nesy.nn.reasoners.dcr import DCR
+from nesy.nn.reasoners.len import LEN
+from nesy.nn.reasoners.linear import SENN, Linear
 from nesy.nn.reasoners.rule_layer import RuleLayer
 
-__all__ = ["CMR", "CircuitLayer", "ConceptModel", "RuleLayer", "SharedEncoder", "semantic_loss"]
+__all__ = [
+    "CBM",
+    "CEM",
+    "CMR",
+    "DCR",
+    "LEN",
+    "SENN",
+    "CircuitLayer",
+    "ConceptModel",
+    "Concepts",
+    "Linear",
+    "RuleLayer",
+    "SharedEncoder",
+    "intervention_curve",
+    "semantic_loss",
+]

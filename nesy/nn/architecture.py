@@ -1,8 +1,10 @@
 """Modules as plain data and back, so that a model file needs no pickle."""
 
+import json
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -10,43 +12,54 @@ from nesy.errors import InputError, listed
 from nesy.logic.theory import Theory
 from nesy.model.model import Stored
 from nesy.nn.concept_model import ConceptModel
+from nesy.nn.encoders.cbm import CBM
+from nesy.nn.encoders.cem import CEM
 from nesy.nn.encoders.images import ImageNetwork
 from nesy.nn.encoders.shared import SharedEncoder
+from nesy.nn.encoders.tables import TableNetwork
 from nesy.nn.reasoners.cmr import CMR
+from nesy.nn.reasoners.dcr import DCR
+from nesy.nn.reasoners.len import LEN
+from nesy.nn.reasoners.linear import SENN, Linear
 from nesy.nn.reasoners.rule_layer import RuleLayer
 
+REASONERS: dict[str, Any] = {"cmr": CMR, "dcr": DCR, "len": LEN, "linear": Linear, "senn": SENN}
+ENCODERS: dict[str, Any] = {"cbm": CBM, "cem": CEM}
+_NETWORKS: dict[str, Any] = {"image network": ImageNetwork, "table network": TableNetwork}
+_KINDS = {kind: name for name, kind in (REASONERS | ENCODERS | _NETWORKS).items()}
 _OWN = "encoder"
 """The name under which `load` takes the user's own network."""
 
 
 def store(module: nn.Module, theory: Theory) -> Stored:
     reasoner = module.reasoner if type(module) is ConceptModel else module
-    if type(reasoner) not in (CMR, RuleLayer):
+    if type(reasoner) not in (*REASONERS.values(), RuleLayer):
         raise InputError(
             f"A model file cannot describe a {type(reasoner).__name__}. Save its theory(), or a "
             "ConceptModel of your network and one of nesy's reasoners."
         )
-    arrays = {
-        name: (x.float() if x.dtype == torch.bfloat16 else x).cpu().numpy()
-        for name, x in module.state_dict().items()
+    return Stored(theory, _describe(module), arrays_of(module.state_dict()))
+
+
+def arrays_of(state: Mapping[str, torch.Tensor]) -> dict[str, np.ndarray]:
+    return {
+        n: (x.float() if x.dtype == torch.bfloat16 else x).cpu().numpy() for n, x in state.items()
     }
-    return Stored(theory, _describe(module), arrays)
 
 
-def _describe(module: nn.Module) -> dict[str, Any]:
+def _describe(module: Any) -> dict[str, Any]:
     """A subclass may compute anything, so only the very classes count as nesy's own."""
     if type(module) is ConceptModel:
         encoder, reasoner = _describe(module.encoder), _describe(module.reasoner)
         return {"kind": "concept model", "encoder": encoder, "reasoner": reasoner}
     if type(module) is SharedEncoder:
         return {"kind": "shared encoder", "network": _describe(module.network)}
-    if type(module) is ImageNetwork:
-        return {"kind": "image network", "options": module.options}
-    if type(module) is CMR:
-        return {"kind": "cmr", "options": module.options}
     if type(module) is RuleLayer:
         return {"kind": "rule layer"}
-    return {"kind": "own", "class": type(module).__name__}
+    if (kind := _KINDS.get(type(module))) is None:
+        return {"kind": "own", "class": type(module).__name__}
+    backbone = {"backbone": _describe(module.backbone)} if kind in ENCODERS else {}
+    return {"kind": kind, "options": module.options} | backbone
 
 
 def restore(stored: Stored, networks: Mapping[str, nn.Module]) -> nn.Module:
@@ -58,10 +71,12 @@ def restore(stored: Stored, networks: Mapping[str, nn.Module]) -> nn.Module:
                 return ConceptModel(build(part["encoder"]), build(part["reasoner"]))
             case "shared encoder":
                 return SharedEncoder(theory.vocabulary, build(part["network"]))
-            case "image network":
-                return ImageNetwork(**part["options"])
-            case "cmr":
-                return CMR(theory.vocabulary, theory.outputs, **part["options"])
+            case kind if kind in _NETWORKS:
+                return _NETWORKS[kind](**part["options"])
+            case kind if kind in ENCODERS:
+                return ENCODERS[kind](theory.vocabulary, build(part["backbone"]), **part["options"])
+            case kind if kind in REASONERS:
+                return REASONERS[kind](theory.vocabulary, theory.outputs, **part["options"])
             case "rule layer":
                 return RuleLayer(theory)
             case "own" if isinstance(unused.get(_OWN), nn.Module):
@@ -80,7 +95,7 @@ def restore(stored: Stored, networks: Mapping[str, nn.Module]) -> nn.Module:
         if any(x.dtype == torch.float64 for x in state.values()):
             module.double()
         module.load_state_dict(state)
-    except (RuntimeError, TypeError, KeyError) as error:
+    except (RuntimeError, TypeError, KeyError, json.JSONDecodeError) as error:
         raise InputError(f"The saved weights do not fit the network: {error}") from None
     if unused:
         raise InputError(f"The model has no place for the network {listed(map(repr, unused))}.")

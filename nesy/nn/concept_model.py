@@ -8,13 +8,18 @@ from torch import Tensor, nn
 from nesy.errors import InputError
 from nesy.logic.theory import Theory
 from nesy.logic.vocabulary import World
-from nesy.nn.reasoners.reasoner import Labels, Reasoner
+from nesy.nn.concepts import Concepts
+from nesy.nn.reasoners.reasoner import Labels, Reasoner, evaluating
 
 _BATCH = 1024
 
 
 class ConceptModel(nn.Module):
-    """`encoder` is any module from inputs to concept logits. The methods are the reasoner's."""
+    """`encoder` is any module from inputs to `Concepts` or logits. The methods are the reasoner's.
+
+    `intervene` makes concepts certain before the reasoner reads them: it maps a name to one value
+    for all rows, or to a label for each row, where an unknown one leaves the prediction.
+    """
 
     def __init__(self, encoder: nn.Module, reasoner: Reasoner) -> None:
         super().__init__()
@@ -29,40 +34,64 @@ class ConceptModel(nn.Module):
             )
         self.encoder, self.reasoner = encoder, reasoner
 
-    def forward(self, inputs: Any) -> dict[str, Tensor]:
-        return self.reasoner(self.encoder(inputs))
+    def forward(self, inputs: Any, *, intervene: Labels | None = None) -> dict[str, Tensor]:
+        return self.reasoner(self._intervened(self.encoder(inputs), intervene))
 
     def loss(self, inputs: Any, labels: Labels, *, concepts: Labels | None = None) -> Tensor:
         return self.reasoner.loss(self.encoder(inputs), labels, concepts=concepts)
 
-    def predict(self, inputs: Any) -> dict[str, Tensor]:
-        return self.reasoner.predict(self.concept_logits(inputs))
+    def predict(self, inputs: Any, *, intervene: Labels | None = None) -> dict[str, Tensor]:
+        return self.reasoner.predict(self.concepts(inputs, intervene=intervene))
 
     @torch.no_grad()
-    def predict_proba(self, inputs: Any) -> dict[str, Tensor]:
-        """Exact probabilities under the concepts' distribution. The last column is abstaining.
+    def predict_proba(self, inputs: Any, *, intervene: Labels | None = None) -> dict[str, Tensor]:
+        """Probabilities under the concepts' distribution. The last column is abstaining.
 
         The likeliest value here can differ from `predict`, which settles each concept first.
         """
-        return {name: x.exp() for name, x in self.reasoner(self.concept_logits(inputs)).items()}
+        concepts = self.concepts(inputs, intervene=intervene)
+        starts = range(0, max(len(concepts.logits), 1), _BATCH)
+        with evaluating(reasoner := self.reasoner._for_probabilities()):
+            parts = [reasoner(concepts[start : start + _BATCH]) for start in starts]
+        return {name: torch.cat([part[name] for part in parts]).exp() for name in parts[0]}
 
     @torch.no_grad()
-    def concept_logits(self, inputs: Any) -> Tensor:
-        """The encoder's logits for a tensor or an array of inputs, in evaluation mode."""
-        inputs = torch.as_tensor(inputs)
-        if (weight := next(self.encoder.parameters(), None)) is not None:
-            dtype = weight.dtype if inputs.is_floating_point() else None
-            inputs = inputs.to(weight.device, dtype)
-        modes = {module: module.training for module in self.encoder.modules()}
-        self.encoder.eval()
-        try:
-            return torch.cat([self.encoder(part) for part in inputs.split(_BATCH)])
-        finally:
-            for module, training in modes.items():
-                module.training = training
+    def concepts(self, inputs: Any, *, intervene: Labels | None = None) -> Concepts:
+        """What the reasoner needs of a tensor or an array of inputs, in evaluation mode."""
+
+        def read(batch: Tensor) -> Concepts:
+            found, reasoner = Concepts.of(self.encoder(self.placed(batch))), self.reasoner
+            embeddings = found.embeddings if reasoner.embedding else None
+            return Concepts(found.logits, embeddings, found.features if reasoner.features else None)
+
+        with evaluating(self.encoder):
+            found = Concepts.joined([read(batch) for batch in as_rows(inputs).split(_BATCH)])
+        return self._intervened(found, intervene)
+
+    def placed(self, inputs: Tensor) -> Tensor:
+        """The inputs on the encoder's device and, if they are floats, in its precision."""
+        if (weight := next(self.parameters(), None)) is None:
+            return inputs
+        return inputs.to(weight.device, weight.dtype if inputs.is_floating_point() else None)
 
     def theory(self) -> Theory:
         return self.reasoner.theory()
 
     def decide(self, concepts: World) -> World:
         return self.reasoner.decide(concepts)
+
+    def _intervened(self, concepts: Any, values: Labels | None) -> Any:
+        return concepts if values is None else self.reasoner.intervene(concepts, values)
+
+
+def as_rows(inputs: Any) -> Tensor:
+    try:
+        rows = torch.as_tensor(inputs)
+    except (TypeError, ValueError, RuntimeError):
+        rows = None
+    if rows is None or not rows.ndim:
+        raise InputError(
+            f"The inputs must be a tensor or an array of numbers with a row for each example, not "
+            f"this {type(inputs).__name__}."
+        )
+    return rows

@@ -10,7 +10,7 @@ from typing import Any
 import z3
 
 from nesy.errors import LimitError
-from nesy.logic.formula import NEGATIONS, ORDERS, Comparison, Count, Formula, Literal, fold
+from nesy.logic.formula import NEGATIONS, ORDERS, Comparison, Count, Formula, Literal, Score, fold
 from nesy.logic.theory import Theory
 from nesy.logic.vocabulary import Concept, Value, World, exact
 
@@ -159,7 +159,13 @@ class Solver:
                 return z3.BoolVal(ORDERS[node.op](0, node.bound), self._context)
             count = {"<=": z3.PbLe, ">=": z3.PbGe, "=": z3.PbEq}[node.op]
             return count([(arg, 1) for arg in args], node.bound)
+        if isinstance(node, Score):
+            zero, pairs = self._real(0), zip(args, node.weights, strict=True)
+            terms = (z3.If(arg, self._real(weight), zero) for arg, weight in pairs)
+            return z3.Sum([self._real(node.constant), *terms])
         match node.op:
+            case "highest":
+                return z3.And(self._true, *(args[0] >= other for other in args[1:]))
             case "not":
                 return z3.Not(*args)
             case "and":

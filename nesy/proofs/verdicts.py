@@ -21,7 +21,7 @@ from nesy.logic.formula import (
     evaluate,
     negation,
 )
-from nesy.logic.theory import Property, Theory, theory_of
+from nesy.logic.theory import RELATIONS, Property, Theory, remedy, theory_of
 from nesy.logic.vocabulary import Concept, World
 from nesy.proofs.solver import Solver
 
@@ -103,8 +103,9 @@ def verify(
     source = Source(properties, "text") if isinstance(properties, str) else source_of(properties)
     claims, assumed = read_properties(source, theory)
     assumptions = [*theory.assumptions, *assumed]
-    # Bare selected rules have no selector to replay on.
-    replay = None if model is theory and theory.choices else model.decide
+    # A replay needs the network that goes with the rules, and can give it nothing but concepts.
+    bare = model is theory and theory.relation != "exact"
+    replay = None if bare or theory.reads_input else model.decide
     solver = Solver(theory, assumptions)
     seen = [] if strict else [_seen(c) for c in theory.vocabulary if c.gaps is not None]
     verdicts = []
@@ -118,6 +119,10 @@ def verify(
 
         try:
             verdict = _judge(verdict, claim, find, assumptions, replay)
+            if verdict.verdict != "refuted" and theory.relation not in ("exact", "selected"):
+                reason = f"The rules {RELATIONS[theory.relation]}, so they prove nothing about it."
+                reason = f"{reason} {remedy(theory.relation)}"
+                verdict = replace(verdict, verdict="unknown", reason=reason, assumptions=())
         except LimitError as error:
             reason = f"{error}, with {seconds:g} seconds allowed. Allow more, or split the claim."
             verdict = replace(verdict, reason=reason)

@@ -18,13 +18,13 @@ _FORMULA = re.compile(r"\s*[=+\-@].|[\t\r]", re.DOTALL)
 _NUMBER = re.compile(r"[+-]?([0-9][0-9,.]*|[.,][0-9]+)([eE][+-]?[0-9]+)?")
 
 
-def scores_text(scores: Scores, baseline: Scores, majority: str) -> str:
+def scores_text(name: str, scores: Scores, baseline: Scores, majority: str) -> str:
     lines = _aligned(
         [
             ["", "accuracy", "balanced accuracy"],
             *(
-                [name, f"{s.accuracy:.1%}", f"{s.balanced_accuracy:.1%}"]
-                for name, s in (("rules", scores), (f"majority baseline ({majority})", baseline))
+                [label, f"{s.accuracy:.1%}", f"{s.balanced_accuracy:.1%}"]
+                for label, s in ((name, scores), (f"majority baseline ({majority})", baseline))
             ),
         ]
     )
@@ -53,6 +53,8 @@ def write_csv(file: IO[str], columns: Mapping[str, tuple[list[Any], np.ndarray]]
     escaped: list[str] = []
 
     def field(cell: Any) -> str:
+        if isinstance(cell, float):
+            return repr(cell)
         if isinstance(cell, str) and _FORMULA.match(cell) and not _NUMBER.fullmatch(cell):
             escaped.append(cell)
             cell = f"'{cell}"

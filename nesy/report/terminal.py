@@ -1,10 +1,9 @@
-"""Results on standard output, and progress on standard error."""
+"""Text laid out for a terminal."""
 
 import shutil
 import sys
 import textwrap
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -43,23 +42,3 @@ def sketch(images: np.ndarray) -> str:
     shades = np.rint(images * (len(_SHADES) - 1)).astype(int).transpose(1, 0, 2)
     rows = ("    ".join("".join(2 * _SHADES[s] for s in part) for part in row) for row in shades)
     return "\n".join(row.rstrip() for row in rows)
-
-
-@contextmanager
-def training_progress(steps: int) -> Iterator[Callable[[float], None]]:
-    """A function to call with each step's loss. It draws a bar or, in a log, a few lines."""
-    from rich.console import Console
-    from rich.progress import Progress
-
-    sys.stdout.flush()
-    console = Console(stderr=True)
-    with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
-        task = progress.add_task(f"{_INDENT}training", total=steps)
-
-        def step(loss: float) -> None:
-            progress.update(task, advance=1, description=f"{_INDENT}loss {loss:7.3f}")
-            done = int(progress.tasks[0].completed)
-            if not console.is_terminal and done % max(1, steps // 4) == 0:
-                print(f"{_INDENT}step {done} of {steps}: loss {loss:.3f}", file=sys.stderr)
-
-        yield step

@@ -137,11 +137,9 @@ def find_shortcuts(
 
 def _labelled_worlds(theory: Theory) -> tuple[np.ndarray, np.ndarray]:
     """Every world, and a table with an axis for each concept in which equal labels are equal."""
-    if theory.relation != "exact" or not theory.outputs or not theory.vocabulary:
-        raise InputError(
-            "Shortcuts are defined for exact rules from concepts to a label. If the model has a "
-            "selector, drop it first."
-        )
+    theory.require("exact", purpose="Shortcut analysis")
+    if not theory.outputs or not theory.vocabulary:
+        raise InputError("Shortcuts are defined for rules from concepts to a label.")
     theory.vocabulary.require_closed("Shortcut analysis")
     sizes = [len(concept.values) for concept in theory.vocabulary]
     if math.prod(sizes) > _MOST_WORLDS or len(sizes) > 32:

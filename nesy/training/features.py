@@ -19,7 +19,7 @@ _ENOUGH_ROWS = 20
 
 
 def features_of(
-    table: Table, *, ignore: Collection[str], categorical: Collection[str]
+    table: Table, *, ignore: Collection[str], categorical: Collection[str], for_rules: bool = True
 ) -> dict[str, Cells]:
     ignored, forced = set(map(table.find, ignore)), set(map(table.find, categorical))
     features = {}
@@ -38,7 +38,7 @@ def features_of(
                     "left out; --categorical keeps it."
                 )
                 continue
-            if len(cells.values) > MOST_BINS:
+            if for_rules and len(cells.values) > MOST_BINS:
                 warn(
                     f"{name!r} has {len(cells.values):,} categories, and learnt rules name only "
                     f"the {MOST_BINS} commonest. Group them if the others matter."

@@ -1,48 +1,219 @@
-"""The training loop."""
+"""`nesy.fit`: from labelled inputs to a trained model with its rules settled."""
 
-import math
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
-from itertools import islice
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from nesy.errors import InputError
-from nesy.nn.concept_model import ConceptModel
+from nesy.errors import InputError, listed, suggestion, warn
+from nesy.files import FilePath
+from nesy.kernels.columns import UNKNOWN
+from nesy.nn.concept_model import ConceptModel, as_rows
+from nesy.nn.concepts import Concepts
+from nesy.nn.reasoners.cmr import CMR
+from nesy.nn.reasoners.reasoner import Labels, check_sizes, stacked_labels
+from nesy.nn.reasoners.rule_layer import RuleLayer
+from nesy.simplify.boxes import Evidence
+from nesy.training.features import checked_weights
+from nesy.training.holdout import held_out
+from nesy.training.loop import SCHEMES, Augment, Plan, Rows, train
+from nesy.training.progress import progress_bar
+from nesy.training.second_search import Arrays, search_again
+
+FEWEST_TO_SPLIT = 25
 
 
 @dataclass(frozen=True)
-class Batch:
-    inputs: Tensor
-    labels: Mapping[str, Tensor]
-    concepts: Mapping[str, Tensor] | None = None
+class Training:
+    """Figures by name. Accuracies are on the validation rows, and are empty without any.
+
+    `ceiling` is the best accuracy that any function of the concepts has on the training rows whose
+    concepts are all labelled. `losses` has each round's validation loss.
+    """
+
+    accuracy: dict[str, float]
+    concept_accuracy: dict[str, float]
+    ceiling: dict[str, float]
+    losses: list[float]
 
 
 def fit(
     model: ConceptModel,
-    batches: Iterable[Batch],
+    inputs: Any,
+    labels: Labels,
     *,
-    steps: int,
-    learning_rate: float,
-    on_step: Callable[[float], None] = lambda loss: None,
-) -> None:
-    """Take `steps` steps of Adam, at a rate that warms up and then falls to zero."""
-    optimizer = torch.optim.Adam(model.parameters(), learning_rate, fused=True)
-    schedule = torch.optim.lr_scheduler.LambdaLR(
-        optimizer, lambda step: min(1, 20 * (step + 1) / steps, 2 * (1 - step / steps))
+    concepts: Labels | None = None,
+    weights: Any = None,
+    validation: bool | Sequence[Any] = True,
+    scheme: str = "joint",
+    epochs: int | None = None,
+    batch_size: int = 128,
+    learning_rate: float = 0.003,
+    patience: int = 3,
+    reset_every: int | None = None,
+    augment: Augment | None = None,
+    checkpoint: FilePath | None = None,
+    progress: bool = True,
+    seed: int = 0,
+) -> Training:
+    """Train a model in place, keep its best weights, and extract its rules.
+
+    Args:
+        inputs: a tensor or an array, with a row for each example.
+        labels, concepts: by name, a list of values with None for unknown, or a tensor of value
+            positions with -1.
+        weights: a weight for each row.
+        validation: True to hold out a fifth of the rows, False for none, or other rows as
+            `(inputs, labels)` or `(inputs, labels, concepts)`.
+        scheme: "joint" trains both parts on both losses. "independent" trains the reasoner on the
+            concepts' labels. "sequential" trains the encoder first, and then holds it fixed.
+        epochs: the most to run. By default, 100 rounds of an epoch or 50 steps, if that is more.
+        learning_rate: the encoder's. Each reasoner has its own, `LEARNING_RATE`.
+        patience: after this many rounds with no gain the rate falls; the third time, it stops.
+        reset_every: rounds between resets of a CMR's selector, in the first half of training.
+        augment: a random change to make to each batch of inputs.
+        checkpoint: a file to save the run in as it goes. If it exists, the run goes on from it.
+        progress: whether to show progress on standard error.
+        seed: with the same first weights, the same seed gives the same model.
+    """
+    if not isinstance(model, ConceptModel):
+        raise InputError(f"fit takes a nesy.nn.ConceptModel, not {type(model).__name__}.")
+    if scheme not in SCHEMES:
+        raise InputError(f"{scheme!r} is not a scheme. {suggestion(scheme, SCHEMES)}")
+    counts = {"epochs": epochs, "reset_every": reset_every}
+    check_sizes(
+        1,
+        batch_size=batch_size,
+        patience=patience,
+        **{k: n for k, n in counts.items() if n is not None},
     )
-    model.train()
-    for step, batch in enumerate(islice(batches, steps)):
-        loss = model.loss(batch.inputs, batch.labels, concepts=batch.concepts).mean()
-        if not math.isfinite(value := loss.item()):
-            raise InputError(
-                f"The loss is {value} at step {step}. Check for a label that the rules can never "
-                "give, and for too high a learning rate."
+    check_sizes(0, seed=seed)
+    if not 0 < learning_rate < float("inf"):
+        raise InputError(f"The learning rate must be above 0, not {learning_rate!r}.")
+    if reset_every and getattr(model.reasoner, "selector", None) is None:
+        raise InputError("reset_every is for a CMR that has a selector.")
+    rows, other = _rows(model, inputs, labels, concepts, weights), None
+    if validation is True:
+        kept = torch.from_numpy(
+            held_out(rows.labels[:, 0].numpy(), None, seed) & (len(rows) >= FEWEST_TO_SPLIT)
+        )
+        rows, other = (rows[~kept], rows[kept]) if kept.any() else (rows, None)
+    elif isinstance(validation, tuple | list) and len(validation) in (2, 3):
+        other = _rows(model, *validation)
+    elif validation is not False:
+        raise InputError(
+            "validation is True, False, (inputs, labels) or (inputs, labels, concepts)."
+        )
+    _check_supervision(model, rows, scheme)
+    ceiling = _ceilings(model, rows)
+    plan = Plan(
+        scheme=scheme,
+        epochs=epochs,
+        batch_size=batch_size,
+        learning_rate=learning_rate,
+        patience=patience,
+        reset_every=reset_every,
+        seed=seed,
+    )
+    scaled = [x and replace(x, weights=x.weights / x.weights.mean()) for x in (rows, other)]
+    # The caller's random stream is left as it was.
+    devices = {weight.device.index for weight in model.parameters() if weight.is_cuda}
+    with torch.random.fork_rng(list(devices)), torch.enable_grad(), progress_bar(progress) as show:
+        losses = train(
+            model,
+            scaled[0] or rows,
+            scaled[1],
+            plan,
+            augment=augment,
+            checkpoint=checkpoint,
+            show=show,
+        )
+    reasoner, read = model.reasoner, model.concepts(rows.inputs)
+    # On the scale of Kish's effective sample, a heavy row is still one witness for a rule.
+    rows = replace(rows, weights=rows.weights * (rows.weights.sum() / rows.weights.square().sum()))
+    extract = partial(
+        reasoner.extract, read, rows.labels, concepts=rows.known, weights=rows.weights
+    )
+    if other is None:
+        extract()
+        return Training({}, {}, ceiling, losses)
+    extract(held_out=(seen := model.concepts(other.inputs), other.labels))
+    if isinstance(reasoner, CMR) and reasoner.selector is None:
+        search_again(
+            reasoner, _arrays(reasoner, read, rows), _arrays(reasoner, seen, other), ceiling, seed
+        )
+    answers = torch.stack(list(reasoner.predict(seen).values()), dim=-1)
+    concept_accuracy = _accuracies(reasoner.vocabulary.names, reasoner.positions(seen), other.known)
+    return Training(
+        _accuracies(reasoner.outputs.names, answers, other.labels),
+        concept_accuracy,
+        ceiling,
+        losses,
+    )
+
+
+def _arrays(head: CMR, predicted: Concepts, rows: Rows) -> Arrays:
+    values = head.positions(predicted).cpu().where(rows.known == UNKNOWN, rows.known)
+    return values.numpy(), rows.labels.numpy(), rows.weights.numpy()
+
+
+def _rows(
+    model: ConceptModel,
+    inputs: Any,
+    labels: Labels,
+    concepts: Labels | None = None,
+    weights: Any = None,
+) -> Rows:
+    inputs, reasoner = as_rows(inputs).detach(), model.reasoner
+    if not len(inputs):
+        raise InputError("The inputs have no rows.")
+    if inputs.is_floating_point() and len(wrong := (~inputs.isfinite()).nonzero()):
+        raise InputError(f"Row {int(wrong[0, 0])} of the inputs holds NaN or infinity.")
+    like = torch.empty(len(inputs), 0)
+    targets = stacked_labels(reasoner.outputs, labels, like)
+    known = stacked_labels(reasoner.vocabulary, {} if concepts is None else concepts, like)
+    weights = np.ones(len(inputs)) if weights is None else np.asarray(weights, float)
+    return Rows(inputs, targets, known, torch.tensor(checked_weights(weights, len(inputs))))
+
+
+def _check_supervision(model: ConceptModel, rows: Rows, scheme: str) -> None:
+    def unlabelled(names: Sequence[str], labels: Tensor) -> str:
+        pairs = zip(names, (labels == UNKNOWN).all(dim=0), strict=True)
+        return listed(repr(name) for name, none in pairs if none)
+
+    reasoner = model.reasoner
+    if names := unlabelled(reasoner.outputs.names, rows.labels):
+        raise InputError(f"No training row has a label for {names}.")
+    names = unlabelled(reasoner.vocabulary.names, rows.known)
+    learns = any(weight.requires_grad for weight in model.encoder.parameters())
+    if names and learns and not (isinstance(reasoner, RuleLayer) and scheme == "joint"):
+        warn(
+            f"No training row has a label for {names}. Unless the encoder was trained before, "
+            "nothing ties such a concept to its name."
+        )
+
+
+def _ceilings(model: ConceptModel, rows: Rows) -> dict[str, float]:
+    ceilings, whole = {}, rows[(rows.known != UNKNOWN).all(dim=-1)]
+    for name, labels in zip(model.reasoner.outputs.names, whole.labels.T, strict=True):
+        evidence = Evidence(whole.known.numpy(), labels.numpy(), whole.weights.numpy())
+        if len(evidence):
+            ceilings[name] = evidence.ceiling()
+        if ceilings.get(name, 1) < 0.99:
+            warn(
+                f"The concepts cannot determine {name!r}: rows with the same concepts have "
+                "different labels, so no rules over them can be right on more than about "
+                f"{ceilings[name]:.1%}. A model that passes this ceiling decides by something "
+                "else. Add concepts, or check the labels."
             )
-        optimizer.zero_grad()
-        loss.backward()
-        optimizer.step()
-        schedule.step()
-        on_step(value)
-    model.eval()
+    return ceilings
+
+
+def _accuracies(names: Sequence[str], answers: Tensor, labels: Tensor) -> dict[str, float]:
+    right, counts = (answers.cpu() == labels) & (labels >= 0), (labels >= 0).sum(dim=0).tolist()
+    hits = zip(names, right.sum(dim=0).tolist(), counts, strict=True)
+    return {name: count / total for name, count, total in hits if total}

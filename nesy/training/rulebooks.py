@@ -110,6 +110,11 @@ def learn(written: Theory, examples: Examples, goal: Goal) -> Theory:
     def attempt(class_weights: np.ndarray) -> Theory:
         by_row = class_weights[examples.labels]
         weights = evidence * by_row / by_row.max()
+        # A class that outweighs all others together must not shrink them to less than a few rows.
+        light = by_row < by_row.max()
+        enough = min(evidence[light].sum(), weights[~light].sum())
+        if 0 < (others := weights[light].sum()) < enough:
+            weights = weights * min(enough / others, 100)
         settled = weights[~left & (predicted != examples.labels)].sum()
         pricing = Pricing(np.bincount(examples.labels, weights), choices)
         budgets = most_rules, most_literals

@@ -70,6 +70,14 @@ def test_predict_keeps_every_row_and_counts_unseen_values(fit, predict, write):
     assert "no column 'x'" in errors
 
 
+def test_a_test_for_missing_suits_any_column(command, write):
+    rules = write("r.rules", "y = gap if missing(x). y = fine otherwise.")
+    assert command("predict", rules, write("t.csv", "x,z\na,1\n,2\n"))[1].split()[1:] == [
+        "fine",
+        "gap",
+    ]
+
+
 def test_abstaining_is_an_empty_cell(fit, predict, write):
     fit(SMALL, "--rules", write("r.rules", "y = yes if x = a."), "--no-learn")
     assert predictions(predict("x\nb\na\n")[1]) == ["", "yes"]

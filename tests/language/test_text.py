@@ -75,7 +75,7 @@ NAMES = {"capital-gain": [0, 9], "job": ["Self-emp", "none"], "n": [1, 2], "p": 
         ("y = 1 if jbo = none.", "Did you mean 'job'"),
         ("y = 1 if n = 3.", "3 is not a value of 'n'"),
         ("y = 1 if n = true.", "not true or false"),
-        ("y = 1 if p = 1.", "true or false, never 1"),
+        ("y = 1 if p = 2.", "true or false, never 2"),
         ("y = 1 if job > 1.", "not numbers"),
         ("y = 1 if job.", "not true or false"),
         ("y = 1 if n + 1.", "not true or false"),

@@ -1,26 +1,14 @@
+import itertools
 import math
+from functools import partial
 
 import pytest
 import torch
 from hypothesis import given, settings
 
 import nesy
-from nesy.logic.formula import evaluate
 from tests.corpus import DOMAINS, OUTPUTS, VOCABULARY, WORLDS, chance, rulebooks
-
-
-def logits_and_probs():
-    logits = torch.randn(VOCABULARY.width, dtype=torch.float64)
-    parts = [logits[VOCABULARY.span(name)] for name in DOMAINS]
-    return logits, torch.cat([p.sigmoid() if len(p) == 1 else p.softmax(0) for p in parts]).tolist()
-
-
-def sure_of(world):
-    return [
-        9.0 if world[name] == value else -9.0
-        for name, values in DOMAINS.items()
-        for value in values[values[0] is False :]
-    ]
+from tests.heads import logits_and_probs, sure_of, trained
 
 
 @settings(max_examples=30)
@@ -49,59 +37,135 @@ def test_the_loss_skips_unknown_labels():
     assert loss.tolist() == pytest.approx([2 * math.log(2), math.log(2), 0])
 
 
-@pytest.mark.parametrize("seed", range(4))
-def test_a_cmr_computes_what_its_theory_says(seed):
+@pytest.mark.parametrize("seed", range(3))
+def test_a_linear_head_is_its_theory_for_every_interpreter(seed):
     torch.manual_seed(seed)
-    head = nesy.nn.CMR(VOCABULARY, OUTPUTS, selector="concepts", rules=4).double()
-    with torch.no_grad():  # Mostly irrelevant roles make rules that sometimes hold.
-        head.decoder[-1].bias.view(-1, 3)[:, 2] += 0.4
-    theory, (logits, row) = head.theory(), logits_and_probs()
+    head = nesy.nn.Linear(VOCABULARY, OUTPUTS).double()
+    with torch.no_grad():  # Tenths make ties, and sums that floats get wrong.
+        head.weight.copy_(torch.randint(-3, 4, head.weight.shape) / 10)
+    tenths, values = (head.weight[..., 0] * 10).round().long().tolist(), []
+    for name, domain in DOMAINS.items():
+        values += [(name, value) for value in domain]
 
-    def selection(logits):
-        parts = [logits[VOCABULARY.span(name)] for name in DOMAINS]
-        return head.selector(
-            torch.cat([p > 0 if len(p) == 1 else p == p.max() for p in parts]).double()
-        )
+    def decide(world):
+        held = [world[name] == value and value is not False for name, value in values]
+        scores = [sum(w for w, holds in zip(row, held, strict=True) if holds) for row in tenths]
+        return scores.index(max(scores))
 
-    expected = [0.0] * 3
-    for rule, share in zip(theory.rules, selection(logits).softmax(0).tolist(), strict=True):
-        expected[rule.value] += share * sum(
-            chance(w, row) for w in WORLDS if evaluate([rule.body], w)[0]
-        )
-    assert 0 < sum(expected) < 1
-    assert head(logits)["y"].exp().tolist() == pytest.approx([*expected, 1 - sum(expected)])
-    for world in WORLDS[::9]:
-        rule = theory.rules[selection(torch.tensor(sure_of(world))).argmax()]
-        assert head.decide(world) == {"y": rule.value if evaluate([rule.body], world)[0] else None}
-
-
-def trained(vocabulary, outputs, logits, labels):
-    head = nesy.nn.CMR(vocabulary, outputs, selector="concepts", rules=8)
-    optimizer = torch.optim.Adam(head.parameters(), 0.01)
-    for _ in range(150):
-        optimizer.zero_grad()
-        head.loss(logits, labels).mean().backward()
-        optimizer.step()
-    return head
+    expected, crisp = list(map(decide, WORLDS)), torch.tensor(list(map(sure_of, WORLDS)))
+    printed = nesy.parse_theory(head.rules, VOCABULARY, outputs=OUTPUTS)
+    layer, (logits, row) = nesy.nn.RuleLayer(printed), logits_and_probs()
+    assert head.predict(crisp)["y"].tolist() == layer.predict(crisp)["y"].tolist() == expected
+    assert [head.theory().decide(world)["y"] for world in WORLDS] == expected
+    chances = [sum(chance(w, row) for w in WORLDS if decide(w) == y) for y in (0, 1, 2, None)]
+    assert layer(logits)["y"].exp().tolist() == pytest.approx(chances)
+    model = nesy.nn.ConceptModel(torch.nn.Identity(), head)
+    assert model.predict_proba(logits[None])["y"][0].tolist() == pytest.approx(chances)
+    for n, y in itertools.product(DOMAINS["n"], range(3)):
+        [verdict] = nesy.verify(head, f"property it: p and n = {n} and x = 0.1 -> y != {y}.")
+        cases = (decide(w) for w in WORLDS if (w["p"], w["n"], w["x"]) == (True, n, 0.1))
+        assert verdict.verdict == ("refuted" if y in cases else "proved")
 
 
-def test_a_cmr_learns_two_tasks_and_ignores_a_distractor():
-    logits = torch.randn(200, 3)
-    a, b, _ = (logits > 0).T
-    labels = {"odd": a ^ b, "both": a & b}
-    head = trained(dict.fromkeys("abc", bool), dict.fromkeys(labels, bool), logits, labels)
-    assert all((head.predict(logits)[name] == labels[name]).all() for name in labels)
-    assert nesy.nn.RuleLayer(head.without_selector(logits, labels)).rules.splitlines() == [
-        "odd = false if not a and not b.",
-        "odd = false if a and b.",
-        "odd = true if not a and b.",
-        "odd = true if a and not b.",
-        "both = false if not a.",
-        "both = false if not b.",
-        "both = true if a and b.",
-    ]
-    verdicts = nesy.verify(head, "property wrong: not both. property picked: decided(both).")
-    assert [verdict.verdict for verdict in verdicts] == ["refuted", "unknown"]
+@pytest.mark.parametrize(
+    "make",
+    [nesy.nn.Linear, partial(nesy.nn.Linear, embedding=3), partial(nesy.nn.SENN, features=5)],
+)
+def test_contributions_add_up_to_the_scores(make):
+    head = make(VOCABULARY, OUTPUTS)
+    for weight in head.parameters():
+        torch.nn.init.normal_(weight)
+    concepts = nesy.nn.Concepts(
+        torch.randn(2, 4, VOCABULARY.width), torch.randn(2, 4, 16, 3), torch.randn(2, 4, 5)
+    )
+    shares = head.contributions(concepts)["y"]
+    assert shares.shape == (2, 4, 3, len(VOCABULARY))
+    scores = shares.sum(dim=-1) + head.bias
+    torch.testing.assert_close(head(concepts)["y"][..., :3], scores.log_softmax(dim=-1))
+
+
+def test_senn_penalises_the_gradient_that_goes_through_its_weights():
+    head = nesy.nn.SENN({"a": bool, "b": bool}, {"y": [0, 1]}, features=3, stability=1)
+    concepts = nesy.nn.Concepts(torch.randn(1, 2), features=torch.randn(1, 3, requires_grad=True))
+    [slope] = torch.autograd.grad(head.contributions(concepts)["y"][0, 1].sum(), concepts.features)
+    expected = slope.norm() - head(concepts)["y"][0, 1]
+    torch.testing.assert_close(head.loss(concepts, {"y": [1]})[0], expected)
+
+
+@pytest.mark.parametrize("logic", ["goedel", "product"])
+def test_dcr_evaluates_the_papers_formula(logic):
+    head = nesy.nn.DCR(dict.fromkeys("abc", bool), {"y": [0, 1, 2]}, logic=logic).double()
+    torch.nn.init.normal_(head.relevance.bias)
+    logits = torch.randn(5, 3, dtype=torch.float64)
+    as_read, r = (x.sigmoid() for x in head._roles(nesy.nn.Concepts(logits)))
+    c = logits.sigmoid()[..., None]
+    a = as_read.where(c > 0.5, 1 - as_read)
+    if logic == "goedel":
+        y = (1 - a).maximum(c).minimum(a.maximum(1 - c)).maximum(1 - r).amin(dim=1)
+    else:
+        y = (1 - r * (1 - (a * c + (1 - a) * (1 - c)))).prod(dim=1)
+    top = y.amax(dim=1, keepdim=True)
+    expected = torch.cat([top * y / y.sum(dim=1, keepdim=True), 1 - top], dim=1)
+    torch.testing.assert_close(head(logits)["y"].exp(), expected)
+
+
+@pytest.mark.parametrize("kind", [nesy.nn.DCR, partial(nesy.nn.DCR, logic="product"), nesy.nn.LEN])
+def test_a_summary_is_short_and_measured_but_proves_nothing(kind):
+    logits = 9 * torch.randn(600, 5).sign()
+    labels = {"y": (logits[:, 0] > 0) ^ (logits[:, 1] > 0)}
+    head = kind(dict.fromkeys("abcde", bool), {"y": bool})
+    assert "None are extracted" in trained(head, logits, labels, steps=250).rules
+    theory = head.extract(logits, labels, held_out=(logits, labels))
+    assert dict(theory.measured)["agreement"] == 1
+    found = {line.split("%")[0].strip() for line in head.rules.splitlines() if "y = true" in line}
+    assert found == {"y = true if a and not b.", "y = true if not a and b."}
+    claims = "property right: y <-> (a xor b). property wrong: y -> a."
+    assert [v.verdict for v in nesy.verify(head, claims)] == ["unknown", "refuted"]
+    assert [v.verdict for v in nesy.verify(theory, claims)] == ["unknown", "unknown"]
+    assert [v.verdict for v in nesy.verify(head.exact_theory(), claims)] == ["proved", "refuted"]
+    with pytest.raises(nesy.InputError, match="exact_theory"):
+        nesy.Circuit.from_theory(head)
+    assert not trained(head, logits, labels, steps=3).theory().rules
+
+
+def test_len_closes_the_gates_of_idle_concepts():
+    logits = 9 * torch.randn(600, 8).sign()
+    head = nesy.nn.LEN(dict.fromkeys("abcdefgh", bool), {"y": bool})
+    trained(head, logits, {"y": (logits[:, 0] > 0) ^ (logits[:, 1] > 0)}, steps=300)
+    gates = head.gates()["y"].amax(dim=0)
+    assert gates[:2].min() > 0.5 > gates[2:].max()
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        nesy.nn.CMR,
+        partial(nesy.nn.CMR, selector="concepts"),
+        nesy.nn.DCR,
+        nesy.nn.LEN,
+        nesy.nn.Linear,
+        nesy.nn.SENN,
+    ],
+)
+@pytest.mark.parametrize("shape", [(), (0,), (2, 3)])
+def test_any_batch_and_certain_concepts(make, shape):
+    head = make(VOCABULARY, OUTPUTS | {"z": bool})
+    logits = torch.randn(*shape, VOCABULARY.width, requires_grad=True)
+    certain = head.intervene(logits, {"p": True, "n": 5})
+    assert (head.positions(certain)[..., [0, 3]] == torch.tensor([1, 4])).all()
+    torch.testing.assert_close(head(certain)["y"].exp().sum(dim=-1), torch.ones(shape))
+    assert head.predict(certain)["z"].shape == shape
+    loss = head.loss(certain, {"y": 1, "z": None}, concepts={"q": True})
+    loss.sum().backward()
+    assert loss.shape == shape
+    assert all(x.grad.isfinite().all() for x in (logits, *head.parameters()) if x.grad is not None)
+
+
+def test_a_reasoner_says_what_it_needs():
+    head = nesy.nn.DCR({"a": bool}, {"y": bool}, embedding=4)
+    with pytest.raises(nesy.InputError, match=r"embeddings of shape \[3, 2, 4\], but got none"):
+        head(torch.zeros(3, 1))
+    assert nesy.verify(head, "property it: a.")[0].verdict == "unknown"
 
 
 @pytest.mark.parametrize(

@@ -117,6 +117,11 @@ def test_class_weights_steer_the_rules_but_not_the_probabilities():
     np.testing.assert_allclose(weighted.predict_proba(X[:1]), [[0.7, 0.3]], atol=0.005)
 
 
+def test_an_extreme_class_weight_still_gives_the_rule():
+    X = np.random.default_rng(0).random((1000, 2))
+    assert fitted(X, X[:, 0] > 0.98, class_weight={True: 5000}).score(X, X[:, 0] > 0.98) == 1
+
+
 def test_missing_cells_can_carry_the_signal(loans):
     X = loans[0][:200].assign(noise=lambda X: X.noise.mask(X.index % 3 == 0))
     assert rules(fitted(X, X.noise.isna())) in (

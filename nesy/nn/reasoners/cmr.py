@@ -1,34 +1,49 @@
 """The Concept-based Memory Reasoner (Debot et al., NeurIPS 2024)."""
 
-import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from itertools import accumulate, combinations
 from typing import Any
 
+import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from nesy.errors import InputError, suggestion
-from nesy.kernels.columns import UNKNOWN, log_sum
-from nesy.logic.formula import all_of, literal_for
+from nesy.kernels.columns import UNKNOWN
+from nesy.language.printing import rule_text
+from nesy.logic.formula import any_of, conjuncts
 from nesy.logic.theory import Rule, Theory
-from nesy.logic.vocabulary import Declaration, Vocabulary
-from nesy.nn.reasoners.reasoner import Labels, Reasoner, stacked_labels
-from nesy.simplify.pruning import prune
+from nesy.logic.vocabulary import Concept, Declaration, Vocabulary
+from nesy.model.crisp import cells_of, holding
+from nesy.nn.concepts import Concepts
+from nesy.nn.reasoners.extracted import Extracting
+from nesy.nn.reasoners.memory import Match, Memory, Selector
+from nesy.nn.reasoners.reasoner import Labels, Sample, check_sizes
+from nesy.nn.reasoners.rule_layer import RuleLayer
+from nesy.nn.reasoners.selection import Selection
+from nesy.simplify import pruning
+from nesy.simplify.boxes import Box, Evidence
+from nesy.simplify.edits import Edits
 
-SELECTORS = ("concepts",)
-POSITIVE, NEGATIVE, IRRELEVANT = range(3)
-_PULL = 0.3
+SELECTORS = ("none", "concepts", "input")
+_CONFLICT, _PULL, _DROPPED = 2.0, 0.3, 0.5
+_SLACK = 0.01
+"""The accuracy that extraction gives up for rules that leave less to the selector."""
 
 
-class CMR(Reasoner):
-    """Learns a memory of rules, and a selector that picks one of them for each input.
+class CMR(Extracting):
+    """Learns a memory of rules: `rules` for each value of each output, by default up to 20.
 
-    Each value of each output has `rules` rules. A rule is an embedding, decoded to a role for
-    each concept column: positive (it must be true), negative (it must be false) or irrelevant.
-    The selector reads each concept's likeliest value. If the rule that it picks holds, that rule
-    decides; otherwise the model abstains.
+    A rule is an embedding, decoded to a role for each concept column: positive (it must be true),
+    negative (it must be false) or irrelevant. Roles are soft in `loss` alone.
 
-    Roles are soft in `loss` alone. Everything else uses the likeliest role, as `theory` does.
+    With `selector="none"`, the first rule that holds decides, so the rules are the model. With
+    "concepts", a network reads each concept's likeliest value and picks among the rules that
+    hold. With "input", that network also reads `features` of the input.
+
+    `prototype` weighs the term that makes a rule resemble its rows. By default it is 1, and less
+    past 300 columns, where chance resemblance would outweigh the task.
     """
 
     def __init__(
@@ -36,151 +51,302 @@ class CMR(Reasoner):
         vocabulary: Vocabulary | Declaration,
         outputs: Vocabulary | Declaration,
         *,
-        selector: str,
-        rules: int = 20,
+        selector: str = "none",
+        features: int = 0,
+        rules: int | None = None,
         width: int = 64,
+        prototype: float | None = None,
     ) -> None:
-        super().__init__(Vocabulary(vocabulary), Vocabulary(outputs))
+        super().__init__(vocabulary, outputs, features=features)
         if selector not in SELECTORS:
             raise InputError(f"{selector!r} is not a selector. {suggestion(selector, SELECTORS)}")
-        if not (isinstance(rules, int) and isinstance(width, int) and min(rules, width) > 0):
+        if (selector == "input") != bool(features):
             raise InputError(
-                f"rules and width must be whole numbers from 1 up, not {rules} and {width}."
+                'selector="input", and no other, takes features=: the size of the input embedding.'
             )
-        _ = self.vocabulary + self.outputs  # Refuses a name that is used twice.
-        self.options = {"selector": selector, "rules": rules, "width": width}
+        values, columns = sum(self._sizes), self.vocabulary.width
+        rules = min(20, max(3, 600 // values)) if rules is None else rules
+        check_sizes(1, rules=rules, width=width)
         self._each = rules
-        self._sizes = [rules * len(output.values) for output in self.outputs]
-        columns, total = self.vocabulary.width, sum(self._sizes)
-        self.embeddings = nn.Parameter(torch.randn(total, width))
-        self.decoder = _two_layers(width, width, 3 * columns)
-        self.selector = _two_layers(columns, width, total)
-        has_column = [value is not False for c in self.vocabulary for value in c.values]
-        self.has_column: Tensor
-        self.register_buffer(
-            "has_column", torch.tensor(has_column).nonzero()[:, 0], persistent=False
-        )
+        self._prototype = min(1.0, 300 / columns) if prototype is None else float(prototype)
+        self.options = {"selector": selector, "features": features, "rules": rules, "width": width}
+        self.options["prototype"] = self._prototype
+        self.memory = Memory(rules * values, columns, width)
+        self.selector = None
+        if selector != "none":
+            self.selector = Selector(columns + features, values, rules, width)
+        relation = "exact" if selector == "none" else "selected"
+        self._edits = Edits(Theory(self.vocabulary, self.outputs, (), (), relation, bool(features)))
+        self._decoded: tuple[str, list[list[Box]]] = "", []
+        self._laid_out: tuple[Theory, Any] | None = None
 
     def theory(self) -> Theory:
-        sizes = [len(concept.values) for concept in self.vocabulary]
-        parts = [part.tolist() for part in self._allowed().split(sizes, dim=1)]
-        heads = [
-            (o.name, value) for o in self.outputs for value in o.values for _ in range(self._each)
-        ]
-        rules = []
-        for (output, value), *masks in zip(heads, *parts, strict=True):
-            body = all_of(
-                literal_for(concept, (i for i, allowed in enumerate(mask) if allowed))
-                for concept, mask in zip(self.vocabulary, masks, strict=True)
-                if not all(mask)
-            )
-            rules.append(Rule(output, value, body))
-        return Theory(self.vocabulary, self.outputs, tuple(rules), relation="selected")
+        """The extracted rules or, if the memory has changed since, those that it holds now."""
+        if (theory := self._current()) is None:
+            books = (pruning.distinct(boxes) for boxes in self._candidates())
+            self._keep(theory := self._assembled(books))
+        return theory
+
+    def add(self, rules: str) -> None:
+        """Add rules, which decide wherever they hold. Nothing that was learnt is touched."""
+        added = self._edits.without(self._edits.read(rules), self._edits.added)
+        before = self._edits.without(self.theory().rules, added)
+        pinned = self._edits.without(self._edits.pinned, added)
+        edits = replace(self._edits, added=self._edits.added + added, pinned=pinned).checked()
+        self._edit(edits, replace(edits, pinned=()).theory(before).rules)
+
+    def pin(self, rules: str) -> None:
+        """Keep these of the model's rules as they are, however it is trained or extracted again."""
+        edits = self._edits
+        more = edits.without(self._own(rules), edits.added + edits.pinned)
+        self._edits = replace(edits, pinned=edits.pinned + more)
+
+    def remove(self, rules: str) -> None:
+        """Take these of the model's rules out. Training or extraction may bring them back."""
+        gone, edits = self._own(rules), self._edits
+        added, pinned = edits.without(edits.added, gone), edits.without(edits.pinned, gone)
+        edits = replace(edits, added=added, pinned=pinned)
+        self._edit(edits, edits.without(self.theory().rules, gone))
+
+    def forbid(self, rules: str | None = None, *, concepts: Iterable[str] = ()) -> None:
+        """Bar rules and their special cases, or any test of `concepts`, now and in training.
+
+        The selector no longer reads those concepts. Train or extract again to fill the gap.
+        """
+        names = [concepts] if isinstance(concepts, str) else list(concepts)
+        hidden = self._edits.hidden + tuple(self.vocabulary[name].name for name in names)
+        forbidden = self._edits.forbidden + (() if rules is None else self._edits.read(rules))
+        edits = replace(self._edits, forbidden=forbidden, hidden=hidden).checked()
+        list(map(edits.box, forbidden))  # Refuses a rule that is no conjunction.
+        kept: list[Rule] = []
+        for rule in self.theory().rules:
+            if conjuncts(rule.body) is None or not edits.without([rule], edits.added):
+                kept.append(rule)
+                continue
+            boxes = edits.cleared(rule.output, [edits.box(rule)])
+            kept += (box.rule(self.outputs[rule.output], self.vocabulary) for box in boxes)
+        self._edit(edits, tuple(kept))
+
+    def reset_selector(self) -> None:
+        """Start the selector afresh and keep the rules, so that it drops its early favourites."""
+        if self.selector is None:
+            raise InputError('This CMR has selector="none", so there is none to reset.')
+        self.selector.reset()
 
     def without_selector(
-        self, logits: Tensor, labels: Labels, *, concepts: Labels | None = None
+        self, predicted: Tensor | Concepts, labels: Labels, *, concepts: Labels | None = None
     ) -> Theory:
-        """The crisp rules, pruned on examples, as an exact theory that needs no selector.
+        """The crisp rules, pruned on examples, as an exact theory with no `otherwise`.
 
         That is a new model, to be measured and verified afresh. Raises `InputError` if two of the
         rules that are needed give different values and can both hold.
         """
-        logits = self._checked(logits, validate=True)
-        rows = self._concept_values(logits, stacked_labels(self.vocabulary, concepts or {}, logits))
-        targets = stacked_labels(self.outputs, labels, logits)
-        arrays = (x.reshape(-1, x.shape[-1]).cpu().numpy() for x in (rows, targets))
-        return prune(self.theory(), *arrays)
+        books, sample = [], self._sample(predicted, labels, concepts, None)
+        for output, boxes, evidence in self._cases(sample):
+            short = pruning.ordered(self._shortened(output, boxes, evidence), evidence)
+            books.append(sorted(pruning.separated(short, evidence), key=lambda box: box.key))
+            for pair in combinations(books[-1], 2):
+                if Box.conflicts(*pair):
+                    one, other = (rule_text(box.rule(output, self.vocabulary)) for box in pair)
+                    raise InputError(
+                        "The selector cannot be dropped, because these rules can both hold:\n"
+                        f"    {one}\n    {other}\n"
+                        'Train longer, or train with selector="none", which puts rules in order.'
+                    )
+        return replace(self._assembled(books), relation="exact", reads_input=False)
 
-    def forward(self, logits: Tensor) -> dict[str, Tensor]:
-        logits = self._checked(logits, validate=None)
-        log_holds = self._columns.log_conjunctions(logits, self._allowed())
-        log_fails = _log_complement(log_holds)
-        selections = self._selections(self._bits(self._columns.positions(logits)))
-        results = {}
-        for output, chosen, holds, fails in self._by_output(selections, log_holds, log_fails):
-            values = log_sum((chosen + holds).unflatten(-1, (len(output.values), self._each)))
-            results[output.name] = torch.cat([values, log_sum(chosen + fails)[..., None]], dim=-1)
-        return results
+    def _own(self, text: str) -> tuple[Rule, ...]:
+        rules = self._edits.read(text)
+        if strangers := self._edits.without(rules, self.theory().rules):
+            raise InputError(f"The model has no such rule: {rule_text(strangers[0])} See .rules.")
+        return rules
 
-    def _decide(self, positions: Tensor) -> Tensor:
-        positions = positions.to(self.embeddings.device)
-        forbidden, values = ~self._allowed(), self._columns.one_hot(positions)
-        start, decided = 0, []
-        for _, chosen in self._by_output(self._selections(self._bits(positions))):
-            rule = chosen.argmax(dim=-1)
-            fails = (forbidden[start + rule] & values).any(dim=-1)
-            decided.append((rule // self._each).masked_fill(fails, UNKNOWN))
-            start += chosen.shape[-1]
-        return torch.stack(decided, dim=-1)
+    def _edit(self, edits: Edits, rules: tuple[Rule, ...]) -> None:
+        self._edits = edits
+        self._keep(replace(edits.blank, rules=rules))
 
-    def _task_loss(self, logits: Tensor, labels: Tensor, known: Tensor) -> Tensor:
+    def _sources(self) -> Iterable[Tensor]:
+        return self.memory.parameters()
+
+    def _given(self) -> Any:
+        return self._edits.to_json()
+
+    def _state(self) -> dict[str, Any]:
+        return super()._state() | {"edits": self._edits.to_json()}
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        super()._restore(state)
+        self._edits = self._edits.from_json(state["edits"])
+
+    def _slots(self) -> list[list[Box]]:
+        """For each output, the memory's rules with their likeliest roles."""
+        if self._decoded[0] != (stamp := self._stamp()):
+            self._decoded = stamp, self._decode()
+        return self._decoded[1]
+
+    def _decode(self) -> list[list[Box]]:
+        allowed = self.memory.allowed(self._columns).cpu()
+        tested = self._columns.by_concept((~allowed).int()).numpy()
+        starts = np.cumsum([0, *(len(concept.values) for concept in self.vocabulary)]).tolist()
+        bodies = (
+            {
+                c: frozenset(i for i, yes in enumerate(row[starts[c] : starts[c + 1]]) if yes)
+                for c in np.flatnonzero(tests).tolist()
+            }
+            for row, tests in zip(allowed.tolist(), tested, strict=True)
+        )
+        return [
+            [Box(r // self._each, next(bodies)) for r in range(n * self._each)] for n in self._sizes
+        ]
+
+    def _candidates(self) -> Iterator[list[Box]]:
+        for output, slots in zip(self.outputs, self._slots(), strict=True):
+            yield self._edits.cleared(output.name, (b for b in slots if all(b.allowed.values())))
+
+    def _assembled(self, books: Iterable[list[Box]]) -> Theory:
+        pairs = zip(self.outputs, books, strict=True)
+        return self._edits.theory(b.rule(y, self.vocabulary) for y, book in pairs for b in book)
+
+    def _layout(self, theory: Theory | None = None) -> Any:
+        """A `RuleLayer` or, with a selector, each output's `Selection`."""
+        theory = theory or self.theory()
+        if self._laid_out is None or self._laid_out[0] is not theory:
+            layout: Any = []
+            for y, slots in zip(self.outputs, self._slots() if self.selector else (), strict=False):
+                boxes = list(map(self._edits.box, theory.rules_for(y.name)))
+                written = sum(rule.output == y.name for rule in self._edits.added)
+                layout.append(Selection(self._columns, boxes, written, slots, len(y.values)))
+            self._laid_out = theory, layout or RuleLayer(theory)
+        return self._laid_out[1]
+
+    def _bits(self, positions: Tensor, dtype: torch.dtype) -> Tensor:
+        return self._columns.by_column(self._columns.one_hot(positions)).to(dtype)
+
+    def _selected(
+        self, bits: Tensor, features: Tensor | None, labels: Tensor | None = None
+    ) -> Iterator[tuple[Tensor, Tensor]]:
+        """For each output, the scores of its values, and of the rules of each or just the label."""
+        assert self.selector is not None
+        for name in self._edits.hidden:
+            bits = bits.clone()
+            bits[:, self.vocabulary.span(name)] = 0
+        if labels is None:
+            values = torch.arange(sum(self._sizes), device=bits.device)[None]
+        else:
+            values = labels.clamp(min=0) + labels.new_tensor([0, *accumulate(self._sizes[:-1])])
+        inputs = bits if features is None else torch.cat([bits, features], dim=1)
+        scores, liking = self.selector(inputs, values)
+        parts = liking.split(self._sizes if labels is None else 1, dim=1)
+        return zip(scores.split(self._sizes, dim=1), parts, strict=True)
+
+    def _selections(
+        self, concepts: Concepts, method: Any, theory: Theory | None = None
+    ) -> list[Any]:
+        bits = self._bits(self._columns.positions(concepts.logits), concepts.logits.dtype)
+        parts = zip(self._layout(theory), self._selected(bits, concepts.features), strict=True)
+        return [method(selection, concepts.logits, *scores) for selection, scores in parts]
+
+    def _log_probs(self, concepts: Concepts) -> list[Tensor]:
+        if self.selector is None:
+            return self._layout()._log_probs(concepts)
+        return self._selections(concepts, Selection.log_probs)
+
+    def _decide(self, crisp: Concepts) -> Tensor:
+        if self.selector is None:
+            return self._layout()._decide(crisp)
+        return torch.stack([x[0] for x in self._selections(crisp, Selection.decide)], dim=-1)
+
+    def _local_rules(self, crisp: Concepts) -> list[list[Rule | None]]:
+        if self.selector is None:
+            return super()._local_rules(crisp)
+        books = ([*self.theory().rules_for(name), None] for name in self.outputs.names)
+        pairs = zip(books, self._selections(crisp, Selection.decide), strict=True)
+        return [[book[place] for place in found[1].tolist()] for book, found in pairs]
+
+    def _task_loss(self, concepts: Concepts, labels: Tensor, known: Tensor) -> Tensor:
         """Some rule for the label should be picked, hold, and resemble the row; no other hold.
 
-        On crisp concepts each of these is a matrix product in log space. The concepts are their
-        labels where known and their likeliest values elsewhere, so this trains the rules alone.
+        The concepts are their labels where known and their likeliest values elsewhere, so the
+        rules never bend the encoder's reading.
         """
-        bits = self._bits(self._concept_values(logits, known))
-        positive, negative, irrelevant = self._log_roles().unbind(-1)
-
-        def score(share: float) -> Tensor:
-            either = irrelevant + math.log(share)
-            return bits @ positive.logaddexp(either).T + (1 - bits) @ negative.logaddexp(either).T
-
-        log_holds, log_prototype = score(1), score(1 / 2)
-        log_fails = _log_complement(log_holds.clamp(max=-1e-4))
-        loss = torch.zeros_like(bits[..., 0])
-        parts = self._by_output(self._selections(bits), log_holds + log_prototype, log_fails)
-        for (_, chosen, fit, fails), label in zip(parts, labels.split(1, dim=-1), strict=True):
-            own = label.clamp(min=0) * self._each + torch.arange(self._each, device=label.device)
-            fit, chosen = fit.gather(-1, own), chosen.gather(-1, own)
-            conflicts = fails.gather(-1, own).sum(dim=-1) - fails.sum(dim=-1)
-            # The selector learns from the rules but does not steer them, and a row that no rule
-            # resembles pulls on all of its label's rules. Otherwise a rule that was passed over at
-            # the start would never learn, and the others would stretch to cover too much.
-            picked = (fit.detach().softmax(dim=-1) * chosen).sum(dim=-1)
-            pull = (1 - fit.detach().amax(dim=-1).exp()) * fit.mean(dim=-1)
-            total = conflicts - fit.logsumexp(dim=-1) - picked - _PULL * pull
-            loss = loss + total.masked_fill(label[..., 0] == UNKNOWN, 0)
+        bits = self._bits(self._values(concepts, known), concepts.logits.dtype)
+        features = concepts.features
+        if features is not None and self.training:  # So that concepts decide where they can.
+            features = features * (torch.rand_like(features[:, :1]) > _DROPPED)
+        selected = self.selector and self._selected(self._thinned(bits), features, labels)
+        roles = self.memory().to(bits.dtype)
+        for span in map(self.vocabulary.span, self._edits.hidden):
+            roles[:2, span] = -1e4
+        slots = [size * self._each for size in self._sizes]
+        parts, loss = roles.split(slots, -1) if len(slots) > 1 else [roles], bits.new_zeros(())
+        for part, label in zip(parts, labels.T, strict=True):
+            value = label.clamp(min=0)[:, None]
+            own = value * self._each + torch.arange(self._each, device=label.device)
+            with torch.autocast(bits.device.type, enabled=False):
+                fit, total = Match.apply(part, bits, own, self._prototype)
+            # A row that is fitted worse than others pulls on all of its label's rules. Otherwise a
+            # rule that was passed over at first would never learn, and some would stretch too far.
+            best = fit.detach().amax(dim=-1)
+            total = _CONFLICT * total + _PULL * (
+                best - best.max() if len(best) else best
+            ).expm1() * fit.mean(dim=-1)
+            if selected:
+                scores, liking = next(selected)
+                # If the selector also steered the rules, its favourites would starve the rest.
+                picked = fit.detach().softmax(dim=-1) * liking[:, 0].log_softmax(dim=-1)
+                total = (
+                    total - picked.sum(dim=-1) - scores.log_softmax(dim=-1).gather(-1, value)[:, 0]
+                )
+            loss = loss + (total - fit.logsumexp(dim=-1)).masked_fill(label == UNKNOWN, 0)
         return loss
 
-    def _log_roles(self) -> Tensor:
-        """`[rules, columns, 3]`."""
-        return self.decoder(self.embeddings).unflatten(-1, (-1, 3)).log_softmax(dim=-1)
+    def _cases(self, sample: Sample) -> Iterator[tuple[Concept, list[Box], Evidence]]:
+        """For each output, its crisp rules, and the rows that no added or pinned rule takes."""
+        rows = self._values(sample.concepts, sample.known)
+        cells, own = cells_of(self.vocabulary, rows.cpu().numpy()), self._edits.theory([])
+        for y, boxes, label in zip(self.outputs, self._candidates(), sample.labels.T, strict=True):
+            first = any_of(rule.body for rule in own.rules_for(y.name) if not rule.is_default)
+            taken = torch.from_numpy(holding(first, cells, len(rows)))
+            yield y, boxes, sample.evidence(rows, label.cpu().masked_fill(taken, UNKNOWN))
 
-    @torch.no_grad()
-    def _allowed(self) -> Tensor:
-        """`[rules, weights]`: the values of each concept that each crisp rule allows."""
-        with torch.autocast(self.embeddings.device.type, enabled=False):
-            roles = self._log_roles().argmax(dim=-1)
-        blocks = []
-        for boolean, block in self._columns.blocks(roles):
-            required, refused = block == POSITIVE, block == NEGATIVE
-            if boolean:
-                blocks.append(torch.cat([~required, ~refused], dim=-1).flatten(1))
-            else:  # The values exclude one another, so requiring one refuses all the others.
-                blocks.append((~refused & (required.sum(-1, keepdim=True) == required)).flatten(1))
-        return torch.cat(blocks, dim=1)
+    def _extract(self, sample: Sample, held_out: Sample | None) -> None:
+        cases = list(self._cases(sample))
+        if self.selector is None:
+            return self._keep(self._assembled(self._standing_alone(*case) for case in cases))
+        trial, tried = held_out or sample, []
+        for theory in map(
+            self._assembled, zip(*(self._loosening(*case) for case in cases), strict=True)
+        ):
+            found = self._selections(trial.concepts, Selection.decide, theory)
+            values, _, contested = (torch.stack(x, dim=-1) for x in zip(*found, strict=True))
+            right = (values == trial.labels)[trial.labels != UNKNOWN].double().mean().nan_to_num()
+            share = ("selector_decides", float(contested.any(dim=-1).double().mean()))
+            tried.append((float(right), replace(theory, measured=(share,) if held_out else ())))
+        best = max(right for right, _ in tried)
+        return self._keep(next(theory for right, theory in tried if right >= best - _SLACK))
 
-    def _concept_values(self, logits: Tensor, known: Tensor) -> Tensor:
-        return torch.where(known == UNKNOWN, self._columns.positions(logits), known)
+    def _shortened(self, y: Concept, boxes: list[Box], evidence: Evidence) -> list[Box]:
+        edits, values = self._edits, len(y.values)
+        free = [c for c, name in enumerate(self.vocabulary.names) if name not in edits.hidden]
+        boxes = edits.cleared(y.name, pruning.shortened(boxes, evidence))
+        # Rows that the memory had no room for, or never learnt, get rules of their own.
+        wrong = pruning.decisions(pruning.ordered(boxes, evidence), evidence) != evidence.labels
+        return boxes + edits.cleared(y.name, pruning.seeded(evidence, wrong, [free] * values))
 
-    def _bits(self, positions: Tensor) -> Tensor:
-        """`[..., columns]` of zeros and ones."""
-        return self._columns.one_hot(positions)[..., self.has_column].to(self.embeddings.dtype)
+    def _standing_alone(self, y: Concept, boxes: list[Box], evidence: Evidence) -> list[Box]:
+        """Short rules that need no selector."""
+        edits, values, boxes = self._edits, len(y.values), self._shortened(y, boxes, evidence)
+        if self.selector is not None:
+            return pruning.ordered(boxes, evidence)
+        given = [y.position(r.value) for r in edits.theory([]).rules_for(y.name) if r.is_default]
+        if given or not all(edits.permits(y.name, Box(v, {})) for v in range(values)):
+            return pruning.ordered(boxes, evidence, next(iter(given), None))
+        return pruning.completed(boxes, evidence, values)
 
-    def _selections(self, bits: Tensor) -> Tensor:
-        """`[..., rules]`: log-probabilities that sum to one within each output."""
-        parts = self.selector(bits).split(self._sizes, dim=-1)
-        return torch.cat([part.log_softmax(dim=-1) for part in parts], dim=-1)
-
-    def _by_output(self, *tensors: Tensor) -> Iterator[tuple[Any, ...]]:
-        return zip(self.outputs, *(x.split(self._sizes, dim=-1) for x in tensors), strict=True)
-
-
-def _two_layers(inputs: int, width: int, outputs: int) -> nn.Module:
-    return nn.Sequential(nn.Linear(inputs, width), nn.LeakyReLU(), nn.Linear(width, outputs))
-
-
-def _log_complement(log_probs: Tensor) -> Tensor:
-    certain = log_probs >= 0
-    return (-log_probs.masked_fill(certain, -1).expm1()).log().masked_fill(certain, -math.inf)
+    def _loosening(self, y: Concept, boxes: list[Box], evidence: Evidence) -> Iterator[list[Box]]:
+        """Rulebooks that leave more and more to the selector."""
+        yield self._standing_alone(y, boxes, evidence)
+        boxes = pruning.shortened(boxes, evidence, loss=0)
+        for most in (None, 8, 4, 2, 1, 0):
+            cut = self._edits.cleared(y.name, (box.first(most) for box in boxes))
+            yield pruning.irredundant(cut, evidence)

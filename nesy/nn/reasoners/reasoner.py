@@ -1,98 +1,315 @@
 """What all reasoners share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from nesy.errors import InputError
 from nesy.kernels.columns import UNKNOWN, Columns, label_positions
 from nesy.language.printing import theory_text
-from nesy.logic.theory import Theory
-from nesy.logic.vocabulary import Vocabulary, World
+from nesy.logic.theory import Rule, Theory
+from nesy.logic.vocabulary import Declaration, Vocabulary, World
+from nesy.model.crisp import cells_of, deciding_rules
+from nesy.nn.concepts import Concepts
+from nesy.simplify.boxes import Evidence
 
-Labels = Mapping[str, Any]
-"""By name, a tensor of value positions with -1 for unknown, or a list of values with None."""
+Labels = Mapping[str, Any] | Tensor
+"""By name, a tensor of value positions with -1 for unknown, or a list of values with None.
+
+One tensor of positions, with a column for each name in order, will also do.
+"""
+
+_ROWS = 1024
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """Rows to extract rules from. `labels` and `known` are value positions, or `UNKNOWN`."""
+
+    concepts: Concepts
+    labels: Tensor
+    known: Tensor
+    weights: np.ndarray
+
+    def evidence(self, rows: Tensor, labels: Tensor) -> Evidence:
+        return Evidence(rows.cpu().numpy(), labels.cpu().numpy(), self.weights)
 
 
 class Reasoner(nn.Module, ABC):
-    """From `[..., vocabulary.width]` concept logits to a value for each of `outputs`.
+    """From `Concepts`, or `[..., vocabulary.width]` logits, to a value for each of `outputs`.
 
     Calling it gives each output's log-probabilities, `[..., values + 1]`. The last column is for
-    abstaining.
+    abstaining. `embedding` and `features` are the sizes of those that it needs, or 0.
     """
 
-    def __init__(self, vocabulary: Vocabulary, outputs: Vocabulary) -> None:
+    LEARNING_RATE: ClassVar[float] = 0.01
+
+    def __init__(
+        self,
+        vocabulary: Vocabulary | Declaration,
+        outputs: Vocabulary | Declaration,
+        *,
+        embedding: int = 0,
+        features: int = 0,
+    ) -> None:
         super().__init__()
-        if not vocabulary or not outputs:
+        self.vocabulary, self.outputs = Vocabulary(vocabulary), Vocabulary(outputs)
+        if not self.vocabulary or not self.outputs:
             raise InputError("A reasoner needs at least one concept, and an output to decide.")
-        vocabulary.require_closed("A reasoner")
-        self.vocabulary, self.outputs = vocabulary, outputs
-        self._columns = Columns(vocabulary)
+        (self.vocabulary + self.outputs).require_closed("A reasoner")
+        check_sizes(0, embedding=embedding, features=features)
+        self.embedding, self.features = embedding, features
+        self._columns = Columns(self.vocabulary)
+        self._sizes = [len(output.values) for output in self.outputs]
 
     @abstractmethod
     def theory(self) -> Theory:
         """The rules as they stand."""
 
     @abstractmethod
-    def _decide(self, positions: Tensor) -> Tensor:
-        """From `[rows, concepts]` of value positions to `[rows, outputs]`, with -1 to abstain."""
+    def _log_probs(self, concepts: Concepts) -> list[Tensor]:
+        """For each output, `[rows, values + 1]`. Here and below, there is one dimension of rows."""
 
     @abstractmethod
-    def _task_loss(self, logits: Tensor, labels: Tensor, known: Tensor) -> Tensor:
-        """`[...]`, from `[..., outputs]` labels and `[..., concepts]` concept labels."""
+    def _decide(self, crisp: Concepts) -> Tensor:
+        """`[rows, outputs]` of positions, or `UNKNOWN` to abstain, from certain concepts."""
+
+    def _task_loss(self, concepts: Concepts, labels: Tensor, known: Tensor) -> Tensor:
+        """`[rows]`, from `[rows, outputs]` labels and `[rows, concepts]` concept labels."""
+        return label_loss(self._log_probs(concepts), labels)
+
+    def _extract(self, sample: Sample, held_out: Sample | None) -> None:
+        """Settle the rules. Some reasoners have nothing to settle."""
+
+    def _local_rules(self, crisp: Concepts) -> list[list[Rule | None]]:
+        """For each output, the rule that decides each row."""
+        theory = self.theory()
+        theory.require("exact", purpose="Naming the rule that decided")
+        positions = self._columns.positions(crisp.logits).cpu().numpy()
+        cells = cells_of(self.vocabulary, positions)
+        return [
+            [rules[place] for place in deciding_rules(theory, name, cells, len(positions))]
+            for name in self.outputs.names
+            for rules in [[*theory.rules_for(name), None]]
+        ]
 
     @property
     def rules(self) -> str:
         """The rules as text."""
         return theory_text(self.theory())
 
-    @torch.no_grad()
-    def predict(self, logits: Tensor) -> dict[str, Tensor]:
-        """For each output, the position of its value, or -1 where the rules abstain.
+    def forward(self, concepts: Tensor | Concepts) -> dict[str, Tensor]:
+        flat, shape = self._flat(concepts)
+        parts = (x.reshape(*shape, x.shape[-1]) for x in self._log_probs(flat))
+        return dict(zip(self.outputs.names, parts, strict=True))
 
-        The crisp rules are applied to each concept's likeliest value. Proofs are about this.
+    @torch.no_grad()
+    def predict(self, concepts: Tensor | Concepts) -> dict[str, Tensor]:
+        """For each output, the position of its value, or -1 where the model abstains.
+
+        Each concept first takes its likeliest value. Proofs are about this.
         """
-        logits = self._checked(logits, validate=True)
-        positions = self._columns.positions(logits)
-        decided = self._decide(positions.reshape(-1, len(self.vocabulary)))
-        columns = decided.reshape(*logits.shape[:-1], len(self.outputs)).unbind(-1)
+        flat, shape = self._flat(concepts, validate=True)
+        columns = self._decided(flat).reshape(*shape, len(self.outputs)).unbind(-1)
         return dict(zip(self.outputs.names, columns, strict=True))
 
     @torch.no_grad()
+    def local_rules(self, concepts: Tensor | Concepts) -> dict[str, list[Rule | None]]:
+        """For each output, the rule behind each row's prediction, or None where it abstains."""
+        with evaluating(self):
+            parts = list(
+                map(self._local_rules, self._crisp(self._flat(concepts, validate=True)[0]))
+            )
+        names = enumerate(self.outputs.names)
+        return {name: [rule for part in parts for rule in part[place]] for place, name in names}
+
+    def positions(self, concepts: Tensor | Concepts) -> Tensor:
+        """`[..., concepts]`: the position of each concept's likeliest value."""
+        return self._columns.positions(
+            self._columns.checked(Concepts.of(concepts).logits, "logits")
+        )
+
     def decide(self, concepts: World) -> World:
-        """Each output's value, given each concept's. None means that the rules abstain."""
+        """Each output's value, given each concept's. None means that the model abstains."""
+        if self.embedding or self.features:
+            raise InputError("This model also reads the input, so concepts alone do not decide.")
         world = self.vocabulary.checked(concepts)
-        row = [concept.position(world[concept.name]) for concept in self.vocabulary]
-        decided = self._decide(torch.tensor([row]))[0].tolist()
-        pairs = zip(self.outputs, decided, strict=True)
-        return {output.name: None if i < 0 else output.values[i] for output, i in pairs}
+        like = next(self.parameters(), torch.zeros(())).new_zeros(self.vocabulary.width)
+        decided = self.predict(self.intervene(like, world))
+        return {y.name: [*y.values, None][decided[y.name]] for y in self.outputs}
 
-    def loss(self, logits: Tensor, labels: Labels, *, concepts: Labels | None = None) -> Tensor:
+    def intervene(self, concepts: Tensor | Concepts, values: Labels) -> Concepts:
+        """The concepts, with some made certain: one value for all rows, or a label for each."""
+        given = Concepts.of(concepts)
+        logits = self._columns.checked(given.logits, "logits")
+        known = stacked_labels(self.vocabulary, values, logits)
+        return replace(given, logits=self._columns.fixed(logits, known))
+
+    def loss(
+        self, predicted: Tensor | Concepts, labels: Labels, *, concepts: Labels | None = None
+    ) -> Tensor:
         """`[...]`: each row's loss on the outputs' labels, plus that on any concept labels."""
-        logits = self._checked(logits, validate=None)
-        known = stacked_labels(self.vocabulary, concepts or {}, logits)
-        loss = self._task_loss(logits, stacked_labels(self.outputs, labels, logits), known)
-        if concepts:
-            chosen = self._columns.one_hot(known)
-            loss = loss - self._columns.log_weights(logits).where(chosen, 0).sum(dim=-1)
-        return loss
+        flat, shape = self._flat(predicted)
+        targets, known = self._targets(flat, shape, labels, concepts)
+        loss = 0 if concepts is None else self._columns.cross_entropy(flat.logits, known)
+        if flat.revealed is not None:
+            shown = known.masked_fill(~flat.revealed, UNKNOWN)
+            flat = replace(flat, logits=self._columns.fixed(flat.logits, shown))
+        return (loss + self._task_loss(flat, targets, known)).reshape(shape)
 
-    def _checked(self, logits: Tensor, *, validate: bool | None) -> Tensor:
-        logits = self._columns.checked(logits, "logits")
+    def concept_loss(self, predicted: Tensor | Concepts, concepts: Labels) -> Tensor:
+        """`[...]`: the part of `loss` that is on the concept labels."""
+        logits = self._columns.checked(Concepts.of(predicted).logits, "logits")
+        return self._columns.cross_entropy(
+            logits, stacked_labels(self.vocabulary, concepts, logits)
+        )
+
+    def _for_probabilities(self) -> "Reasoner":
+        """The reasoner that answers `predict_proba`."""
+        return self
+
+    def _given(self) -> Any:
+        """As plain data, the rules that were written and not learnt."""
+
+    @torch.no_grad()
+    def extract(
+        self,
+        predicted: Tensor | Concepts,
+        labels: Labels,
+        *,
+        concepts: Labels | None = None,
+        held_out: tuple[Tensor | Concepts, Labels] | None = None,
+        weights: Tensor | None = None,
+    ) -> Theory:
+        """Settle the rules on training rows, once training is done. `nesy.fit` ends with this.
+
+        `held_out` is the predicted concepts and the labels of other rows, on which to measure how
+        well the rules tell what the model does. Training on undoes it.
+        """
+        if held_out is not None and not (isinstance(held_out, tuple) and len(held_out) == 2):
+            raise InputError("held_out is a pair: the predicted concepts, and the labels.")
+        other = None if held_out is None else self._sample(*held_out, None, None)
+        with evaluating(self):
+            self._extract(self._sample(predicted, labels, concepts, weights), other)
+        return self.theory()
+
+    def _sample(
+        self, given: Tensor | Concepts, labels: Labels, concepts: Labels | None, weights: Any
+    ) -> Sample:
+        flat, shape = self._flat(given, validate=True)
+        if not len(flat.logits):
+            raise InputError("There are no rows to extract rules from, or to measure them on.")
+        weights = np.ones(shape) if weights is None else torch.as_tensor(weights).cpu().numpy()
+        if weights.shape != shape:
+            raise InputError(f"Expected weights of shape {list(shape)}, not {list(weights.shape)}.")
+        return Sample(flat, *self._targets(flat, shape, labels, concepts), weights.ravel() * 1.0)
+
+    def _targets(
+        self, flat: Concepts, shape: torch.Size, labels: Labels, concepts: Labels | None
+    ) -> tuple[Tensor, Tensor]:
+        like = flat.logits.reshape(*shape, self.vocabulary.width)
+        targets = stacked_labels(self.outputs, labels, like)
+        known = stacked_labels(self.vocabulary, {} if concepts is None else concepts, like)
+        return targets.reshape(-1, len(self.outputs)), known.reshape(-1, len(self.vocabulary))
+
+    def _values(self, concepts: Concepts, known: Tensor) -> Tensor:
+        """`[rows, concepts]`: each concept's label if it has one, or else its likeliest value."""
+        return torch.where(known == UNKNOWN, self._columns.positions(concepts.logits), known)
+
+    def _thinned(self, x: Tensor) -> Tensor:
+        """In training, dropout that sets in as the concepts become many enough to learn rows by."""
+        return nn.functional.dropout(
+            x, min(0.5, max(0, len(self.vocabulary) - 30) / 400), self.training
+        )
+
+    def _decided(self, flat: Concepts) -> Tensor:
+        with evaluating(self), torch.autocast(flat.logits.device.type, enabled=False):
+            return torch.cat([self._decide(part) for part in self._crisp(flat)])
+
+    def _crisp(self, flat: Concepts) -> Iterator[Concepts]:
+        """Some rows at a time, with each concept at its likeliest value."""
+        for start in range(0, max(len(flat.logits), 1), _ROWS):
+            part = flat[start : start + _ROWS]
+            positions = self._columns.positions(part.logits)
+            yield replace(part, logits=self._columns.fixed(part.logits, positions))
+
+    def _flat(
+        self, concepts: Tensor | Concepts, *, validate: bool = False
+    ) -> tuple[Concepts, torch.Size]:
+        """What the reasoner needs of the concepts, checked and in rows, and the rows' shape."""
+        given = Concepts.of(concepts)
+        logits = self._columns.checked(given.logits, "logits")
         if validate or (logits.is_cpu and not torch.compiler.is_compiling()):
             self._columns.check_logits(logits)
-        return logits
+        shape = logits.shape[:-1]
+
+        def needed(name: str, part: Tensor | None, *sizes: int) -> Tensor | None:
+            if sizes[-1] and (part is None or part.shape != (*shape, *sizes)):
+                raise InputError(
+                    f"This {type(self).__name__} needs Concepts with {name} of shape "
+                    f"{[*shape, *sizes]}, but got {'none' if part is None else list(part.shape)}. "
+                    "nesy.nn.CBM gives features, and nesy.nn.CEM gives embeddings too."
+                )
+            return part if sizes[-1] else None
+
+        embeddings = needed("embeddings", given.embeddings, self._columns.values, self.embedding)
+        features = needed("features", given.features, self.features)
+        dtype = next(self.parameters(), logits).dtype
+        flat = Concepts(logits, embeddings, features, given.revealed).map(
+            lambda x: x.reshape(shape.numel(), *x.shape[len(shape) :]).to(
+                dtype if x.is_floating_point() else x.dtype
+            )
+        )
+        return flat, shape
+
+
+@contextmanager
+def evaluating(module: nn.Module) -> Iterator[None]:
+    modes = {part: part.training for part in module.modules()}
+    module.eval()
+    try:
+        yield
+    finally:
+        for part, training in modes.items():
+            part.training = training
+
+
+def check_sizes(least: int, **sizes: Any) -> None:
+    for name, size in sizes.items():
+        if not isinstance(size, int) or size < least:
+            raise InputError(f"{name} must be a whole number from {least} up, not {size!r}.")
+
+
+def label_loss(log_probs: list[Tensor], labels: Tensor) -> Tensor:
+    """Minus the log-probability of each output's label, summed over the outputs."""
+    picked = [
+        part.gather(-1, label.clamp(min=0)).masked_fill(label == UNKNOWN, 0)
+        for part, label in zip(log_probs, labels.split(1, -1), strict=True)
+    ]
+    return -torch.cat(picked, dim=-1).sum(dim=-1)
 
 
 def stacked_labels(vocabulary: Vocabulary, labels: Labels, like: Tensor) -> Tensor:
     """`[..., concepts]` of positions, from labels for any of the concepts."""
-    if not isinstance(labels, Mapping):
-        raise InputError(f"Give labels by name, as in {{{vocabulary.names[0]!r}: labels}}.")
-    positions = like.new_full((*like.shape[:-1], len(vocabulary)), UNKNOWN, dtype=torch.long)
+    shape = (*like.shape[:-1], len(vocabulary))
     validate = like.is_cpu and not torch.compiler.is_compiling()
+    if isinstance(labels, Tensor) and labels.shape == shape and not labels.is_floating_point():
+        sizes = torch.tensor([len(concept.values) for concept in vocabulary], device=labels.device)
+        if not validate or ((labels.long() >= UNKNOWN) & (labels < sizes)).all():
+            return labels.to(like.device, torch.long)
+        labels = dict(zip(vocabulary.names, labels.unbind(-1), strict=True))  # To name the fault.
+    if not isinstance(labels, Mapping):
+        raise InputError(
+            f"Give labels by name, as in {{{vocabulary.names[0]!r}: labels}}, or as one tensor of "
+            f"integer positions, of shape {list(shape)}."
+        )
+    positions = like.new_full(shape, UNKNOWN, dtype=torch.long)
     for name, given in labels.items():
         column = label_positions(vocabulary[name], given, like, validate=validate)
         positions[..., vocabulary.index(name)] = column

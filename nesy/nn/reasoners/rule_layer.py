@@ -8,45 +8,50 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from nesy.circuit.circuit import Circuit
-from nesy.errors import InputError
-from nesy.kernels.columns import UNKNOWN
 from nesy.logic.theory import Theory, theory_of
 from nesy.model.crisp import decide_rows
 from nesy.nn.circuit_layer import CircuitLayer
+from nesy.nn.concepts import Concepts
 from nesy.nn.reasoners.reasoner import Reasoner
 
 
 class RuleLayer(Reasoner):
-    """Exact rules, compiled to a circuit, so that labels alone can train the encoder before it."""
+    """Exact rules, compiled to a circuit, so that labels alone can train the encoder before it.
+
+    They are compiled when probabilities are first asked for. `predict` needs no circuit.
+    """
 
     def __init__(self, theory: Any, *, backend: str = "auto") -> None:
         theory = theory_of(theory)
-        if theory.relation != "exact":
-            raise InputError("These rules need their selector. Use CMR.without_selector first.")
+        theory.require("exact", purpose="RuleLayer")
         super().__init__(theory.vocabulary, theory.outputs)
         self._theory: Theory = theory
-        self.layer = CircuitLayer(Circuit.from_theory(theory), backend=backend)
-        labels = set(self.layer.circuit.outputs)
-        self._widths = [len(o.values) + (f"not decided({o.name})" in labels) for o in self.outputs]
+        self._backend, self._compiled = backend, list[CircuitLayer]()
+
+    @property
+    @torch.compiler.disable
+    def layer(self) -> CircuitLayer:
+        if not self._compiled:
+            circuit = Circuit.from_theory(self._theory)
+            self._compiled.append(CircuitLayer(circuit, backend=self._backend))
+        return self._compiled[0]
 
     def theory(self) -> Theory:
         return self._theory
 
-    def forward(self, logits: Tensor) -> dict[str, Tensor]:
-        parts = self.layer(logits=logits).split(self._widths, dim=-1)
-        return {
-            output.name: pad(part, (0, len(output.values) + 1 - part.shape[-1]), value=-math.inf)
-            for output, part in zip(self.outputs, parts, strict=True)
-        }
+    def _given(self) -> Any:
+        return self._theory.to_json()
 
-    def _decide(self, positions: Tensor) -> Tensor:
-        decided = decide_rows(self._theory, positions.cpu().numpy())
-        return torch.from_numpy(decided).to(positions.device)
-
-    def _task_loss(self, logits: Tensor, labels: Tensor, known: Tensor) -> Tensor:
-        """Minus the log-probability of each output's label, summed over the outputs."""
-        picked = [
-            log_probs.gather(-1, label.clamp(min=0)).masked_fill(label == UNKNOWN, 0)
-            for log_probs, label in zip(self(logits).values(), labels.split(1, -1), strict=True)
+    def _log_probs(self, concepts: Concepts) -> list[Tensor]:
+        layer = self._compiled[0] if self._compiled else self.layer
+        labels = layer.circuit.outputs
+        widths = [len(y.values) + (f"not decided({y.name})" in labels) for y in self.outputs]
+        parts = layer(logits=concepts.logits).split(widths, dim=-1)
+        return [
+            pad(part, (0, size + 1 - part.shape[-1]), value=-math.inf)
+            for size, part in zip(self._sizes, parts, strict=True)
         ]
-        return -torch.cat(picked, dim=-1).sum(dim=-1)
+
+    def _decide(self, crisp: Concepts) -> Tensor:
+        decided = decide_rows(self._theory, self._columns.positions(crisp.logits).cpu().numpy())
+        return torch.from_numpy(decided).to(crisp.logits.device)

@@ -1,0 +1,185 @@
+"""`nesy fit --concepts`: an encoder from the other columns to concepts, and a reasoner on them."""
+
+import sys
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from nesy.cli.fit_request import Outcome, Request
+from nesy.data.cells import MISSING, Categories
+from nesy.data.inputs import Inputs
+from nesy.data.table import Table
+from nesy.errors import InputError, counted, listed, suggestion, warn
+from nesy.language.printing import theory_text, value_text
+from nesy.language.reading import read_theory, source_of
+from nesy.logic.theory import Theory
+from nesy.logic.vocabulary import Concept, Vocabulary
+from nesy.model.scores import Scores
+from nesy.model.tabular import Fitted, concept_labels, table_for
+from nesy.nn import CEM, CMR, ConceptModel, RuleLayer, intervention_curve
+from nesy.nn.architecture import ENCODERS, REASONERS, store
+from nesy.nn.encoders.tables import TableNetwork
+from nesy.training.checkpoints import OtherRunError
+from nesy.training.concept_columns import concepts_of
+from nesy.training.features import vocabulary_of
+from nesy.training.fit import FEWEST_TO_SPLIT, Training, fit
+from nesy.training.holdout import held_out
+from nesy.training.rulebooks import Examples
+
+
+def fit_and_save(
+    request: Request, table: Table, target: Concept, examples: Examples, fitted: Fitted
+) -> Outcome:
+    names, kept, seed = (
+        list(dict.fromkeys(map(table.find, request.concepts))),
+        examples.weights > 0,
+        request.goal.seed,
+    )
+    if target.name in names:
+        raise InputError(f"{target.name!r} is the target, so it cannot also be a concept.")
+    _check_options(request)
+    labels = np.where(kept, examples.labels, MISSING)
+    vocabulary = concepts_of(table, names, request.categorical, target, labels)
+    inputs = Inputs.of(vocabulary_of(examples[kept].cells), examples[kept].cells)
+    fitted, outputs = replace(fitted, inputs=inputs), Vocabulary([target])
+    torch.manual_seed(seed)
+    model = _model(request, vocabulary, outputs, inputs.width)
+
+    arrays = (
+        inputs.encode(examples.cells, len(table)),
+        labels[:, None],
+        concept_labels(table, vocabulary),
+        examples.weights,
+    )
+    rows = [torch.from_numpy(array) for array in arrays]
+    test, classes = np.zeros(len(table), bool), target.values
+    if request.validation is None:
+        test[kept] = held_out(labels[kept], request.row_groups(table)[kept], seed)
+        test &= kept.sum() >= FEWEST_TO_SPLIT
+        other, measure = [part[test] for part in rows], "a fifth of the table"
+        truth = Categories(classes, labels[test])
+    else:
+        validation = table_for(model.theory(), fitted, request.validation, **request.reading)
+        truth, weights = request.labels_in(validation, target)
+        known = np.where(truth.codes < len(classes), truth.codes, MISSING)[:, None]
+        arrays = fitted.encoded(validation), known, concept_labels(validation, vocabulary), weights
+        other, measure = (
+            list(map(torch.from_numpy, arrays)),
+            f"the validation table {validation.name}",
+        )
+    x, y, concepts, row_weights = (part[torch.from_numpy(kept & ~test)] for part in rows)
+    labelled = examples[kept & ~test & (labels != MISSING)]
+    if (by_class := request.weights_of_classes(target, labelled)) is not None:
+        row_weights = row_weights * torch.from_numpy(np.append(by_class, by_class.mean()))[y[:, 0]]
+
+    checkpoint = Path(f"{request.output}.checkpoint")
+    print(
+        f"Learning {counted(len(vocabulary), 'concept')} from {counted(len(x), 'row')} of "
+        f"{counted(len(inputs.columns), 'column')}. If it is stopped, the same command goes on.",
+        file=sys.stderr,
+    )
+    options: dict[str, Any] = {"concepts": concepts, "weights": row_weights, "seed": seed}
+    options |= {"scheme": request.networks.scheme or "joint", "epochs": request.networks.epochs}
+    options |= {"validation": other[:3] if len(other[0]) else False, "checkpoint": checkpoint}
+    try:
+        training = fit(model, x, y, **options)
+    except OtherRunError:
+        warn(f"{checkpoint} is from a run with other data or options, so this one starts afresh.")
+        checkpoint.unlink()
+        training = fit(model, x, y, **options)
+    if request.networks.exact and model.theory().relation != "exact":
+        head: Any = model.reasoner
+        if isinstance(head, CMR):
+            theory = head.without_selector(model.concepts(x), y, concepts=concepts)
+        else:
+            theory = head.exact_theory()
+        model = ConceptModel(model.encoder, RuleLayer(theory))
+    stored = replace(store(model, model.theory()), fitted=fitted)
+    stored.write(request.output)
+    checkpoint.unlink(missing_ok=True)
+
+    scores = Scores.of(truth, model.predict(other[0])[target.name].numpy(), other[3].numpy())
+    curve = {}
+    if (other[1] != MISSING).any() and (other[2] != MISSING).any():
+        curve = intervention_curve(model, other[0], other[1], concepts=other[2], seed=seed)
+    figures = {
+        "concept_accuracy": training.concept_accuracy,
+        "ceiling": training.ceiling.get(target.name),
+        "interventions": curve,
+    }
+    measure += ", which also told when to stop"
+    return Outcome(stored, scores, measure, _lines(training, curve), figures)
+
+
+def _check_options(request: Request) -> None:
+    networks, reasoner = request.networks, request.networks.reasoner or "cmr"
+    for name, known in (("encoder", ENCODERS), ("reasoner", REASONERS)):
+        if (given := getattr(networks, name)) is not None and given not in known:
+            raise InputError(f"{given!r} is no {name}. {suggestion(given, known)}")
+    uses = {
+        "--selector": (networks.selector not in (None, "none"), ["cmr"]),
+        "--rules": (request.written is not None, ["cmr"]),
+        "--logic": (networks.logic is not None, ["dcr"]),
+        "--exact": (
+            networks.exact,
+            ["cmr", "dcr", "len", *["linear"] * (networks.encoder != "cem")],
+        ),
+    }
+    for option, (given, reasoners) in uses.items():
+        if given and reasoner not in reasoners:
+            raise InputError(
+                f"{option} goes with --reasoner {listed(reasoners)}, not {reasoner} here."
+            )
+    if request.goal.max_rules is not None or request.goal.max_literals is not None:
+        raise InputError("A budget of rules or literals is for a fit without --concepts.")
+    if networks.selector not in (None, "none") and not request.learns:
+        raise InputError("With --no-learn the written rules are the model, so it has no selector.")
+
+
+def _model(
+    request: Request, vocabulary: Vocabulary, outputs: Vocabulary, inputs: int
+) -> ConceptModel:
+    networks, backbone = request.networks, TableNetwork(inputs=inputs)
+    encoder = ENCODERS[networks.encoder or "cbm"](vocabulary, backbone, features=backbone.features)
+    written = Theory(vocabulary, outputs)
+    if request.written is not None:
+        written = read_theory(source_of(request.written), vocabulary, outputs)
+        if not written.rules:
+            raise InputError(f"{request.written} holds no rule.")
+    if not request.learns:
+        return ConceptModel(encoder, RuleLayer(written))
+    embedding = encoder.options["embedding"] if isinstance(encoder, CEM) else 0
+    selector = networks.selector or "none"
+    options: dict[str, dict[str, Any]] = {
+        "cmr": {"selector": selector, "features": backbone.features * (selector == "input")},
+        "dcr": {"embedding": embedding, "logic": networks.logic or "goedel"},
+        "linear": {"embedding": embedding},
+        "senn": {"features": backbone.features},
+    }
+    kind = networks.reasoner or "cmr"
+    reasoner = REASONERS[kind](vocabulary, outputs, **options.get(kind, {}))
+    if written.rules:
+        reasoner.add(theory_text(written))
+    return ConceptModel(encoder, reasoner)
+
+
+def _lines(training: Training, curve: dict[int, float]) -> list[str]:
+    lines = []
+    if read := training.concept_accuracy:
+        worst = sorted(read, key=read.__getitem__)
+        each = listed((f"{value_text(name)} {read[name]:.1%}" for name in worst), most=6)
+        lines.append(f"Concepts read rightly, worst first: {each}.")
+    if curve:
+        counts = list(curve)
+        shown = sorted({counts[round(i * (len(counts) - 1) / 4)] for i in range(5)})
+        points = ", ".join(f"{curve[count]:.1%} with {count}" for count in shown)
+        lines.append(f"Accuracy as concepts are corrected, at random: {points}.")
+    lines += (
+        f"The concepts cannot determine {value_text(name)}: their ceiling is {ceiling:.1%}."
+        for name, ceiling in training.ceiling.items()
+        if ceiling < 0.99
+    )
+    return ["\n".join(lines)] if lines else []

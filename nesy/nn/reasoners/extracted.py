@@ -1,0 +1,74 @@
+"""Reasoners whose rules are read off their weights after training, and kept beside them."""
+
+import hashlib
+import json
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from nesy.errors import InputError
+from nesy.logic.theory import Theory
+from nesy.model.crisp import decide_rows
+from nesy.nn.reasoners.reasoner import Reasoner, Sample
+
+
+class Extracting(Reasoner):
+    """The rules are part of the `state_dict`, and count only while the weights are the same."""
+
+    _kept: tuple[str, Theory] | None = None
+
+    def _sources(self) -> Iterable[Tensor]:
+        """The weights that the rules come from."""
+        return self.parameters()
+
+    def _stamp(self) -> str:
+        # At this precision, a change of dtype or device leaves the stamp as it is.
+        digest = hashlib.blake2b(digest_size=8)
+        for weight in self._sources():
+            rounded = weight.detach().float().bfloat16().view(torch.int16)
+            digest.update(rounded.cpu().numpy().tobytes())
+        return digest.hexdigest()
+
+    def _keep(self, theory: Theory) -> None:
+        self._kept = self._stamp(), theory
+
+    def _current(self) -> Theory | None:
+        return self._kept[1] if self._kept and self._kept[0] == self._stamp() else None
+
+    def _state(self) -> dict[str, Any]:
+        return {"kept": self._kept and [self._kept[0], self._kept[1].to_json()]}
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        self._kept = state["kept"] and (state["kept"][0], Theory.from_json(state["kept"][1]))
+
+    def get_extra_state(self) -> Tensor:
+        """JSON as a tensor of bytes, since model files and `weights_only` loading hold tensors."""
+        return torch.frombuffer(bytearray(json.dumps(self._state()).encode()), dtype=torch.uint8)
+
+    def set_extra_state(self, state: Tensor) -> None:
+        self._restore(json.loads(state.cpu().numpy().tobytes()))
+
+
+class Summarising(Extracting):
+    """A network that its rules only summarise."""
+
+    _RELATION: str
+
+    def theory(self) -> Theory:
+        reads_input = bool(self.embedding or self.features)
+        empty = Theory(self.vocabulary, self.outputs, (), (), self._RELATION, reads_input)
+        return self._current() or empty
+
+    def exact_theory(self) -> Theory:
+        """The extracted rules, for `RuleLayer`: a new model, to measure and verify afresh."""
+        if (theory := self._current()) is None:
+            raise InputError("No rules are extracted from these weights. Call extract first.")
+        return replace(theory, relation="exact", reads_input=False, measured=(), counts=())
+
+    def _agreement(self, theory: Theory, held_out: Sample) -> tuple[str, float]:
+        rows = self._columns.positions(held_out.concepts.logits).cpu().numpy()
+        same = decide_rows(theory, rows) == self._decided(held_out.concepts).cpu().numpy()
+        return "agreement", float(same.all(axis=1).mean())

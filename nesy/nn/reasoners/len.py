@@ -1,0 +1,112 @@
+"""The entropy-based Logic Explained Network (Barbiero et al., AAAI 2022)."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import leaky_relu
+
+from nesy.errors import InputError
+from nesy.logic.theory import Rule, Theory
+from nesy.logic.vocabulary import Declaration, Vocabulary
+from nesy.nn.concepts import Concepts
+from nesy.nn.reasoners.extracted import Summarising
+from nesy.nn.reasoners.linear import likeliest, never_abstaining
+from nesy.nn.reasoners.reasoner import Sample, check_sizes, label_loss
+from nesy.simplify.boxes import Box
+from nesy.simplify.pruning import completed, decisions, seeded
+from nesy.simplify.two_level import minimised
+
+_GATES = (0.5, 0.1, 0.0)
+"""Extraction lets in concepts past each of these gates in turn, for the rows still wrong."""
+
+
+class LEN(Summarising):
+    """A small network for each value of each output, whose gates let few concepts through.
+
+    A concept's gate is the softmax, at `temperature`, of the size of its weights, over the largest
+    such share. `entropy` weighs a penalty on the entropy of those shares. `extract` then fits
+    short rules to the network's own answers.
+    """
+
+    _RELATION = "approximate"
+
+    def __init__(
+        self,
+        vocabulary: Vocabulary | Declaration,
+        outputs: Vocabulary | Declaration,
+        *,
+        width: int = 20,
+        temperature: float = 10.0,
+        entropy: float = 0.01,
+    ) -> None:
+        super().__init__(vocabulary, outputs)
+        check_sizes(1, width=width)
+        if not temperature > 0:
+            raise InputError(f"The temperature must be above 0, not {temperature!r}.")
+        self.options = {
+            "width": width,
+            "temperature": float(temperature),
+            "entropy": float(entropy),
+        }
+        scores, values = sum(self._sizes), self._columns.values
+        self.first = nn.Parameter(
+            torch.randn(scores, width, values) / len(self.vocabulary) ** 0.5 / 2
+        )
+        self.offset = nn.Parameter(torch.zeros(scores, width))
+        self.last = nn.Parameter(torch.randn(scores, width) / width**0.5)
+        self.bias = nn.Parameter(torch.zeros(scores))
+
+    def gates(self) -> dict[str, Tensor]:
+        """For each output, `[values, concepts]`, from 0 to 1."""
+        return dict(zip(self.outputs.names, self._gates().split(self._sizes), strict=True))
+
+    def _log_shares(self) -> Tensor:
+        # The mean over a concept's values keeps one with many values from crowding out the rest.
+        sizes = self._columns.by_concept(self.first.abs().sum(dim=1))
+        means = sizes / self._columns.by_concept(self.first.new_ones(self._columns.values))
+        return (means / self.options["temperature"]).log_softmax(dim=-1)
+
+    def _gates(self) -> Tensor:
+        log_shares = self._log_shares()
+        return (log_shares - log_shares.amax(dim=-1, keepdim=True)).exp()
+
+    def _scores(self, concepts: Concepts) -> Tensor:
+        probs = self._columns.log_weights(concepts.logits).exp()
+        # Centred, so that many concepts do not add up to one large offset.
+        centred = probs - self._columns.log_weights(torch.zeros_like(concepts.logits[:1])).exp()
+        gated = self.first * self._columns.by_value(self._gates())[:, None]
+        hidden = (centred @ gated.flatten(0, 1).T).unflatten(-1, self.last.shape) + self.offset
+        return (leaky_relu(hidden) * self.last).sum(dim=-1) + self.bias
+
+    def _log_probs(self, concepts: Concepts) -> list[Tensor]:
+        return never_abstaining(self._scores(concepts), self._sizes)
+
+    def _decide(self, crisp: Concepts) -> Tensor:
+        return likeliest(self._scores(crisp), self._sizes)
+
+    def _task_loss(self, concepts: Concepts, labels: Tensor, known: Tensor) -> Tensor:
+        log_shares = self._log_shares()
+        entropy = -(log_shares.exp() * log_shares).sum(dim=-1).mean()
+        return label_loss(self._log_probs(concepts), labels) + self.options["entropy"] * entropy
+
+    def _extract(self, sample: Sample, held_out: Sample | None) -> None:
+        rows, answers = (
+            self._columns.positions(sample.concepts.logits),
+            self._decided(sample.concepts),
+        )
+        rules: list[Rule] = []
+        for output, gates, answer in zip(
+            self.outputs, self.gates().values(), answers.T, strict=True
+        ):
+            evidence, boxes, book = sample.evidence(rows, answer), list[Box](), list[Box]()
+            for least in _GATES:
+                wrong = decisions(book, evidence) != evidence.labels
+                opened = [np.flatnonzero(row >= least).tolist() for row in gates.cpu().numpy()]
+                boxes += seeded(evidence, wrong, opened)
+                book = completed(boxes, evidence, len(output.values))
+            rules += (box.rule(output, self.vocabulary) for box in minimised(book, self.vocabulary))
+        theory = Theory(self.vocabulary, self.outputs, tuple(rules), relation=self._RELATION)
+        measured = () if held_out is None else (self._agreement(theory, held_out),)
+        self._keep(replace(theory, measured=measured))

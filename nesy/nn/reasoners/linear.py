@@ -1,0 +1,186 @@
+"""Heads that add up a contribution from each concept: linear, and self-explaining."""
+
+import math
+from abc import abstractmethod
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import pad
+
+from nesy.errors import InputError, warn
+from nesy.logic.formula import MILLION, Literal, Score, highest
+from nesy.logic.theory import Rule, Theory
+from nesy.logic.vocabulary import Declaration, Vocabulary
+from nesy.nn.concepts import Concepts
+from nesy.nn.reasoners.reasoner import Reasoner, check_sizes, label_loss
+from nesy.nn.reasoners.rule_layer import RuleLayer
+
+_THOUSANDTHS, _MOST_WORLDS = 1000, 2**12
+
+
+class Additive(Reasoner):
+    """Each value's score is its bias plus a contribution from each concept. The highest decides.
+
+    Calling it gives the softmax of the scores under the concepts' probabilities.
+    """
+
+    bias: nn.Parameter
+
+    @abstractmethod
+    def _terms(self, concepts: Concepts) -> tuple[Tensor, Tensor]:
+        """`[rows, values of concepts, size]` and `[rows or 1, scores, the same]`, to multiply."""
+
+    def contributions(self, concepts: Tensor | Concepts) -> dict[str, Tensor]:
+        """For each output, `[..., values, concepts]`. With `bias`, they sum to the scores."""
+        flat, shape = self._flat(concepts)
+        inputs, weights = self._terms(flat)
+        shares = self._columns.by_concept((weights * inputs[:, None]).sum(dim=-1))
+        parts = shares.reshape(*shape, *shares.shape[1:]).split(self._sizes, dim=-2)
+        return dict(zip(self.outputs.names, parts, strict=True))
+
+    def theory(self) -> Theory:
+        reads_input = bool(self.embedding or self.features)
+        return Theory(self.vocabulary, self.outputs, (), (), "opaque", reads_input)
+
+    def _scores(self, concepts: Concepts) -> Tensor:
+        inputs, weights = self._terms(concepts)
+        return torch.einsum("bvs,btvs->bt", inputs, weights) + self.bias
+
+    def _log_probs(self, concepts: Concepts) -> list[Tensor]:
+        return never_abstaining(self._scores(concepts), self._sizes)
+
+    def _decide(self, crisp: Concepts) -> Tensor:
+        return likeliest(self._scores(crisp), self._sizes)
+
+    def _tested(self, concepts: Concepts) -> Tensor:
+        """`[rows, values of concepts, 1]` of probabilities. A false Boolean contributes nothing."""
+        probs = self._columns.log_weights(concepts.logits).exp()
+        return (probs * self._columns.has_column(probs.device))[..., None]
+
+
+class Linear(Additive):
+    """A weight for each value of each concept or, with `embedding`, for each entry of its own.
+
+    Without embeddings its theory is exact: `predict` and the theory both round each weight to
+    three decimals, and add them exactly. A model's `predict_proba` compiles that theory.
+    """
+
+    def __init__(
+        self,
+        vocabulary: Vocabulary | Declaration,
+        outputs: Vocabulary | Declaration,
+        *,
+        embedding: int = 0,
+    ) -> None:
+        super().__init__(vocabulary, outputs, embedding=embedding)
+        self.options = {"embedding": embedding}
+        scores = sum(self._sizes)
+        self.weight = nn.Parameter(torch.zeros(scores, self._columns.values, embedding or 1))
+        self.bias = nn.Parameter(torch.zeros(scores))
+
+    def theory(self) -> Theory:
+        if self.embedding:
+            return super().theory()
+        tests = [Literal(c.name, "=", value) for c in self.vocabulary for value in c.values]
+        scores = []
+        for *weights, bias in (self._rounded() * (MILLION // _THOUSANDTHS)).tolist():
+            terms = [(w, x) for w, x in zip(weights, tests, strict=True) if w]
+            scores.append(Score(bias, tuple(w for w, _ in terms), tuple(x for _, x in terms)))
+        rules: list[Rule] = []
+        for output in self.outputs:
+            bodies = highest(scores[len(rules) : len(rules) + len(output.values)])
+            rules += map(Rule, [output.name] * len(bodies), output.values, bodies)
+        return Theory(self.vocabulary, self.outputs, tuple(rules))
+
+    def _for_probabilities(self) -> Reasoner:
+        if self.embedding:
+            return self
+        if math.prod(len(concept.values) for concept in self.vocabulary) <= _MOST_WORLDS:
+            return RuleLayer(self)
+        warn(
+            "These are the softmax of the linear head's scores. With so many concepts, the exact "
+            "probability of each decision is out of reach; nesy.nn.RuleLayer(head) would try."
+        )
+        return self
+
+    def _rounded(self) -> Tensor:
+        """`[scores, values of concepts + 1]`, in whole thousandths, with the bias last."""
+        weight = self.weight[..., 0] * self._columns.has_column(self.weight.device)
+        table = torch.cat([weight, self.bias[:, None]], dim=1).detach().cpu().double()
+        if not table.abs().sum(dim=1).max() < 1e8:
+            raise InputError("The head's weights are NaN or huge. Train it with a lower rate.")
+        return (table * _THOUSANDTHS).round().long()
+
+    def _terms(self, concepts: Concepts) -> tuple[Tensor, Tensor]:
+        if concepts.embeddings is None:
+            return self._tested(concepts), self.weight[None]
+        probs = self._columns.log_weights(concepts.logits).exp()
+        return probs[..., None] * concepts.embeddings, self.weight[None]
+
+    def _task_loss(self, concepts: Concepts, labels: Tensor, known: Tensor) -> Tensor:
+        scores = self._thinned(self._terms(concepts)[0]).flatten(1) @ self.weight.flatten(1).T
+        return label_loss(never_abstaining(scores + self.bias, self._sizes), labels)
+
+    def _decide(self, crisp: Concepts) -> Tensor:
+        if self.embedding:
+            return super()._decide(crisp)
+        bits = pad(self._tested(crisp)[..., 0].cpu().double(), (0, 1), value=1)
+        return likeliest(bits @ self._rounded().double().T, self._sizes).to(crisp.logits.device)
+
+
+class SENN(Additive):
+    """A self-explaining network (Alvarez-Melis and Jaakkola, NeurIPS 2018) over named concepts.
+
+    A second network sets the weights anew for each input, from `features` if it is given their
+    size and otherwise from the concepts. `stability` weighs a penalty on how fast the label's
+    weights change with what that network reads, so that they act as local coefficients.
+    """
+
+    LEARNING_RATE = 0.003
+
+    def __init__(
+        self,
+        vocabulary: Vocabulary | Declaration,
+        outputs: Vocabulary | Declaration,
+        *,
+        features: int = 0,
+        width: int = 64,
+        stability: float = 0.01,
+    ) -> None:
+        super().__init__(vocabulary, outputs, features=features)
+        check_sizes(1, width=width)
+        self.options = {"features": features, "width": width, "stability": float(stability)}
+        scores, values = sum(self._sizes), self._columns.values
+        self.relevance = nn.Sequential(
+            nn.Linear(features or values, width), nn.Tanh(), nn.Linear(width, scores * values)
+        )
+        self.bias = nn.Parameter(torch.zeros(scores))
+
+    def _context(self, concepts: Concepts) -> Tensor:
+        return self._tested(concepts)[..., 0] if concepts.features is None else concepts.features
+
+    def _terms(self, concepts: Concepts) -> tuple[Tensor, Tensor]:
+        weights = self.relevance(self._context(concepts))
+        return self._tested(concepts), weights.unflatten(-1, (len(self.bias), -1, 1))
+
+    def _task_loss(self, concepts: Concepts, labels: Tensor, known: Tensor) -> Tensor:
+        # The gradient of the label's score, less the part that goes through the concepts, is the
+        # part that goes through the weights. For this network it has a closed form.
+        first: Any = self.relevance[0]
+        last: Any = self.relevance[-1]
+        slopes = 1 - first(self._context(concepts).detach()).tanh() ** 2
+        starts = labels.new_tensor([0, *self._sizes[:-1]]).cumsum(0)
+        own = last.weight.unflatten(0, (len(self.bias), -1))[labels.clamp(min=0) + starts]
+        pull = torch.einsum("bv,bovw->bow", self._tested(concepts)[..., 0].detach(), own)
+        drift = ((pull * slopes[:, None]) @ first.weight).norm(dim=-1) * (labels >= 0)
+        loss = label_loss(self._log_probs(concepts), labels)
+        return loss + self.options["stability"] * drift.sum(dim=-1)
+
+
+def never_abstaining(scores: Tensor, sizes: list[int]) -> list[Tensor]:
+    return [pad(x.log_softmax(dim=-1), (0, 1), value=-math.inf) for x in scores.split(sizes, -1)]
+
+
+def likeliest(scores: Tensor, sizes: list[int]) -> Tensor:
+    return torch.stack([part.argmax(dim=-1) for part in scores.split(sizes, dim=-1)], dim=-1)

@@ -1,0 +1,92 @@
+"""Conjunctive rules over closed concepts, and the examples that they are judged on."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import islice
+
+import numpy as np
+
+from nesy.errors import InputError
+from nesy.language.printing import rule_text
+from nesy.logic.formula import all_of, allowed_positions, conjuncts, literal_for
+from nesy.logic.theory import Rule
+from nesy.logic.vocabulary import Concept, Vocabulary
+
+
+@dataclass(frozen=True)
+class Box:
+    """A rule as its head's position and, by concept index, the positions that it allows."""
+
+    head: int
+    allowed: Mapping[int, frozenset[int]]
+
+    @staticmethod
+    def of(rule: Rule, output: Concept, vocabulary: Vocabulary) -> "Box":
+        literals = conjuncts(rule.body)
+        if literals is None:
+            raise InputError(f"Only literals joined by 'and' will do here, not: {rule_text(rule)}")
+        allowed = allowed_positions(literals, vocabulary).items()
+        narrowed = {
+            vocabulary.index(n): p for n, p in allowed if len(p) < len(vocabulary[n].values)
+        }
+        return Box(output.position(rule.value), narrowed)
+
+    def rule(self, output: Concept, vocabulary: Vocabulary) -> Rule:
+        concepts = list(vocabulary)
+        body = all_of(literal_for(concepts[c], self.allowed[c]) for c in sorted(self.allowed))
+        return Rule(output.name, output.values[self.head], body)
+
+    @property
+    def key(self) -> tuple[int, tuple[tuple[int, tuple[int, ...]], ...]]:
+        """Equal for equal rules, and an order to print them in."""
+        return self.head, tuple(sorted((c, tuple(sorted(p))) for c, p in self.allowed.items()))
+
+    def first(self, count: int | None) -> "Box":
+        return Box(self.head, dict(islice(self.allowed.items(), count)))
+
+    def conflicts(self, other: "Box") -> bool:
+        shared = self.allowed.keys() & other.allowed.keys()
+        return self.head != other.head and all(self.allowed[c] & other.allowed[c] for c in shared)
+
+    def implies(self, other: "Box") -> bool:
+        return self.head == other.head and all(
+            c in self.allowed and self.allowed[c] <= p for c, p in other.allowed.items()
+        )
+
+
+class Evidence:
+    """Distinct examples, from `[rows, concepts]` of positions. A negative label is unknown."""
+
+    def __init__(self, rows: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> None:
+        known = (labels >= 0) & (weights > 0)
+        table = np.column_stack([rows[known], labels[known]]).astype(np.int32, order="C")
+        whole = table.view(f"V{4 * table.shape[1]}").ravel()
+        _, first, group = np.unique(whole, return_index=True, return_inverse=True)
+        self.rows, self.labels = np.asfortranarray(table[first, :-1]), table[first, -1]
+        self.weights = np.bincount(group, weights[known], len(first))
+        self._passing: dict[tuple[int, frozenset[int]], np.ndarray] = {}
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def ceiling(self) -> float:
+        """The accuracy of giving each pattern of concepts its commonest label."""
+        # The examples are sorted, so those with the same concepts lie together.
+        starts = np.flatnonzero(np.append(True, np.diff(self.rows, axis=0).any(axis=1)))
+        return float(np.maximum.reduceat(self.weights, starts).sum() / self.weights.sum())
+
+    def passes(self, box: Box) -> np.ndarray:
+        """`[literals, rows]`."""
+        for test in box.allowed.items():
+            if test not in self._passing:
+                self._passing[test] = np.isin(self.rows[:, test[0]], list(test[1]))
+        tests = [self._passing[test] for test in box.allowed.items()]
+        return np.array(tests, bool).reshape(len(tests), len(self))
+
+    def covers(self, box: Box) -> np.ndarray:
+        return np.logical_and.reduce(self.passes(box))
+
+    def tally(self, head: int, rows: np.ndarray) -> tuple[float, float]:
+        """The weight of the rows that have this label, and of those that have another."""
+        hits = self.weights[rows & (self.labels == head)].sum()
+        return hits, self.weights[rows].sum() - hits

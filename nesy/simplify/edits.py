@@ -1,0 +1,90 @@
+"""What a person has asked of a learnt rulebook, which outlasts further training."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from nesy.errors import InputError
+from nesy.language.printing import rule_text
+from nesy.language.reading import read_theory
+from nesy.language.syntax import Source
+from nesy.logic.formula import conjuncts, names_in
+from nesy.logic.theory import Rule, Theory
+from nesy.simplify.boxes import Box
+
+
+@dataclass(frozen=True)
+class Edits:
+    """`blank` has the vocabulary, the outputs and the relation, and no rules."""
+
+    blank: Theory
+    added: tuple[Rule, ...] = ()
+    pinned: tuple[Rule, ...] = ()
+    forbidden: tuple[Rule, ...] = ()
+    hidden: tuple[str, ...] = ()
+    """Concepts that no rule may test."""
+
+    def read(self, text: str) -> tuple[Rule, ...]:
+        if not isinstance(text, str):
+            raise InputError(f"Give rules as text, as they print, not {type(text).__name__}.")
+        theory = read_theory(Source(text, "rules"), self.blank.vocabulary, self.blank.outputs)
+        if theory.assumptions or not theory.rules:
+            raise InputError("Expected rules such as 'NAME = VALUE if FORMULA.', and only those.")
+        return theory.rules
+
+    def box(self, rule: Rule) -> Box:
+        return Box.of(rule, self.blank.outputs[rule.output], self.blank.vocabulary)
+
+    def key(self, rule: Rule) -> tuple[str, object]:
+        """Equal for rules that differ only in how they are spelt."""
+        return rule.output, rule_text(rule) if conjuncts(rule.body) is None else self.box(rule).key
+
+    def without(self, rules: Iterable[Rule], gone: Iterable[Rule]) -> tuple[Rule, ...]:
+        keys = set(map(self.key, gone))
+        return tuple(rule for rule in rules if self.key(rule) not in keys)
+
+    def permits(self, output: str, box: Box) -> bool:
+        """A forbidden rule bars its special cases too."""
+        return not any(box.implies(self.box(r)) for r in self.forbidden if r.output == output)
+
+    def cleared(self, output: str, boxes: Iterable[Box]) -> list[Box]:
+        """The rules without hidden concepts, less those that are forbidden or had no other test."""
+        hidden = set(map(self.blank.vocabulary.index, self.hidden))
+        kept = []
+        for box in boxes:
+            rest = Box(box.head, {c: p for c, p in box.allowed.items() if c not in hidden})
+            needless = box.allowed and not rest.allowed and self.blank.relation == "exact"
+            if not needless and self.permits(output, rest):
+                kept.append(rest)
+        return kept
+
+    def checked(self) -> "Edits":
+        for rule in self.added + self.pinned:
+            plain = self.blank.relation == "selected" or conjuncts(rule.body) is not None
+            barred = plain and not self.permits(rule.output, self.box(rule))
+            if barred or names_in([rule.body]) & set(self.hidden):
+                raise InputError(
+                    f"A rule cannot be both kept and forbidden: {rule_text(rule)} Remove it first, "
+                    "or leave it out."
+                )
+        return self
+
+    def theory(self, learnt: Iterable[Rule]) -> Theory:
+        """Added and pinned rules come first, but an `otherwise` of theirs takes the last place."""
+        own = self.added + self.pinned
+        last = {r.output: r for r in own[::-1] if r.is_default and self.blank.relation == "exact"}
+        rules = own + self.without(learnt, own)
+        rules = tuple(r for r in rules if not (r.is_default and r.output in last))
+        return replace(self.blank, rules=rules + tuple(last.values()))
+
+    def to_json(self) -> dict[str, Any]:
+        texts = {name: list(map(rule_text, getattr(self, name))) for name in _KINDS}
+        return texts | {"hidden": list(self.hidden)}
+
+    def from_json(self, data: Mapping[str, Any]) -> "Edits":
+        rules = (tuple(rule for text in data[name] for rule in self.read(text)) for name in _KINDS)
+        added, pinned, forbidden = rules
+        return Edits(self.blank, added, pinned, forbidden, tuple(data["hidden"]))
+
+
+_KINDS = ("added", "pinned", "forbidden")

@@ -1,0 +1,75 @@
+"""The state of a training run, in a file from which it goes on exactly as it would have."""
+
+import os
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from nesy.errors import InputError
+from nesy.files import FilePath, Format
+from nesy.nn.architecture import arrays_of
+
+CHECKPOINT_FILE = Format("checkpoint", 1)
+
+
+class OtherRunError(InputError):
+    """The checkpoint was made with other data, options or networks."""
+
+
+@dataclass
+class Progress:
+    """A stage is a number of rounds, each of which ends with a validation."""
+
+    stage: int = 0
+    step: int = 0
+    least_loss: float | None = None
+    waited: int = 0
+    slowed: int = 0
+    losses: list[float] = field(default_factory=list)
+
+
+@dataclass
+class Run:
+    """`identity` tells this run's data and options from another's. `best` are the best weights."""
+
+    model: nn.Module
+    optimizer: torch.optim.Optimizer
+    identity: str
+    progress: Progress = field(default_factory=Progress)
+    best: dict[str, Tensor] = field(default_factory=dict)
+
+    def write(self, path: FilePath) -> None:
+        moments = self.optimizer.state_dict()["state"]
+        parts = {
+            "now": self.model.state_dict(),
+            "best": self.best,
+            **{str(number): state for number, state in moments.items()},
+        }
+        tensors = {
+            f"{part}/{name}": x for part, state in parts.items() for name, x in state.items()
+        }
+        description = {"identity": self.identity, "progress": asdict(self.progress)}
+        CHECKPOINT_FILE.write(path, description, arrays_of(tensors))
+
+    def resume(self, path: FilePath) -> bool:
+        """Whether there was a checkpoint to go on from."""
+        if not os.path.lexists(path):
+            return False
+        parts: dict[str, Any] = {}
+        with CHECKPOINT_FILE.read(path) as (description, arrays):
+            identity, progress = description["identity"], Progress(**description["progress"])
+            for key, array in arrays.items():
+                part, name = key.split("/", 1)
+                parts.setdefault(part, {})[name] = torch.tensor(array)
+        if identity != self.identity:
+            raise OtherRunError(
+                f"{path} is from a run with other data, options or networks. Repeat that run to "
+                "finish it, or delete the file to start afresh."
+            )
+        self.model.load_state_dict(parts.pop("now"))
+        self.progress, self.best = progress, parts.pop("best", {})
+        moments = {int(number): state for number, state in parts.items()}
+        self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": moments})
+        return True

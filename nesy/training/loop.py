@@ -1,0 +1,219 @@
+"""The one training loop: rounds of Adam, each ended by a validation and a checkpoint."""
+
+import hashlib
+import math
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import astuple, dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from nesy.errors import InputError
+from nesy.files import FilePath
+from nesy.kernels.columns import UNKNOWN
+from nesy.nn.concept_model import ConceptModel
+from nesy.nn.concepts import Concepts
+from nesy.training.checkpoints import Progress, Run
+
+SCHEMES = {"joint": ("joint",), "independent": ("labels",), "sequential": ("encoder", "reasoner")}
+"""The stages of each way to train a concept bottleneck."""
+
+_ROUND, _MOST_ROUNDS, _WARM_UP, _SLOWINGS = 50, 100, 25, 3
+"""A round is an epoch, but at least `_ROUND` steps."""
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """`labels` and `known` are `[rows, outputs]` and `[rows, concepts]` of value positions."""
+
+    inputs: Tensor
+    labels: Tensor
+    known: Tensor
+    weights: Tensor
+
+    def __len__(self) -> int:
+        return len(self.inputs)
+
+    def __getitem__(self, rows: Tensor | slice) -> "Rows":
+        return Rows(self.inputs[rows], self.labels[rows], self.known[rows], self.weights[rows])
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    scheme: str
+    epochs: int | None
+    batch_size: int
+    learning_rate: float
+    patience: int
+    reset_every: int | None
+    seed: int
+
+
+Augment = Callable[[Tensor], Tensor]
+Show = Callable[[str, int, int], None]
+"""Is told of the state in words, the steps taken, and the most that there will be."""
+
+
+def train(
+    model: ConceptModel,
+    rows: Rows,
+    held_out: Rows | None,
+    plan: Plan,
+    *,
+    augment: Augment | None,
+    checkpoint: FilePath | None,
+    show: Show,
+) -> list[float]:
+    """Leaves the model with its best weights, and gives each round's validation loss."""
+    rates = (model.encoder, plan.learning_rate), (model.reasoner, model.reasoner.LEARNING_RATE)
+    groups = [
+        {"params": weights, "lr": rate, "full": rate}
+        for part, rate in rates
+        if (weights := [weight for weight in part.parameters() if weight.requires_grad])
+    ]
+    if not groups:
+        raise InputError("The model has no weights to train.")
+    identity = _identity(model, plan, rows, held_out) if checkpoint else ""
+    run = Run(model, torch.optim.Adam(groups, fused=True), identity)
+    if checkpoint is not None and run.resume(checkpoint):
+        show(f"resuming from {checkpoint}", 0, 0)
+    epoch = math.ceil(len(rows) / plan.batch_size)
+    length = max(epoch, _ROUND)
+    most = length * _MOST_ROUNDS if plan.epochs is None else epoch * plan.epochs
+    stages, next_save = SCHEMES[plan.scheme], 0.0
+    while (now := run.progress).stage < len(stages):
+        stage = stages[now.stage]
+        # Seeding each round makes a resumed run the same as one that never stopped.
+        torch.manual_seed(
+            int(np.random.SeedSequence([plan.seed, now.stage, now.step]).generate_state(1)[0])
+        )
+        if plan.reset_every and len(now.losses) % plan.reset_every == 0 < 2 * now.step < most:
+            model.reasoner.reset_selector()  # type: ignore[operator]
+            now.waited = 0
+        model.train().encoder.train(stage != "reasoner")
+        losses = []
+        for batch in _batches(rows, plan.batch_size, min(length, most - now.step)):
+            share = min(1, (now.step + 1) / min(_WARM_UP, most / 10 + 1), 3 * (1 - now.step / most))
+            for group in run.optimizer.param_groups:
+                group["lr"] = group["full"] * share * 0.3**now.slowed
+            inputs = model.placed(batch.inputs)
+            batch = replace(batch, inputs=inputs if augment is None else augment(inputs))
+            losses.append(_step(run, batch, stage))
+            now.step += 1
+            show(f"loss {np.mean(losses[-20:]):.3f}", now.step, most)
+        _judge(
+            run,
+            _validation_loss(model, held_out, plan, stage) if held_out else float(np.mean(losses)),
+            plan,
+            keep=bool(held_out),
+        )
+        if now.step >= most or now.slowed >= _SLOWINGS:
+            if run.best:
+                model.load_state_dict(run.best)
+            run.progress, run.best = Progress(now.stage + 1, losses=now.losses), {}
+        if checkpoint is not None and (time.monotonic() >= next_save or run.progress is not now):
+            start = time.monotonic()
+            run.write(checkpoint)
+            next_save = start + 10 * (time.monotonic() - start)  # A tenth of the time, at most.
+    model.eval()
+    return run.progress.losses
+
+
+def _batches(rows: Rows, size: int, count: int) -> Iterator[Rows]:
+    """Batches of one size, since a last one of a single row would break a batch norm."""
+    size = min(size, len(rows))
+    orders = [torch.randperm(len(rows)) for _ in range(math.ceil(count * size / len(rows)))]
+    return (rows[order] for order in torch.cat(orders).split(size)[:count])
+
+
+def _judge(run: Run, loss: float, plan: Plan, *, keep: bool) -> None:
+    """After `patience` rounds with no real gain, slow down. The third time is the end."""
+    now = run.progress
+    now.losses.append(loss)
+    gain = math.inf if now.least_loss is None else now.least_loss - loss
+    now.waited = 0 if gain > 0.002 + 0.002 * abs(loss) else now.waited + 1
+    if gain > 0:
+        now.least_loss = loss
+        if keep:
+            run.best = {name: x.clone() for name, x in run.model.state_dict().items()}
+    if now.waited >= plan.patience:
+        now.waited, now.slowed = 0, now.slowed + 1
+
+
+def _loss(model: ConceptModel, batch: Rows, stage: str) -> Tensor:
+    """Each row's weighted loss."""
+    with torch.set_grad_enabled(torch.is_grad_enabled() and stage != "reasoner"):
+        found = Concepts.of(model.encoder(model.placed(batch.inputs)))
+    device = found.logits.device
+    labels, known = batch.labels.to(device), batch.known.to(device)
+    if found.logits.isnan().any():
+        return found.logits.sum(dim=-1)
+    if stage in ("joint", "reasoner"):
+        loss = model.reasoner.loss(found, labels, concepts=known)
+    else:
+        loss = model.reasoner.concept_loss(found, known)
+    if stage == "labels":
+        given = model.reasoner.intervene(found.map(Tensor.detach), known)
+        loss = loss + model.reasoner.loss(given, labels, concepts=known)
+    return loss * batch.weights.to(device)
+
+
+def _step(run: Run, batch: Rows, stage: str) -> float:
+    model: Any = run.model
+    losses = _loss(model, batch, stage)
+    if not math.isfinite(value := (loss := losses.mean()).item()):
+        raise InputError(f"The loss is {value} at step {run.progress.step}. {_cause(model, batch)}")
+    run.optimizer.zero_grad()
+    if loss.requires_grad:
+        loss.backward()
+    run.optimizer.step()
+    return value
+
+
+@torch.no_grad()
+def _validation_loss(model: ConceptModel, rows: Rows, plan: Plan, stage: str) -> float:
+    model.eval()
+    total = 0.0
+    for start in range(0, len(rows), plan.batch_size):
+        batch = rows[start : start + plan.batch_size]
+        total += _loss(model, batch, stage).sum().item()
+        if not math.isfinite(total):
+            raise InputError(f"The validation loss is {total}. {_cause(model, batch)}")
+    return total / len(rows)
+
+
+@torch.no_grad()
+def _cause(model: ConceptModel, batch: Rows) -> str:
+    if not batch.inputs.isfinite().all():
+        return "Some inputs are NaN or infinite once they are augmented or cast."
+    for name, weight in model.named_parameters():
+        if not weight.isfinite().all():
+            return f"The weights {name} are no longer finite. Lower the learning rate."
+    concepts = model.concepts(batch.inputs)
+    if not concepts.logits.isfinite().all():
+        return "The encoder gives logits that are not finite. Scale the inputs, or lower the rate."
+    outputs = zip(model.reasoner.outputs, model.reasoner(concepts).values(), strict=True)
+    for (output, log_probs), labels in zip(
+        outputs, batch.labels.T.to(concepts.logits.device), strict=True
+    ):
+        never = log_probs.gather(-1, labels.clamp(min=0)[:, None])[:, 0] == -math.inf
+        if len(wrong := labels[never & (labels != UNKNOWN)]):
+            return (
+                f"The rules can never give the label {output.name} = {output.values[wrong[0]]!r}."
+            )
+    return "A row's concept labels may rule out its label, or the learning rate may be too high."
+
+
+def _identity(model: ConceptModel, plan: Plan, *sets: Rows | None) -> str:
+    reasoner = model.reasoner
+    shapes = [(name, list(weight.shape)) for name, weight in model.named_parameters()]
+    options = [(type(part).__name__, getattr(part, "options", None)) for part in model.modules()]
+    described = astuple(plan), shapes, options, reasoner.vocabulary, reasoner.outputs
+    digest = hashlib.sha256(repr((described, reasoner._given())).encode())
+    for rows in filter(None, sets):
+        for part in (rows.inputs, rows.labels, rows.known, rows.weights):
+            digest.update(part.detach().cpu().contiguous().view(torch.uint8).numpy().data)
+    return digest.hexdigest()

@@ -83,7 +83,7 @@ def fit_and_save(
     )
     options: dict[str, Any] = {"concepts": concepts, "weights": row_weights, "seed": seed}
     options |= {"scheme": request.networks.scheme or "joint", "epochs": request.networks.epochs}
-    options |= {"validation": other[:3] if len(other[0]) else False, "checkpoint": checkpoint}
+    options |= {"validation": other if len(other[0]) else False, "checkpoint": checkpoint}
     try:
         training = fit(model, x, y, **options)
     except OtherRunError:

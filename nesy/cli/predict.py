@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from nesy.data.table import Table
+from nesy.data.table import ALWAYS_MISSING, Table
 from nesy.errors import InputError, counted, listed, warn
 from nesy.language.printing import rule_text
 from nesy.logic.theory import Rule
@@ -117,7 +117,7 @@ def _by_network(
         known = concept_labels(table, vocabulary)
     for option in extras.do:
         name, _, value = (part.strip() for part in option.partition("="))
-        if not value:
+        if value in ALWAYS_MISSING:
             raise InputError(f"--do takes CONCEPT=VALUE, not {option!r}.")
         given = Table.of({vocabulary[name].name: [value]}, "--do")
         known[:, vocabulary.index(name)] = concept_labels(given, vocabulary)[

@@ -1,6 +1,7 @@
 """Tensors whose last dimension follows a vocabulary's columns."""
 
 import math
+from bisect import bisect_left
 from collections.abc import Iterator
 from itertools import groupby
 from typing import Any
@@ -11,7 +12,7 @@ from torch.nn.functional import logsigmoid
 
 from nesy.circuit.probs import check_numbers, check_width
 from nesy.errors import InputError
-from nesy.logic.vocabulary import Concept, Vocabulary
+from nesy.logic.vocabulary import Concept, Vocabulary, is_number, plain
 
 UNKNOWN = -1
 """In a tensor of value positions, a label that is not known."""
@@ -155,6 +156,14 @@ def _joined(blocks: list[Tensor], empty: Tensor) -> Tensor:
     return flat[0] if len(flat) == 1 else torch.cat(flat, dim=-1)
 
 
+def _position(concept: Concept, label: Any) -> int:
+    if label is None or (isinstance(label, float) and math.isnan(label)):
+        return UNKNOWN
+    if concept.cuts and is_number(number := plain(label)):
+        return bisect_left(concept.cuts, number)
+    return concept.position(label)
+
+
 def label_positions(concept: Concept, labels: Any, like: Tensor, *, validate: bool) -> Tensor:
     """Labels for the rows of `like`, as positions among the concept's values.
 
@@ -165,11 +174,10 @@ def label_positions(concept: Concept, labels: Any, like: Tensor, *, validate: bo
     if not isinstance(labels, Tensor):
         labels = labels.tolist() if hasattr(labels, "tolist") else labels
         if isinstance(labels, list | tuple):
-            positions = [UNKNOWN if v is None else concept.position(v) for v in labels]
+            positions = [_position(concept, label) for label in labels]
             labels = torch.tensor(positions, dtype=torch.long)
         else:
-            position = UNKNOWN if labels is None else concept.position(labels)
-            labels = torch.full((), position, device=like.device)
+            labels = torch.full((), _position(concept, labels), device=like.device)
     elif labels.is_floating_point():
         raise InputError(
             f"A tensor of labels for {concept.name!r} holds the positions of values, so it must "

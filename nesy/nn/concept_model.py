@@ -9,7 +9,8 @@ from nesy.errors import InputError
 from nesy.logic.theory import Theory
 from nesy.logic.vocabulary import World
 from nesy.nn.concepts import Concepts
-from nesy.nn.reasoners.reasoner import Labels, Reasoner, evaluating
+from nesy.nn.labels import Labels
+from nesy.nn.reasoners.reasoner import Reasoner, evaluating
 
 _BATCH = 1024
 
@@ -43,17 +44,8 @@ class ConceptModel(nn.Module):
     def predict(self, inputs: Any, *, intervene: Labels | None = None) -> dict[str, Tensor]:
         return self.reasoner.predict(self.concepts(inputs, intervene=intervene))
 
-    @torch.no_grad()
     def predict_proba(self, inputs: Any, *, intervene: Labels | None = None) -> dict[str, Tensor]:
-        """Probabilities under the concepts' distribution. The last column is abstaining.
-
-        The likeliest value here can differ from `predict`, which settles each concept first.
-        """
-        concepts = self.concepts(inputs, intervene=intervene)
-        starts = range(0, max(len(concepts.logits), 1), _BATCH)
-        with evaluating(reasoner := self.reasoner._for_probabilities()):
-            parts = [reasoner(concepts[start : start + _BATCH]) for start in starts]
-        return {name: torch.cat([part[name] for part in parts]).exp() for name in parts[0]}
+        return self.reasoner.predict_proba(self.concepts(inputs, intervene=intervene))
 
     @torch.no_grad()
     def concepts(self, inputs: Any, *, intervene: Labels | None = None) -> Concepts:
@@ -86,8 +78,12 @@ class ConceptModel(nn.Module):
 
 def as_rows(inputs: Any) -> Tensor:
     try:
-        rows = torch.as_tensor(inputs)
-    except (TypeError, ValueError, RuntimeError):
+        rows = (
+            torch.tensor(inputs.to_numpy())
+            if hasattr(inputs, "to_numpy")
+            else torch.as_tensor(inputs)
+        )
+    except (TypeError, ValueError, RuntimeError, KeyError):
         rows = None
     if rows is None or not rows.ndim:
         raise InputError(

@@ -8,7 +8,7 @@ import torch
 from nesy.errors import InputError
 from nesy.kernels.columns import UNKNOWN, Columns
 from nesy.nn.concept_model import ConceptModel
-from nesy.nn.reasoners.reasoner import Labels, stacked_labels
+from nesy.nn.labels import Labels, stacked_labels
 
 _MOST_POINTS = 20
 

@@ -58,11 +58,15 @@ class Edits:
                 kept.append(rest)
         return kept
 
+    def allows(self, rule: Rule) -> bool:
+        """Under a selector, this raises for a rule that is no conjunction."""
+        plain = self.blank.relation == "selected" or conjuncts(rule.body) is not None
+        barred = plain and not self.permits(rule.output, self.box(rule))
+        return not barred and names_in([rule.body]).isdisjoint(self.hidden)
+
     def checked(self) -> "Edits":
         for rule in self.added + self.pinned:
-            plain = self.blank.relation == "selected" or conjuncts(rule.body) is not None
-            barred = plain and not self.permits(rule.output, self.box(rule))
-            if barred or names_in([rule.body]) & set(self.hidden):
+            if not self.allows(rule):
                 raise InputError(
                     f"A rule cannot be both kept and forbidden: {rule_text(rule)} Remove it first, "
                     "or leave it out."

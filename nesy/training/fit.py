@@ -14,8 +14,9 @@ from nesy.files import FilePath
 from nesy.kernels.columns import UNKNOWN
 from nesy.nn.concept_model import ConceptModel, as_rows
 from nesy.nn.concepts import Concepts
+from nesy.nn.labels import Labels, stacked_labels
 from nesy.nn.reasoners.cmr import CMR
-from nesy.nn.reasoners.reasoner import Labels, check_sizes, stacked_labels
+from nesy.nn.reasoners.reasoner import check_sizes
 from nesy.nn.reasoners.rule_layer import RuleLayer
 from nesy.simplify.boxes import Evidence
 from nesy.training.features import checked_weights
@@ -68,10 +69,10 @@ def fit(
             positions with -1.
         weights: a weight for each row.
         validation: True to hold out a fifth of the rows, False for none, or other rows as
-            `(inputs, labels)` or `(inputs, labels, concepts)`.
+            `(inputs, labels)`, which concepts and then weights may follow.
         scheme: "joint" trains both parts on both losses. "independent" trains the reasoner on the
             concepts' labels. "sequential" trains the encoder first, and then holds it fixed.
-        epochs: the most to run. By default, 100 rounds of an epoch or 50 steps, if that is more.
+        epochs: the most to run. By default, 100 rounds, each an epoch but 50 to 2,000 steps.
         learning_rate: the encoder's. Each reasoner has its own, `LEARNING_RATE`.
         patience: after this many rounds with no gain the rate falls; the third time, it stops.
         reset_every: rounds between resets of a CMR's selector, in the first half of training.
@@ -102,12 +103,13 @@ def fit(
             held_out(rows.labels[:, 0].numpy(), None, seed) & (len(rows) >= FEWEST_TO_SPLIT)
         )
         rows, other = (rows[~kept], rows[kept]) if kept.any() else (rows, None)
-    elif isinstance(validation, tuple | list) and len(validation) in (2, 3):
+    elif isinstance(validation, tuple | list) and len(validation) in (2, 3, 4):
         other = _rows(model, *validation)
     elif validation is not False:
         raise InputError(
             "validation is True, False, (inputs, labels) or (inputs, labels, concepts)."
         )
+    model.concepts(rows.inputs[:2])  # Gives lazy modules their weights.
     _check_supervision(model, rows, scheme)
     ceiling = _ceilings(model, rows)
     plan = Plan(

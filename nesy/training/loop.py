@@ -21,8 +21,9 @@ from nesy.training.checkpoints import Progress, Run
 SCHEMES = {"joint": ("joint",), "independent": ("labels",), "sequential": ("encoder", "reasoner")}
 """The stages of each way to train a concept bottleneck."""
 
-_ROUND, _MOST_ROUNDS, _WARM_UP, _SLOWINGS = 50, 100, 25, 3
-"""A round is an epoch, but at least `_ROUND` steps."""
+_MOST_ROUNDS, _WARM_UP, _SLOWINGS = 100, 25, 3
+_SHORTEST, _LONGEST = 50, 2000
+"""A round is an epoch, within these limits on its steps."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,7 +82,7 @@ def train(
     if checkpoint is not None and run.resume(checkpoint):
         show(f"resuming from {checkpoint}", 0, 0)
     epoch = math.ceil(len(rows) / plan.batch_size)
-    length = max(epoch, _ROUND)
+    length = min(max(epoch, _SHORTEST), _LONGEST)
     most = length * _MOST_ROUNDS if plan.epochs is None else epoch * plan.epochs
     stages, next_save = SCHEMES[plan.scheme], 0.0
     while (now := run.progress).stage < len(stages):
@@ -155,7 +156,7 @@ def _loss(model: ConceptModel, batch: Rows, stage: str) -> Tensor:
         loss = model.reasoner.loss(found, labels, concepts=known)
     else:
         loss = model.reasoner.concept_loss(found, known)
-    if stage == "labels":
+    if stage == "labels" and model.reasoner._learns:
         given = model.reasoner.intervene(found.map(Tensor.detach), known)
         loss = loss + model.reasoner.loss(given, labels, concepts=known)
     return loss * batch.weights.to(device)
@@ -215,5 +216,6 @@ def _identity(model: ConceptModel, plan: Plan, *sets: Rows | None) -> str:
     digest = hashlib.sha256(repr((described, reasoner._given())).encode())
     for rows in filter(None, sets):
         for part in (rows.inputs, rows.labels, rows.known, rows.weights):
-            digest.update(part.detach().cpu().contiguous().view(torch.uint8).numpy().data)
+            dense = part.cpu().flatten().clone(memory_format=torch.contiguous_format)
+            digest.update(dense.view(torch.uint8).numpy().data)
     return digest.hexdigest()

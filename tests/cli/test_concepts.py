@@ -95,6 +95,11 @@ def test_a_number_is_a_concept_of_intervals(fit, predict, frame, command, write,
     table = frame.assign(hot=(frame.u - 30).round(2))
     assert "cut at 20." in fit(table=table)[2]
     assert predict(table[:1].assign(u=58, sky="sun", hot=20), "--intervene").prediction[0] == "stay"
+    loaded = nesy.load(tmp_path / "m.nesy")
+    assert loaded.predict(table[:2], intervene={"hot": [20, 20.1], "sky": "sun"})["y"] == [
+        "stay",
+        "swim",
+    ]
     for claim, status in (("hot > 20", 0), ("hot <= 20", 1), ("hot > 19", 2)):
         claims = write("p.props", f"property it: y = swim -> {claim}.")
         assert command("verify", tmp_path / "m.nesy", claims)[0] == status
@@ -104,6 +109,18 @@ def test_a_number_is_a_concept_of_intervals(fit, predict, frame, command, write,
 def test_written_rules(learn, fit, write):
     text = "y = swim if at_least(2, hot, sky = sun).\ny = stay otherwise."
     assert fit("--rules", write("r.rules", text), learn)[1].startswith(text)
+
+
+@pytest.mark.parametrize("options", ["--encoder cem", "--scheme independent"])
+def test_written_rules_bear_wrong_labels(options, fit, frame, write):
+    rules = write("r.rules", "y = swim if hot and sky = sun. y = stay otherwise.")
+    noisy = frame.assign(y=frame.y.mask(frame.index < 9, "swim"))
+    assert fit("--rules", rules, "--no-learn", *options.split(), table=noisy)[0] == 0
+
+
+def test_a_validation_table(fit, write):
+    other = write("v.csv", "u,v,y\n58,up,swim\n58,down,stay\n42,up,stay\n42,up,sail\n")
+    assert json.loads(fit("--validation", other, "--json")[1])["held_out"]["accuracy"] == 0.75
 
 
 def test_the_ceiling_is_reported(fit, frame):

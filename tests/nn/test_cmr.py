@@ -169,6 +169,55 @@ def test_what_is_forbidden_stays_out_and_the_gap_is_filled(sums):
         assert right(model, logits, labels)[labels["y"] != 0].all()
 
 
+def written(text, selector="none"):
+    """A head that has these rules as if it had learnt them."""
+    head = CMR(dict.fromkeys("abc", bool), {"y": ["p", "q", "r"]}, selector=selector)
+    head._keep(head._edits.theory(head._edits.read(text)))
+    return head
+
+
+def test_a_rule_is_pinned_with_its_exceptions():
+    text = "y = r if not a. y = p if a and b. y = q if a."
+    head, logits = written(text), torch.randn(200, 3)
+    labels = head.predict(logits)
+    head.pin("y = q if a.")
+    trained(head, logits, labels, steps=5).extract(logits, labels)
+    assert torch.equal(head.predict(logits)["y"], labels["y"])
+
+
+def test_forbidding_a_concept_widens_no_rule():
+    head = written("y = p if a and b. y = q if a.")
+    head.forbid(concepts="b")
+    assert lines(head) == ["y = q if a."]
+
+
+def test_the_latest_added_rule_wins():
+    head = written("y = p if b.")
+    for text in ("y = p if a. y = p otherwise.", "y = q if a. y = r otherwise."):
+        head.add(text)
+    assert lines(head) == ["y = q if a.", "y = p if a.", "y = p if b.", "y = r otherwise."]
+    with pytest.raises(nesy.InputError, match="Leave 'otherwise' out"):
+        written("y = p if b.", "concepts").add("y = p otherwise.")
+
+
+def test_half_precision_keeps_the_rules():
+    head, other = written("y = p if a."), written("y = q if b.")
+    other.load_state_dict({name: x.half() for name, x in head.state_dict().items()})
+    assert lines(head.half()) == lines(other) == ["y = p if a."]
+    assert head.loss(torch.randn(9, 3), {"y": "p"}).isfinite().all()
+
+
+def test_probabilities_under_a_selector_cover_every_world():
+    head, logits = written("y = p if a. y = q if not a and b.", "concepts"), torch.randn(3)
+    a, b, _ = logits.sigmoid().tolist()
+    expected = [a, (1 - a) * b, 0, (1 - a) * (1 - b)]
+    assert head.predict_proba(logits)["y"].tolist() == pytest.approx(expected, abs=1e-6)
+    with pytest.warns(nesy.InputWarning, match="own estimate"):
+        CMR({"a": range(99), "b": range(99)}, OUTPUTS, selector="concepts").predict_proba(
+            torch.zeros(198)
+        )
+
+
 def test_a_reset_keeps_the_rules():
     head = loose("concepts", 0)
     rules, weight = head.rules, head.selector.direct.weight.clone()

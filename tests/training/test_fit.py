@@ -4,6 +4,7 @@ import subprocess
 import sys
 from functools import partial
 
+import pandas as pd
 import pytest
 import torch
 
@@ -95,6 +96,13 @@ def test_interventions_mend_concepts_that_the_input_hides(reasoner):
         assert curve[0] < curve[1] < curve[2]
         assert curve[2] > 0.97
     assert learner.predict(x, intervene={"a": False})["y"].float().mean() < 0.05
+
+
+def test_a_data_frame_and_a_lazy_module(tmp_path):
+    x, labels, known = conjunction()
+    learner = ConceptModel(torch.nn.LazyLinear(2), CMR(AB, {"y": bool}))
+    options = {"concepts": known, "epochs": 40, "checkpoint": tmp_path / "run"}
+    assert fit(learner, pd.DataFrame(x.numpy()), labels, **options).accuracy["y"] > 0.9
 
 
 def test_discrete_search_finds_what_descent_misses():

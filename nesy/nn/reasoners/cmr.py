@@ -12,14 +12,15 @@ from torch import Tensor
 from nesy.errors import InputError, suggestion
 from nesy.kernels.columns import UNKNOWN
 from nesy.language.printing import rule_text
-from nesy.logic.formula import any_of, conjuncts
+from nesy.logic.formula import any_of
 from nesy.logic.theory import Rule, Theory
 from nesy.logic.vocabulary import Concept, Declaration, Vocabulary
 from nesy.model.crisp import cells_of, holding
 from nesy.nn.concepts import Concepts
+from nesy.nn.labels import Labels
 from nesy.nn.reasoners.extracted import Extracting
 from nesy.nn.reasoners.memory import Match, Memory, Selector
-from nesy.nn.reasoners.reasoner import Labels, Sample, check_sizes
+from nesy.nn.reasoners.reasoner import Sample, check_sizes
 from nesy.nn.reasoners.rule_layer import RuleLayer
 from nesy.nn.reasoners.selection import Selection
 from nesy.simplify import pruning
@@ -88,18 +89,33 @@ class CMR(Extracting):
         return theory
 
     def add(self, rules: str) -> None:
-        """Add rules, which decide wherever they hold. Nothing that was learnt is touched."""
-        added = self._edits.without(self._edits.read(rules), self._edits.added)
-        before = self._edits.without(self.theory().rules, added)
-        pinned = self._edits.without(self._edits.pinned, added)
-        edits = replace(self._edits, added=self._edits.added + added, pinned=pinned).checked()
+        """Add rules, which go first, and so decide wherever they hold. No weight is touched."""
+        edits = self._edits
+        added = edits.read(rules)
+        closed = {rule.output for rule in added if rule.is_default}
+        if closed and self.selector is not None:
+            raise InputError("Under a selector, rules have no order. Leave 'otherwise' out.")
+        gone = [*added, *(r for r in self.theory().rules if r.is_default and r.output in closed)]
+        older, pinned = edits.without(edits.added, gone), edits.without(edits.pinned, gone)
+        before, edits = (
+            self.theory().rules,
+            replace(edits, added=added + older, pinned=pinned).checked(),
+        )
         self._edit(edits, replace(edits, pinned=()).theory(before).rules)
 
     def pin(self, rules: str) -> None:
-        """Keep these of the model's rules as they are, however it is trained or extracted again."""
-        edits = self._edits
-        more = edits.without(self._own(rules), edits.added + edits.pinned)
-        self._edits = replace(edits, pinned=edits.pinned + more)
+        """Keep these of the model's rules as they are, however it is trained or extracted again.
+
+        Earlier rules that make exceptions to them are pinned too.
+        """
+        edits, pinned = self._edits, list[Rule]()
+        wanted = set(map(edits.key, self._own(rules) + edits.pinned))
+        for rule in edits.without(self.theory().rules, edits.added)[::-1]:
+            later = (edits.box(r) for r in pinned if r.output == rule.output and not r.is_default)
+            excepts = self.selector is None and any(map(edits.box(rule).conflicts, later))
+            if excepts or edits.key(rule) in wanted:
+                pinned.insert(0, rule)
+        self._edits = replace(edits, pinned=tuple(pinned))
 
     def remove(self, rules: str) -> None:
         """Take these of the model's rules out. Training or extraction may bring them back."""
@@ -118,14 +134,7 @@ class CMR(Extracting):
         forbidden = self._edits.forbidden + (() if rules is None else self._edits.read(rules))
         edits = replace(self._edits, forbidden=forbidden, hidden=hidden).checked()
         list(map(edits.box, forbidden))  # Refuses a rule that is no conjunction.
-        kept: list[Rule] = []
-        for rule in self.theory().rules:
-            if conjuncts(rule.body) is None or not edits.without([rule], edits.added):
-                kept.append(rule)
-                continue
-            boxes = edits.cleared(rule.output, [edits.box(rule)])
-            kept += (box.rule(self.outputs[rule.output], self.vocabulary) for box in boxes)
-        self._edit(edits, tuple(kept))
+        self._edit(edits, tuple(filter(edits.allows, self.theory().rules)))
 
     def reset_selector(self) -> None:
         """Start the selector afresh and keep the rules, so that it drops its early favourites."""
@@ -246,6 +255,11 @@ class CMR(Extracting):
         parts = zip(self._layout(theory), self._selected(bits, concepts.features), strict=True)
         return [method(selection, concepts.logits, *scores) for selection, scores in parts]
 
+    def _probabilities(self, concepts: Concepts) -> list[Tensor]:
+        if self.selector is None:
+            return self._layout()._probabilities(concepts)
+        return super()._probabilities(concepts)
+
     def _log_probs(self, concepts: Concepts) -> list[Tensor]:
         if self.selector is None:
             return self._layout()._log_probs(concepts)
@@ -274,6 +288,7 @@ class CMR(Extracting):
         if features is not None and self.training:  # So that concepts decide where they can.
             features = features * (torch.rand_like(features[:, :1]) > _DROPPED)
         selected = self.selector and self._selected(self._thinned(bits), features, labels)
+        bits = bits.to(torch.promote_types(bits.dtype, torch.float32))
         roles = self.memory().to(bits.dtype)
         for span in map(self.vocabulary.span, self._edits.hidden):
             roles[:2, span] = -1e4

@@ -14,8 +14,9 @@ from nesy.kernels.columns import UNKNOWN, log_complement
 from nesy.logic.theory import Rule
 from nesy.logic.vocabulary import Declaration, Vocabulary
 from nesy.nn.concepts import Concepts
+from nesy.nn.labels import label_loss
 from nesy.nn.reasoners.extracted import Summarising
-from nesy.nn.reasoners.reasoner import Sample, check_sizes, label_loss
+from nesy.nn.reasoners.reasoner import Sample, check_sizes
 from nesy.simplify.boxes import Box
 
 LOGICS = ("goedel", "product")

@@ -14,22 +14,26 @@ from nesy.logic.theory import Theory
 from nesy.model.crisp import decide_rows
 from nesy.nn.reasoners.reasoner import Reasoner, Sample
 
+_LOADING = ""
+"""The stamp of rules whose weights are still being loaded."""
+
 
 class Extracting(Reasoner):
     """The rules are part of the `state_dict`, and count only while the weights are the same."""
 
-    _kept: tuple[str, Theory] | None = None
+    def __init__(self, *vocabularies: Any, **sizes: Any) -> None:
+        super().__init__(*vocabularies, **sizes)
+        self._kept: tuple[str, Theory] | None = None
+        self.register_load_state_dict_post_hook(_stamp_loaded)
 
     def _sources(self) -> Iterable[Tensor]:
         """The weights that the rules come from."""
         return self.parameters()
 
     def _stamp(self) -> str:
-        # At this precision, a change of dtype or device leaves the stamp as it is.
         digest = hashlib.blake2b(digest_size=8)
         for weight in self._sources():
-            rounded = weight.detach().float().bfloat16().view(torch.int16)
-            digest.update(rounded.cpu().numpy().tobytes())
+            digest.update(weight.detach().cpu().flatten().view(torch.uint8).numpy().data)
         return digest.hexdigest()
 
     def _keep(self, theory: Theory) -> None:
@@ -38,18 +42,31 @@ class Extracting(Reasoner):
     def _current(self) -> Theory | None:
         return self._kept[1] if self._kept and self._kept[0] == self._stamp() else None
 
+    def _apply(self, *args: Any, **options: Any) -> Any:
+        """A change of dtype or device keeps the rules."""
+        theory = self._current()
+        super()._apply(*args, **options)
+        if theory is not None:
+            self._keep(theory)
+        return self
+
     def _state(self) -> dict[str, Any]:
-        return {"kept": self._kept and [self._kept[0], self._kept[1].to_json()]}
+        return {"rules": (theory := self._current()) and theory.to_json()}
 
     def _restore(self, state: dict[str, Any]) -> None:
-        self._kept = state["kept"] and (state["kept"][0], Theory.from_json(state["kept"][1]))
+        self._kept = state["rules"] and (_LOADING, Theory.from_json(state["rules"]))
 
     def get_extra_state(self) -> Tensor:
         """JSON as a tensor of bytes, since model files and `weights_only` loading hold tensors."""
         return torch.frombuffer(bytearray(json.dumps(self._state()).encode()), dtype=torch.uint8)
 
     def set_extra_state(self, state: Tensor) -> None:
-        self._restore(json.loads(state.cpu().numpy().tobytes()))
+        self._restore(json.loads(state.to(torch.uint8).cpu().numpy().tobytes()))
+
+
+def _stamp_loaded(module: Extracting, _: Any) -> None:
+    if module._kept and module._kept[0] == _LOADING:
+        module._keep(module._kept[1])
 
 
 class Summarising(Extracting):

@@ -11,9 +11,10 @@ from nesy.errors import InputError
 from nesy.logic.theory import Rule, Theory
 from nesy.logic.vocabulary import Declaration, Vocabulary
 from nesy.nn.concepts import Concepts
+from nesy.nn.labels import label_loss
 from nesy.nn.reasoners.extracted import Summarising
 from nesy.nn.reasoners.linear import likeliest, never_abstaining
-from nesy.nn.reasoners.reasoner import Sample, check_sizes, label_loss
+from nesy.nn.reasoners.reasoner import Sample, check_sizes
 from nesy.simplify.boxes import Box
 from nesy.simplify.pruning import completed, decisions, seeded
 from nesy.simplify.two_level import minimised

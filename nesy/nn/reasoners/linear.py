@@ -8,15 +8,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
-from nesy.errors import InputError, warn
+from nesy.errors import InputError
 from nesy.logic.formula import MILLION, Literal, Score, highest
 from nesy.logic.theory import Rule, Theory
 from nesy.logic.vocabulary import Declaration, Vocabulary
 from nesy.nn.concepts import Concepts
-from nesy.nn.reasoners.reasoner import Reasoner, check_sizes, label_loss
-from nesy.nn.reasoners.rule_layer import RuleLayer
+from nesy.nn.labels import label_loss
+from nesy.nn.reasoners.reasoner import Reasoner, check_sizes
 
-_THOUSANDTHS, _MOST_WORLDS = 1000, 2**12
+_THOUSANDTHS = 1000
 
 
 class Additive(Reasoner):
@@ -63,7 +63,7 @@ class Linear(Additive):
     """A weight for each value of each concept or, with `embedding`, for each entry of its own.
 
     Without embeddings its theory is exact: `predict` and the theory both round each weight to
-    three decimals, and add them exactly. A model's `predict_proba` compiles that theory.
+    three decimals, and add them exactly.
     """
 
     def __init__(
@@ -93,16 +93,9 @@ class Linear(Additive):
             rules += map(Rule, [output.name] * len(bodies), output.values, bodies)
         return Theory(self.vocabulary, self.outputs, tuple(rules))
 
-    def _for_probabilities(self) -> Reasoner:
-        if self.embedding:
-            return self
-        if math.prod(len(concept.values) for concept in self.vocabulary) <= _MOST_WORLDS:
-            return RuleLayer(self)
-        warn(
-            "These are the softmax of the linear head's scores. With so many concepts, the exact "
-            "probability of each decision is out of reach; nesy.nn.RuleLayer(head) would try."
-        )
-        return self
+    def _answers(self, certain: Concepts) -> list[Tensor]:
+        pairs = zip(self._decide(certain).T, self._sizes, strict=True)
+        return [nn.functional.one_hot(answers, size + 1) for answers, size in pairs]
 
     def _rounded(self) -> Tensor:
         """`[scores, values of concepts + 1]`, in whole thousandths, with the bias last."""

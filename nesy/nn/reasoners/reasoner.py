@@ -1,31 +1,28 @@
 """What all reasoners share."""
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from nesy.errors import InputError
-from nesy.kernels.columns import UNKNOWN, Columns, label_positions
+from nesy.errors import InputError, warn
+from nesy.kernels.columns import UNKNOWN, Columns
 from nesy.language.printing import theory_text
 from nesy.logic.theory import Rule, Theory
 from nesy.logic.vocabulary import Declaration, Vocabulary, World
 from nesy.model.crisp import cells_of, deciding_rules
 from nesy.nn.concepts import Concepts
+from nesy.nn.labels import Labels, label_loss, stacked_labels
 from nesy.simplify.boxes import Evidence
 
-Labels = Mapping[str, Any] | Tensor
-"""By name, a tensor of value positions with -1 for unknown, or a list of values with None.
-
-One tensor of positions, with a column for each name in order, will also do.
-"""
-
-_ROWS = 1024
+_ROWS, _MOST_WORLDS = 1024, 2**12
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,6 +96,28 @@ class Reasoner(nn.Module, ABC):
             for rules in [[*theory.rules_for(name), None]]
         ]
 
+    def _probabilities(self, concepts: Concepts) -> list[Tensor]:
+        """As `_log_probs`, but the mean of the model's answers over the concepts' distribution."""
+        sizes = [len(concept.values) for concept in self.vocabulary]
+        if self.embedding or self.features or math.prod(sizes) > _MOST_WORLDS:
+            warn(
+                "These probabilities are the head's own estimate. Exact ones need a head that "
+                f"reads only concepts, with at most {_MOST_WORLDS:,} combinations of values."
+            )
+            return [part.exp() for part in self._log_probs(concepts)]
+        worlds = torch.tensor(list(product(*map(range, sizes))), device=concepts.logits.device)
+        blank = concepts.logits.new_zeros(len(worlds), self.vocabulary.width)
+        answers = self._answers(Concepts(self._columns.fixed(blank, worlds)))
+        chances = self._columns.log_conjunctions(concepts.logits, self._columns.one_hot(worlds))
+        return [chances.exp() @ part.to(chances.dtype) for part in answers]
+
+    def _answers(self, certain: Concepts) -> list[Tensor]:
+        return [part.exp() for part in self._log_probs(certain)]
+
+    @property
+    def _learns(self) -> bool:
+        return any(weight.requires_grad for weight in self.parameters())
+
     @property
     def rules(self) -> str:
         """The rules as text."""
@@ -118,6 +137,18 @@ class Reasoner(nn.Module, ABC):
         flat, shape = self._flat(concepts, validate=True)
         columns = self._decided(flat).reshape(*shape, len(self.outputs)).unbind(-1)
         return dict(zip(self.outputs.names, columns, strict=True))
+
+    @torch.no_grad()
+    def predict_proba(self, concepts: Tensor | Concepts) -> dict[str, Tensor]:
+        """For each output, `[..., values + 1]` probabilities, under independent concepts.
+
+        The likeliest value here can differ from `predict`, which settles each concept first.
+        """
+        flat, shape = self._flat(concepts, validate=True)
+        with evaluating(self):
+            parts = zip(*map(self._probabilities, _in_parts(flat)), strict=True)
+            joined = [torch.cat(x).reshape(*shape, x[0].shape[-1]) for x in parts]
+        return dict(zip(self.outputs.names, joined, strict=True))
 
     @torch.no_grad()
     def local_rules(self, concepts: Tensor | Concepts) -> dict[str, list[Rule | None]]:
@@ -158,7 +189,7 @@ class Reasoner(nn.Module, ABC):
         flat, shape = self._flat(predicted)
         targets, known = self._targets(flat, shape, labels, concepts)
         loss = 0 if concepts is None else self._columns.cross_entropy(flat.logits, known)
-        if flat.revealed is not None:
+        if flat.revealed is not None and self._learns:
             shown = known.masked_fill(~flat.revealed, UNKNOWN)
             flat = replace(flat, logits=self._columns.fixed(flat.logits, shown))
         return (loss + self._task_loss(flat, targets, known)).reshape(shape)
@@ -169,10 +200,6 @@ class Reasoner(nn.Module, ABC):
         return self._columns.cross_entropy(
             logits, stacked_labels(self.vocabulary, concepts, logits)
         )
-
-    def _for_probabilities(self) -> "Reasoner":
-        """The reasoner that answers `predict_proba`."""
-        return self
 
     def _given(self) -> Any:
         """As plain data, the rules that were written and not learnt."""
@@ -234,8 +261,7 @@ class Reasoner(nn.Module, ABC):
 
     def _crisp(self, flat: Concepts) -> Iterator[Concepts]:
         """Some rows at a time, with each concept at its likeliest value."""
-        for start in range(0, max(len(flat.logits), 1), _ROWS):
-            part = flat[start : start + _ROWS]
+        for part in _in_parts(flat):
             positions = self._columns.positions(part.logits)
             yield replace(part, logits=self._columns.fixed(part.logits, positions))
 
@@ -269,6 +295,10 @@ class Reasoner(nn.Module, ABC):
         return flat, shape
 
 
+def _in_parts(flat: Concepts) -> Iterator[Concepts]:
+    return (flat[start : start + _ROWS] for start in range(0, max(len(flat.logits), 1), _ROWS))
+
+
 @contextmanager
 def evaluating(module: nn.Module) -> Iterator[None]:
     modes = {part: part.training for part in module.modules()}
@@ -284,33 +314,3 @@ def check_sizes(least: int, **sizes: Any) -> None:
     for name, size in sizes.items():
         if not isinstance(size, int) or size < least:
             raise InputError(f"{name} must be a whole number from {least} up, not {size!r}.")
-
-
-def label_loss(log_probs: list[Tensor], labels: Tensor) -> Tensor:
-    """Minus the log-probability of each output's label, summed over the outputs."""
-    picked = [
-        part.gather(-1, label.clamp(min=0)).masked_fill(label == UNKNOWN, 0)
-        for part, label in zip(log_probs, labels.split(1, -1), strict=True)
-    ]
-    return -torch.cat(picked, dim=-1).sum(dim=-1)
-
-
-def stacked_labels(vocabulary: Vocabulary, labels: Labels, like: Tensor) -> Tensor:
-    """`[..., concepts]` of positions, from labels for any of the concepts."""
-    shape = (*like.shape[:-1], len(vocabulary))
-    validate = like.is_cpu and not torch.compiler.is_compiling()
-    if isinstance(labels, Tensor) and labels.shape == shape and not labels.is_floating_point():
-        sizes = torch.tensor([len(concept.values) for concept in vocabulary], device=labels.device)
-        if not validate or ((labels.long() >= UNKNOWN) & (labels < sizes)).all():
-            return labels.to(like.device, torch.long)
-        labels = dict(zip(vocabulary.names, labels.unbind(-1), strict=True))  # To name the fault.
-    if not isinstance(labels, Mapping):
-        raise InputError(
-            f"Give labels by name, as in {{{vocabulary.names[0]!r}: labels}}, or as one tensor of "
-            f"integer positions, of shape {list(shape)}."
-        )
-    positions = like.new_full(shape, UNKNOWN, dtype=torch.long)
-    for name, given in labels.items():
-        column = label_positions(vocabulary[name], given, like, validate=validate)
-        positions[..., vocabulary.index(name)] = column
-    return positions

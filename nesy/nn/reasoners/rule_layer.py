@@ -52,6 +52,9 @@ class RuleLayer(Reasoner):
             for size, part in zip(self._sizes, parts, strict=True)
         ]
 
+    def _probabilities(self, concepts: Concepts) -> list[Tensor]:
+        return [part.exp() for part in self._log_probs(concepts)]
+
     def _decide(self, crisp: Concepts) -> Tensor:
         decided = decide_rows(self._theory, self._columns.positions(crisp.logits).cpu().numpy())
         return torch.from_numpy(decided).to(crisp.logits.device)

@@ -345,7 +345,13 @@ class CMR(Extracting):
         free = [c for c, name in enumerate(self.vocabulary.names) if name not in edits.hidden]
         boxes = edits.cleared(y.name, pruning.shortened(boxes, evidence))
         # Rows that the memory had no room for, or never learnt, get rules of their own.
-        wrong = pruning.decisions(pruning.ordered(boxes, evidence), evidence) != evidence.labels
+        # Under a selector no order hides a rule's errors, so only rules without any count.
+        sound = [
+            b
+            for b in boxes
+            if not (self.selector and evidence.tally(b.head, evidence.covers(b))[1])
+        ]
+        wrong = pruning.decisions(pruning.ordered(sound, evidence), evidence) != evidence.labels
         return boxes + edits.cleared(y.name, pruning.seeded(evidence, wrong, [free] * values))
 
     def _standing_alone(self, y: Concept, boxes: list[Box], evidence: Evidence) -> list[Box]:

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from nesy.estimator import RuleClassifier
     from nesy.language.reading import parse_theory
     from nesy.logic.vocabulary import Vocabulary
+    from nesy.programs.program import Program
     from nesy.proofs.verdicts import verify
     from nesy.saving import load, save
     from nesy.shortcuts.search import AlignmentPrior, find_shortcuts
@@ -26,6 +27,7 @@ __all__ = [
     "InputWarning",
     "LimitError",
     "NesyError",
+    "Program",
     "RuleClassifier",
     "Vocabulary",
     "find_shortcuts",
@@ -44,6 +46,7 @@ _HOMES = {
     "InputWarning": "errors",
     "LimitError": "errors",
     "NesyError": "errors",
+    "Program": "programs.program",
     "RuleClassifier": "estimator",
     "Vocabulary": "logic.vocabulary",
     "find_shortcuts": "shortcuts.search",

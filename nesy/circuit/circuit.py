@@ -61,7 +61,7 @@ class Circuit:
         Past `seconds` or `gigabytes` this raises `LimitError`. `cache` may name a folder.
         """
         theory = theory_of(theory)
-        sums, roots = _compile(lower(theory), Limits(seconds, gigabytes), cache)
+        sums, roots = compile_problem(lower(theory), Limits(seconds, gigabytes), cache)
         labels: list[str | None] = [] if theory.outputs else ["assumptions"]
         for output in theory.outputs:
             labels += [f"{output.name} = {value}" for value in output.values]
@@ -79,7 +79,7 @@ class Circuit:
     ) -> "Circuit":
         """Compile a DIMACS file. Its variable i is the concept `xi`, in column i - 1."""
         problem = read_cnf(path)
-        sums, roots = _compile(problem, Limits(seconds, gigabytes), cache)
+        sums, roots = compile_problem(problem, Limits(seconds, gigabytes), cache)
         return Circuit(_numbered(len(problem.sizes)), ("formula",), sums, roots)
 
     @staticmethod
@@ -282,7 +282,7 @@ def _numbered(count: int) -> Vocabulary:
     return Vocabulary({f"x{number}": bool for number in range(1, count + 1)})
 
 
-def _compile(problem: Problem, limits: Limits, cache: bool | FilePath) -> tuple[Sums, np.ndarray]:
+def compile_problem(problem: Problem, limits: Limits, cache: bool | FilePath) -> tuple[Sums, np.ndarray]:
     """Only what needed a child is cached: the rest is compiled about as fast as it is read."""
     entry = storage.CacheEntry(problem, None if cache is True else cache) if cache else None
     compiled = (entry.read() if entry else None) or compile_here(problem)

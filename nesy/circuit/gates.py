@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -23,6 +23,8 @@ class Gate(NamedTuple):
 
     - "in": `detail` is a variable and the positions of the values for which the gate holds.
     - "not", "and", "or", "xor": of `args`.
+    - "ahead": equal to its one argument, which may come later and so close a loop. A loop holds no
+      "not", and as little of it is true as can be.
     - "sum": `detail` is `(terms, low, high)`, and the gate holds if `low <= total <= high`. A
       term is a tuple of integer weights for the next few `args`, of which at most one holds.
     """
@@ -34,37 +36,110 @@ class Gate(NamedTuple):
 
 @dataclass(frozen=True)
 class Problem:
-    """Formulas to compile into one circuit. Variable v has `sizes[v]` values."""
+    """Formulas to compile into one circuit. Variable v has `sizes[v]` values.
+
+    With `given`, each root is compiled together with that gate, which is then one more root.
+    """
 
     sizes: tuple[int, ...]
     gates: tuple[Gate, ...]
     roots: tuple[int, ...]
+    given: int | None = None
+
+    @property
+    def wanted(self) -> tuple[int, ...]:
+        return self.roots if self.given is None else (*self.roots, self.given)
 
 
 class Gates:
-    """Collects gates, so that equal ones are one."""
+    """Collects gates, so that equal ones are one. Only `add` makes a gate just as it is asked."""
 
-    def __init__(self) -> None:
+    def __init__(self, sizes: Sequence[int] = ()) -> None:
+        self.sizes = list(sizes)
         self._numbers: dict[Gate, int] = {}
+        self._gates: list[Gate] = []
+        self.true, self.false = self.add("and"), self.add("or")
+
+    def __getitem__(self, number: int) -> Gate:
+        return self._gates[number]
 
     def add(self, op: str, args: Sequence[int] = (), detail: Any = None) -> int:
         if len(args) == 1 and op in ("and", "or", "xor"):
             return args[0]
-        return self._numbers.setdefault(Gate(op, tuple(args), detail), len(self._numbers))
+        gate = Gate(op, tuple(args), detail)
+        if (number := self._numbers.setdefault(gate, len(self._gates))) == len(self._gates):
+            self._gates.append(gate)
+        return number
 
-    def problem(self, sizes: Sequence[int], roots: Sequence[int]) -> Problem:
-        """The gates that the roots need."""
-        needed = set(roots)
-        for gate, number in reversed(self._numbers.items()):
-            if number in needed:
-                needed.update(gate.args)
-        moved = {number: new for new, number in enumerate(sorted(needed))}
+    def variable(self, size: int) -> int:
+        self.sizes.append(size)
+        return len(self.sizes) - 1
+
+    def member(self, variable: int, positions: Collection[int]) -> int:
+        if len(positions) in (0, self.sizes[variable]):
+            return self.true if positions else self.false
+        return self.add("in", detail=(variable, tuple(sorted(positions))))
+
+    def negation(self, number: int) -> int:
+        op, args, detail = self._gates[number]
+        if number in (self.true, self.false):
+            return self.true + self.false - number
+        if op == "in":
+            return self.member(detail[0], set(range(self.sizes[detail[0]])) - set(detail[1]))
+        return args[0] if op == "not" else self.add("not", [number])
+
+    def all_of(self, args: Sequence[int]) -> int:
+        return self._joined("and", args, self.true, self.false)
+
+    def any_of(self, args: Sequence[int]) -> int:
+        return self._joined("or", args, self.false, self.true)
+
+    def _joined(self, op: str, args: Sequence[int], unit: int, zero: int) -> int:
+        if len(args) == 1:
+            return args[0]
+        kept: dict[int, int] = {}
+        for arg in args:
+            if (gate := self._gates[arg]).op != "in":
+                kept[arg] = arg
+            elif (other := kept.setdefault(~gate.detail[0], arg)) not in (arg, zero):
+                one, two = set(gate.detail[1]), set(self._gates[other].detail[1])
+                both = one & two if op == "and" else one | two
+                kept[~gate.detail[0]] = self.member(gate.detail[0], both)
+        kept.pop(unit, None)
+        return zero if zero in kept.values() else self.add(op, list(kept.values()))
+
+    def ahead(self) -> int:
+        """A gate to stand for one that is yet to be made, until `close` says which."""
+        self._gates.append(Gate("ahead"))
+        return len(self._gates) - 1
+
+    def close(self, ahead: int, target: int) -> None:
+        self._gates[ahead] = Gate("ahead", (target,))
+
+    def reached(self, roots: Iterable[int]) -> list[int]:
+        """The gates that the roots need, in order."""
+        needed, stack = set(), list(roots)
+        while stack:
+            if (number := stack.pop()) not in needed:
+                needed.add(number)
+                stack += self._gates[number].args
+        return sorted(needed)
+
+    def problem(
+        self, variables: Sequence[int], roots: Sequence[int], given: int | None = None
+    ) -> Problem:
+        """The gates that the roots need, over these variables in this order."""
+        needed = self.reached([*roots, *[given] * (given is not None)])  # type: ignore[list-item]
+        moved = {number: new for new, number in enumerate(needed)}
+        places = {variable: place for place, variable in enumerate(variables)}
         gates = tuple(
-            gate._replace(args=tuple(moved[arg] for arg in gate.args))
-            for gate, number in self._numbers.items()
-            if number in needed
+            Gate(op, tuple([moved[arg] for arg in args]), detail)
+            if op != "in"
+            else Gate(op, (), (places[detail[0]], detail[1]))
+            for op, args, detail in map(self._gates.__getitem__, needed)
         )
-        return Problem(tuple(sizes), gates, tuple(moved[root] for root in roots))
+        sizes = tuple(self.sizes[variable] for variable in variables)
+        return Problem(sizes, gates, tuple(moved[root] for root in roots), moved.get(given))  # type: ignore[arg-type]
 
 
 def lower(theory: Theory) -> Problem:
@@ -76,12 +151,10 @@ def lower(theory: Theory) -> Problem:
     theory.require("exact", "selected", purpose="A circuit")
     variables = theory.vocabulary + theory.choices
     variables.require_closed("A circuit")
-    gates = Gates()
+    gates = Gates([len(concept.values) for concept in variables])
 
     def member(name: str, positions: Sequence[int]) -> int:
-        if len(positions) in (0, len(variables[name].values)):
-            return gates.add("and" if positions else "or")
-        return gates.add("in", detail=(variables.index(name), tuple(positions)))
+        return gates.member(variables.index(name), positions)
 
     def total(args: list[int], terms: list[tuple[int, ...]], op: str, bound: int) -> int:
         low = {">": bound + 1, ">=": bound, "=": bound}.get(op, -math.inf)
@@ -130,4 +203,4 @@ def lower(theory: Theory) -> Problem:
     for conditions in theory.definitions.values():
         values = [gates.add("and", [case, *assumed]) for case in fold(conditions, gate)]
         roots += [*values, gates.add("not", [gates.add("or", values)])]
-    return gates.problem([len(concept.values) for concept in variables], roots)
+    return gates.problem(range(len(variables)), roots)

@@ -11,8 +11,10 @@ from functools import partial
 import numpy as np
 
 from nesy.circuit.gates import Problem, Watch
+from nesy.circuit.loops import straightened
 from nesy.circuit.sdd import compile_with
 from nesy.circuit.search import clauses_of, search
+from nesy.circuit.spread import MOST_GATES, spread
 from nesy.circuit.sums import Sums
 from nesy.circuit.vtrees import Tree, Vtrees, leaves
 
@@ -49,14 +51,18 @@ def _methods(problem: Problem, measure: bool) -> Iterator[_Method]:
     vtrees = Vtrees(problem)
     tried: list[Tree] = []
 
+    straight = straightened(problem, unroll=False)
+
     def under(tree: Tree) -> Iterator[_Method]:
         if tree not in tried:
             tried.append(tree)
-            yield partial(compile_with, problem, tree, measure=measure)
+            yield partial(compile_with, straight, tree, measure=measure)
 
     clauses = clauses_of(problem) if len(problem.sizes) <= _MOST_SEARCHED else None
     if clauses is None:
         yield from under(vtrees.by_use)
+        if problem.given is not None and len(problem.gates) <= MOST_GATES:
+            yield partial(spread, problem)
     else:
         order = leaves(vtrees.by_elimination)
         yield partial(search, problem.sizes, clauses, order, greedy=False)

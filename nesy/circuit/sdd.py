@@ -15,6 +15,7 @@ import numpy as np
 from pysdd.sdd import SddManager, SddNode, Vtree
 
 from nesy.circuit.gates import Gate, Problem, Watch
+from nesy.circuit.loops import loops_of
 from nesy.circuit.smoothing import WEIGHTS
 from nesy.circuit.sums import ONE, ZERO, Builder, Sums, offsets
 from nesy.circuit.vtrees import Tree, in_order
@@ -53,21 +54,44 @@ class _Compiler:
         return bits
 
     def roots(self) -> list[SddNode]:
-        gates, roots = self.problem.gates, self.problem.roots
-        last_use = {arg: number for number, gate in enumerate(gates) for arg in gate.args}
-        last_use |= dict.fromkeys(roots, len(gates))
+        gates, given = self.problem.gates, self.problem.given
+        loops = {loop.span.stop - 1: loop for loop in loops_of(self.problem)}
+        ends = {number: end for end, loop in loops.items() for number in loop.span}
+        last_use = {arg: ends.get(n, n) for n, gate in enumerate(gates) for arg in gate.args}
+        last_use |= dict.fromkeys(self.problem.wanted, len(gates))
+        dying: dict[int, list[int]] = {}
+        for number, reader in last_use.items():
+            dying.setdefault(reader, []).append(number)
         nodes: dict[int, SddNode] = {}
         for number, gate in enumerate(gates):
-            nodes[number] = self._gate(gate, [nodes[arg] for arg in gate.args])
-            for arg in gate.args:
-                if last_use[arg] == number:
-                    nodes.pop(arg, None)
-        return [nodes[root] for root in roots]
+            nodes[number] = self._gate(gate, [nodes.get(arg, self.false) for arg in gate.args])
+            if number in loops:
+                self._iterate(sorted(loops[number].members), nodes)
+            for dead in dying.get(number, ()):
+                nodes.pop(dead, None)
+        roots = [nodes[root] for root in self.problem.roots]
+        return roots if given is None else [*(self._and(r, nodes[given]) for r in roots), nodes[given]]
+
+    def _iterate(self, members: list[int], nodes: dict[int, SddNode]) -> None:
+        """Go round a loop until it stands still. Equal formulas are the same node."""
+        gates = self.problem.gates
+        changed = {gates[number].args[0] for number in members if gates[number].op == "ahead"}
+        while changed:
+            earlier, changed = changed, set()
+            for number in members:
+                gate = gates[number]
+                if not (earlier if gate.op == "ahead" else changed).isdisjoint(gate.args):
+                    node = self._gate(gate, [nodes[arg] for arg in gate.args])
+                    if node != nodes[number]:
+                        nodes[number] = node
+                        changed.add(number)
 
     def _gate(self, gate: Gate, args: list[SddNode]) -> SddNode:
         match gate.op:
             case "in":
                 return self._member(*gate.detail)
+            case "ahead":
+                return args[0]
             case "not":
                 return ~args[0]
             case "and":

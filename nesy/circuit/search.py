@@ -39,7 +39,7 @@ def clauses_of(problem: Problem) -> list[Clause] | None:
                     found.append(item)
         return found
 
-    if len(problem.roots) != 1:
+    if len(problem.roots) != 1 or problem.given is not None:
         return None
     clauses = []
     for clause in parts(problem.roots[0], True, "and"):
@@ -98,7 +98,7 @@ def search(
             free ^= 1 << (literal >> 1)
             open_ &= ~satisfies[literal]
             queue += implies[literal]
-            for number in _bits(open_ & satisfies[literal ^ 1]):
+            for number in bits(open_ & satisfies[literal ^ 1]):
                 rest = scopes[number] & free
                 if not rest:
                     return None
@@ -115,10 +115,10 @@ def search(
             before = open_
             while edge:
                 near = touched = 0
-                for b in _bits(edge):
+                for b in bits(edge):
                     near |= partners[b]
                     touched |= mentions[b]
-                for number in _bits(touched & open_):
+                for number in bits(touched & open_):
                     near |= scopes[number]
                 open_ &= ~touched
                 edge = near & free
@@ -150,7 +150,7 @@ def search(
         def degree(b: int) -> int:
             return (partners[b] & part[0]).bit_count() + (mentions[b] & part[1]).bit_count()
 
-        chosen = max(_bits(part[0]), key=degree) if greedy else next(_bits(part[0]))
+        chosen = max(bits(part[0]), key=degree) if greedy else next(bits(part[0]))
         false = yield from branch([2 * chosen], part)
         true = yield from branch([2 * chosen + 1], part)
         return builder.add([false, true])
@@ -177,7 +177,7 @@ def search(
     return builder.finish([solved[-1, -1]])
 
 
-def _bits(mask: int) -> Iterator[int]:
+def bits(mask: int) -> Iterator[int]:
     while mask:
         lowest = mask & -mask
         yield lowest.bit_length() - 1

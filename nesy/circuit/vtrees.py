@@ -89,10 +89,11 @@ def _depth_first(problem: Problem) -> list[int]:
     """
     depths: list[int] = []
     for gate in problem.gates:
-        depths.append(max((depths[arg] for arg in gate.args), default=0) + (len(gate.args) > 1))
+        args = () if gate.op == "ahead" else gate.args
+        depths.append(max((depths[arg] for arg in args), default=0) + (len(args) > 1))
     order: dict[int, None] = {}
     seen: set[int] = set()
-    stack = sorted(problem.roots, key=depths.__getitem__)
+    stack = sorted(problem.wanted, key=depths.__getitem__)
     while stack:
         if (number := stack.pop()) not in seen:
             seen.add(number)
@@ -107,19 +108,24 @@ def _graph(problem: Problem) -> Graph:
     """Who constrains whom. The vertices are the variables, then gates that join several."""
     gates = problem.gates
     # A conjunction at the top ties nothing together, since its parts can be met one by one.
-    inner: set[int] = set()
+    inner = {gate.args[0] for gate in gates if gate.op == "ahead"}
     for number in reversed(range(len(gates))):
         if number in inner or gates[number].op != "and":
             inner.update(gates[number].args)
     graph: Graph = {}
     vertices: list[set[int]] = []
+    targets = {gate.args[0] for gate in gates if gate.op == "ahead"}
     for number, gate in enumerate(gates):
+        if gate.op == "ahead":
+            vertices.append({len(problem.sizes) + gate.args[0]})
+            continue
         parts = {vertex for arg in gate.args for vertex in vertices[arg]}
-        if gate.op == "in":
+        if gate.op == "in" and number not in targets:
             parts = {gate.detail[0]}
             graph.setdefault(gate.detail[0], set())
-        elif len(parts) > 1 and (number in inner or gate.op != "and"):
+        elif number in targets or (len(parts) > 1 and (number in inner or gate.op != "and")):
             own = len(problem.sizes) + number
+            parts = {gate.detail[0]} if gate.op == "in" else parts - {own}
             clique = number not in inner and len(parts) <= _WIDEST // 2
             for a, b in combinations(parts, 2) if clique else ((own, part) for part in parts):
                 graph.setdefault(a, set()).add(b)

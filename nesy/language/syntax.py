@@ -8,7 +8,7 @@ from typing import NoReturn
 
 from lark import Lark, Token, Transformer, UnexpectedCharacters, UnexpectedToken
 
-from nesy.errors import InputError
+from nesy.errors import InputError, located
 from nesy.language.printing import ESCAPES, KEYWORDS, WORD
 
 _UNESCAPED = {escape: character for character, escape in ESCAPES.items()}
@@ -74,13 +74,7 @@ class Source:
 
     def fail(self, token: Token, problem: object) -> NoReturn:
         line, column = token.line or 1, token.column or 1
-        shown = self.text.split("\n")[line - 1].replace("\t", " ")
-        skip = max(0, column - 60)
-        excerpt = "".join(c if c.isprintable() else " " for c in shown[skip : column + 40])
-        raise InputError(
-            f"{self.name}, line {line}, column {column}: {problem}\n"
-            f"    {excerpt.rstrip()}\n    {' ' * (column - 1 - skip)}^"
-        ) from None
+        raise InputError(located(self.name, self.text, line, column, problem)) from None
 
     def statements(self) -> list[Syntax]:
         try:

@@ -1,0 +1,1 @@
+"""ProbLog and DeepProbLog programs: reading, grounding, and what a ground program means."""

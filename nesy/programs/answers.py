@@ -1,0 +1,115 @@
+"""A query with variables: the values that each part of its answer takes, and when."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+from nesy.logic.vocabulary import Value, is_number
+from nesy.programs.concepts import value_for
+from nesy.programs.derivations import Answer, Label
+from nesy.programs.parts import CELL, Parts
+from nesy.programs.terms import NIL, Term
+from nesy.programs.wiring import components
+
+LIST = "[_|_]"
+"""The value of a part that is a list with at least one item."""
+
+
+@dataclass(eq=False)
+class Part:
+    """A variable of the query, or an item or tail of a list in it. `items` are a list's own."""
+
+    name: str
+    values: tuple[Value, ...]
+    head: "Part | None" = None
+    tail: "Part | None" = field(default=None, repr=False)
+    is_root: bool = False
+
+    @property
+    def is_output(self) -> bool:
+        """False if it only gives a list its one possible shape."""
+        return self.values != (LIST,) and (self.is_root or self.values != (NIL,))
+
+
+class OpenQuery:
+    """`holds` is the query's relation between choices and labels."""
+
+    def __init__(self, holds: Answer, numbering: Parts) -> None:
+        self.holds = holds
+        self.labelled = [a for group in components([holds], _labelled_inputs) for a in group]
+        terms: dict[int, dict[Term, None]] = {}
+        for answer in self.labelled:
+            _regroup(answer)
+            for item in (item for derivation in answer.derivations for item in derivation):
+                if type(item) is Label:
+                    terms.setdefault(item.part, {})[item.value] = None
+        self.places: dict[Label, tuple[Part, int]] = {}
+        numbered = {}
+        for number, found in terms.items():
+            values, positions = _merged([LIST if x is CELL else value_for(x) for x in found])
+            part = numbered[number] = Part(numbering.name(number), values)
+            self.places |= {Label(number, x): (part, i) for x, i in zip(found, positions, strict=True)}
+        for number, part in numbered.items():
+            if LIST in part.values and number in numbering.within:
+                part.head, part.tail = (numbered[inner] for inner in numbering.within[number])
+        self.roots = [numbered[number] for number in range(numbering.roots)]
+        self.outputs: list[Part] = []
+        stack = self.roots[::-1]
+        while stack:
+            part = stack.pop()
+            part.is_root = part in self.roots
+            self.outputs += [part] * part.is_output
+            stack += filter(None, (part.tail, part.head))
+
+    def cases(self) -> tuple[dict[tuple[Part, int], Answer], list[Answer]]:
+        """When each part has each value, with labels read as true; and the contexts used.
+
+        An answer's context is what else a derivation of the whole query needs, around it. Sharing
+        contexts keeps all the cases together as small as the relation.
+        """
+        contexts = {answer: Answer() for answer in self.labelled}
+        contexts[self.holds].derivations.append(())
+        cases: dict[tuple[Part, int], Answer] = {}
+        for answer in reversed(self.labelled):
+            for derivation in answer.derivations:
+                whole = Answer([(contexts[answer], *derivation)])
+                for at, item in enumerate(derivation):
+                    if type(item) is Label:
+                        cases.setdefault(self.places[item], Answer()).derivations.append((whole,))
+                    elif item in contexts:
+                        others = (*derivation[:at], *derivation[at + 1 :])
+                        contexts[item].derivations.append((contexts[answer], *others))
+        return cases, list(contexts.values())[::-1]
+
+
+def _is_labelled(item: Any) -> bool:
+    return type(item) is Answer and item.table is not None and bool(item.table.labelled)
+
+
+def _labelled_inputs(answer: Answer) -> list[Answer]:
+    return [item for derivation in answer.derivations for item in derivation if _is_labelled(item)]
+
+
+def _regroup(answer: Answer) -> None:
+    """Make one derivation of all those that say the same about the labels."""
+    groups: dict[tuple[Any, ...], Answer] = {}
+    for derivation in answer.derivations:
+        about, others = [], []
+        for item in derivation:
+            (about if type(item) is Label or _is_labelled(item) else others).append(item)
+        groups.setdefault(tuple(about), Answer()).derivations.append(tuple(others))
+    answer.derivations = [(guard, *about) for about, guard in groups.items()]
+
+
+def _merged(found: list[Value]) -> tuple[tuple[Value, ...], list[int]]:
+    """The values in order, and each one's position. Floats that differ by rounding are one."""
+    values: list[Any] = []
+    positions = {}
+    numbers = sorted(filter(is_number, found), key=lambda x: (x, type(x) is float))
+    for value in [*numbers, *sorted(x for x in found if isinstance(x, str))]:
+        rounded = bool(values) and float in (type(value), type(values[-1])) and is_number(value)
+        close = rounded and math.isclose(value, values[-1], rel_tol=1e-12, abs_tol=1e-12)  # type: ignore[arg-type]
+        if not close and value not in values[-1:]:
+            values.append(value)
+        positions[value] = len(values) - 1
+    return tuple(values), [positions[value] for value in found]

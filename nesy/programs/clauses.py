@@ -1,0 +1,136 @@
+"""Clauses as linked goals, and predicates that find the clauses for a call."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from heapq import merge
+from typing import Any, NamedTuple
+
+from nesy.programs.builtins import ADDED, CHOICES, TESTS, Test
+from nesy.programs.printing import brief
+from nesy.programs.source import Place
+from nesy.programs.terms import Struct, Term, Var, is_a, is_callable, is_ground, parts, placed
+
+NEGATIONS = {("\\+", 1), ("not", 1)}
+COLLECTORS = {("findall", 3), ("all", 3), ("all_or_none", 3)}
+CONTROL = {(",", 2), (";", 2), ("->", 2), ("once", 1), ("forall", 2), *NEGATIONS, *COLLECTORS}
+CALLS = {(name, arity) for name in ("call", "call_nc") for arity in range(1, 10)}
+RESERVED = (CONTROL | CALLS | TESTS.keys() | CHOICES.keys()) - ADDED
+
+
+@dataclass(eq=False, slots=True)
+class Goal:
+    """A step of a body. `next` is None at the end of the clause.
+
+    `key` is the name and arity. For ";", `detail` has the first goal of each branch, and for
+    "$choose", the probabilistic clause and which of its heads this is.
+    """
+
+    key: tuple[str, int]
+    args: tuple[Term, ...]
+    next: "Goal | None"
+    place: Place
+    test: Test | None = None
+    detail: Any = None
+
+
+class Clause(NamedTuple):
+    args: tuple[Term, ...]
+    body: Goal | None
+    place: Place
+
+
+def link(body: Term, place: Place, after: Goal | None = None) -> Goal | None:
+    """The first goal of a body that `after` follows."""
+    # Goals are made from last to first. Each job leaves its first goal on `firsts`.
+    firsts = [after]
+    jobs: list[tuple[str, Any, Place]] = [("link", body, place)]
+    while jobs:
+        job, term, here = jobs.pop()
+        if job == "again":
+            firsts.append(term)
+        elif job == "join":
+            branches = firsts.pop(), firsts.pop()
+            firsts.append(Goal((";", 2), (), None, here, detail=branches))
+        elif is_a(term, ",", 2):
+            jobs += [("link", *arg) for arg in placed(term, here)]
+        elif is_a(term, "->", 2):
+            (condition, at), then = placed(term, here)
+            jobs += [("link", Struct("once", (condition,)), at), ("link", *then)]
+        elif is_a(term, ";", 2):
+            left, right = placed(term, here)
+            jobs += [("join", None, here), ("link", *left), ("again", firsts[-1], here)]
+            if is_a(left[0], "->", 2):
+                jobs.append(("link", Struct("$else", left[0].args[:1]), left[1]))
+            jobs.append(("link", *right))
+        elif is_a(term, "forall", 2):
+            exception = Struct(",", (term.args[0], Struct("\\+", term.args[1:])), term.places)
+            jobs.append(("link", Struct("\\+", (exception,)), here))
+        elif type(term) is Var or is_callable(term):
+            name, args = ("call", (term,)) if type(term) is Var else parts(term)
+            key = name, len(args)
+            test = None if key in ADDED else TESTS.get(key)
+            firsts.append(Goal(key, args, firsts.pop(), here, test))
+        else:
+            here.fail(f"{brief(term)} is not a goal.")
+    return firsts[0]
+
+
+def goals_from(first: Goal | None) -> Iterator[Goal]:
+    """Every goal that may run from this one on."""
+    seen, stack = set(), [first]
+    while stack:
+        if (goal := stack.pop()) is not None and goal not in seen:
+            seen.add(goal)
+            yield goal
+            stack += goal.detail if goal.key == (";", 2) else [goal.next]
+
+
+@dataclass(eq=False)
+class Predicate:
+    """An index is built for each pattern of ground arguments, when a call first has it."""
+
+    name: str
+    clauses: list[Clause] = field(default_factory=list)
+    _indexes: dict[tuple[int, ...], tuple[dict[Any, list[int]], list[int]]] = field(
+        default_factory=dict
+    )
+
+    def candidates(self, args: Sequence[Term]) -> Sequence[int]:
+        """The numbers of the clauses whose heads may unify, in order."""
+        if len(self.clauses) < 4:
+            return range(len(self.clauses))
+        bound = tuple([place for place, arg in enumerate(args) if is_ground(arg)])
+        if bound not in self._indexes:
+            self._indexes[bound] = self._index(bound)
+        exact, others = self._indexes[bound]
+        found = exact.get(tuple([args[place] for place in bound]), [])
+        if len(others) >= 16:
+            others = self._narrowed(args, bound, others)
+        return list(merge(found, others)) if found and others else found or others
+
+    def _index(self, bound: tuple[int, ...]) -> tuple[dict[Any, list[int]], list[int]]:
+        exact: dict[Any, list[int]] = {}
+        others = []
+        for number, clause in enumerate(self.clauses):
+            key = tuple([clause.args[place] for place in bound])
+            if all(map(is_ground, key)):
+                exact.setdefault(key, []).append(number)
+            else:
+                others.append(number)
+        return exact, others
+
+    def _narrowed(self, args: Sequence[Term], bound: tuple[int, ...], some: list[int]) -> list[int]:
+        """Of heads with variables, those that the most telling single argument allows."""
+        for place in bound if len(bound) > 1 else ():
+            if (place,) not in self._indexes:
+                self._indexes[place,] = self._index((place,))
+            exact, others = self._indexes[place,]
+            if len(found := exact.get((args[place],), [])) + len(others) < len(some):
+                open_ = (self.clauses[n].args for n in found)
+                kept = [n for n, head in zip(found, open_, strict=True) if _is_open(head, bound)]
+                some = list(merge(kept, others))
+        return some
+
+
+def _is_open(head: Sequence[Term], bound: tuple[int, ...]) -> bool:
+    return not all(is_ground(head[place]) for place in bound)

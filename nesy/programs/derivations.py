@@ -1,0 +1,83 @@
+"""What grounding finds: answers, and the ways in which each can be derived."""
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from nesy.programs.choices import Choice
+from nesy.programs.source import Place
+from nesy.programs.terms import Term, Var
+
+Derivation = tuple[Any, ...]
+"""What must all hold: `Answer`s, `Pick`s, `Unless`es and `Label`s.
+
+Integers among them number the clause or branch that was taken, and so give Prolog's order.
+"""
+
+
+class Answer:
+    """Values for a table's variables. It is `certain` if it is known to hold in every world.
+
+    Without a table, it is just a formula: that one of its derivations holds.
+    """
+
+    __slots__ = ("certain", "derivations", "ground", "table", "values")
+
+    def __init__(
+        self,
+        derivations: Iterable[Derivation] = (),
+        table: "Table | None" = None,
+        values: tuple[Term, ...] = (),
+        ground: bool = True,
+    ) -> None:
+        self.derivations = list(derivations)
+        self.table, self.values, self.ground = table, values, ground
+        self.certain = False
+
+
+class Pick(NamedTuple):
+    choice: Choice
+    option: int
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Unless:
+    """That none of the answers holds. More may arrive while their table is incomplete."""
+
+    answers: Collection[Answer]
+    place: Place
+
+
+class Label(NamedTuple):
+    """That a part of the query's answer has this value."""
+
+    part: int
+    value: Term
+
+
+@dataclass(eq=False, slots=True)
+class Table:
+    """A call, and its answers. `origin` is where the program made it, perhaps by the library.
+
+    The values of `returned` variables make up an answer. Each of `labelled` stands for a part of
+    the query's answer that no caller reads, so its value is only noted, by `Label`s.
+    """
+
+    name: str
+    args: tuple[Term, ...]
+    returned: list[Var]
+    labelled: dict[Var, int]
+    origin: Place
+    index: int
+    answers: dict[tuple[Term, ...], Answer] = field(default_factory=dict)
+    consumers: list[Any] = field(default_factory=list)
+    complete: bool = False
+    cyclic: bool = False
+
+
+def is_certain(derivation: Derivation) -> bool:
+    for item in derivation:
+        kind = type(item)
+        if kind is not int and (kind is not Answer or not item.certain):
+            return False
+    return True

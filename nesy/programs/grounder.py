@@ -1,0 +1,380 @@
+"""Goal-directed grounding with tables.
+
+Each call is solved once, and a call that meets itself waits for its own answers. The search is a
+stack of generators of frames, so Python's own stack never grows.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from nesy.errors import InputError, LimitError, NesyError
+from nesy.programs.builtins import CHOICES, TESTS
+from nesy.programs.choices import Choice, Disjunction, instantiate
+from nesy.programs.clauses import (
+    CALLS,
+    COLLECTORS,
+    CONTROL,
+    NEGATIONS,
+    Clause,
+    Goal,
+    Predicate,
+    goals_from,
+    link,
+)
+from nesy.programs.database import Database
+from nesy.programs.derivations import Answer, Derivation, Pick, Table, Unless, is_certain
+from nesy.programs.parts import NOTED, Parts
+from nesy.programs.printing import brief
+from nesy.programs.solutions import Proofs, each_once, possible_lists
+from nesy.programs.source import Place, PlacedError
+from nesy.programs.terms import (
+    NIL,
+    Struct,
+    Term,
+    Var,
+    compound,
+    is_callable,
+    parts,
+    variables,
+)
+from nesy.programs.unification import Bindings, Variants, renamed, resolve, resolve_all, unify
+
+STEPS = 3_000_000
+"""The default limit. Calls may nest a tenth as deep."""
+
+Frame = tuple[Table, Any, Bindings, Derivation]
+"""A clause under way: its table, its next goal or None, its bindings, and what it has used."""
+Frames = Iterator[Frame]
+_GOAL = "$goal"
+
+
+class Grounder:
+    def __init__(self, database: Database, steps: int) -> None:
+        self.database = database
+        self._limit = self._left = steps
+        self._tables: dict[Any, Table] = {}
+        self._choices: dict[tuple[Disjunction, tuple[Term, ...]], Choice] = {}
+        self._variants, self._proofs = Variants(), Proofs(self._spend)
+        # Incomplete tables, oldest first, and where each group that may be one cycle starts.
+        self._open: list[Table] = []
+        self._leaders: list[int] = []
+        self._parts = Parts([], passing=False)
+        self._handlers: dict[Any, Callable[[Frame], Frames]] = {}
+        self._at: tuple[Table, Goal | None]
+
+    def solve(self, goal: Term, place: Place) -> list[tuple[Term, Answer]]:
+        """Each instance of the goal that holds in some world, or may."""
+        free = list(variables([goal]))
+        table = self._root(goal, place, free, {})
+        pairs = ((dict(zip(free, a.values, strict=True)), a) for a in table.answers.values())
+        return [(resolve(goal, bindings), answer) for bindings, answer in pairs]
+
+    def relation(self, goal: Term, place: Place, numbering: Parts, free: list[Var]) -> Answer:
+        """That the goal holds, with the values of the `free` variables as labels."""
+        self._parts = numbering
+        table = self._root(goal, place, [], {variable: n for n, variable in enumerate(free)})
+        return table.answers.get((), Answer())
+
+    def _root(self, goal: Term, place: Place, free: list[Var], labelled: dict[Var, int]) -> Table:
+        table = Table(_GOAL, (NIL, goal), free, labelled, place, 0)
+        self._run(iter([(table, link(goal, place), {}, ())]))
+        return table
+
+    def _run(self, start: Frames) -> None:
+        stack, handlers, deepest = [start], self._handlers, max(self._limit // 10, 1000)
+        table = goal = None
+        try:
+            while stack:
+                if (frame := next(stack[-1], None)) is None:
+                    stack.pop()
+                    continue
+                table, goal, bindings, used = frame
+                self._left -= 1
+                if self._left < 0 or len(stack) > deepest:
+                    self._at = table, goal
+                    raise LimitError(self._endless(deep=self._left >= 0))
+                while goal is not None and goal.test is not None:
+                    self._at = table, goal
+                    if (bindings := goal.test(goal.args, bindings)) is None:
+                        break
+                    goal = goal.next
+                else:
+                    self._at = table, goal
+                    if goal is None:
+                        if (answer := self._answer(table, bindings, used)) and table.consumers:
+                            stack.append(_resumed(table.consumers[:], [answer]))
+                    else:
+                        handler = handlers.get(goal.key) or self._handler(goal.key)
+                        stack.append(handler((table, goal, bindings, used)))
+        except PlacedError:
+            raise
+        except NesyError as error:
+            place = _place(*self._at)
+            raise type(error)(place.described(error)) from None
+
+    def _spend(self, steps: int) -> None:
+        self._left -= steps
+        if self._left < 0:
+            raise LimitError(self._endless(deep=False))
+
+    def _endless(self, *, deep: bool) -> str:
+        table = next((t for t in self._open[::-1] if t.name != _GOAL), None)
+        call = f", within {brief(compound(table.name, table.args))}" if table else ""
+        limit = f"{max(self._limit // 10, 1000):,} nested calls" if deep else f"{self._limit:,} steps"
+        return (
+            f"Grounding passed the limit of {limit}{call}. A recursion may never end, or a goal may "
+            "have too many answers. If the work is meant, raise steps= (--steps)."
+        )
+
+    def _handler(self, key: tuple[str, int]) -> Callable[[Frame], Frames]:
+        handler = self._call
+        if key in CALLS:
+            handler = self._meta
+        elif key in NEGATIONS or key == ("$else", 1):
+            handler = self._negation
+        elif key in COLLECTORS:
+            handler = self._collect
+        elif (key in CHOICES or key in TESTS) and key not in self.database.predicates:
+            handler = self._builtin
+        special = {(";", 2): _either, ("once", 1): self._once, ("$choose", 0): self._choose}
+        return self._handlers.setdefault(key, special.get(key, handler))
+
+    def _standard(self, terms: Any, bindings: Bindings) -> tuple[tuple[Term, ...], list[Var]]:
+        """The terms' standard variant, and their variables. Large terms cost steps."""
+        values, ground = resolve_all(terms, bindings)
+        for value in values:
+            if type(value) is int:
+                self._left -= value.bit_length() >> 8
+            elif type(value) is Struct and not value.ground:
+                self._left -= value.open >> 1
+        return (values, []) if ground else self._variants.of(values)
+
+    def _answer(self, table: Table, bindings: Bindings, used: Derivation) -> Answer | None:
+        """Note a derivation, and give its answer if that is new."""
+        if table.labelled:
+            used += tuple(self._parts.labels(table, bindings))
+        values, free = self._standard(table.returned, bindings)
+        answer, new = table.answers.get(values), None
+        if answer is None:
+            answer = new = table.answers[values] = Answer((), table, values, not free)
+        answer.derivations.append(used)
+        answer.certain = answer.certain or is_certain(used)
+        return new
+
+    def _call(self, frame: Frame) -> Frames:
+        table, goal, bindings, _ = frame
+        if predicate := self.database.find(goal.key, goal.place.source):
+            return self._tabled(frame, predicate, goal.args)
+        if self.database.unknown_fails and goal.key[0] != "!":
+            return iter(())
+        raise InputError(self.database.unknown(goal.key))
+
+    def _tabled(self, frame: Frame, predicate: Predicate | None, args: Any) -> Frames:
+        caller, goal, bindings, used = frame
+        passed = self._parts.passed(caller, goal, bindings) if caller.labelled else {}
+        table, free, work = self._table(frame, predicate, args, passed)
+        yield from work
+        if table.labelled:
+            bindings = bindings | {variable: NOTED for variable in free if variable in passed}
+            free = [variable for variable in free if variable not in passed]
+        consumer = caller, goal.next, bindings, used, free
+        if not table.complete:
+            table.consumers.append(consumer)
+        yield from _resumed([consumer], list(table.answers.values()))
+
+    def _table(
+        self, frame: Frame, predicate: Predicate | None, args: Any, passed: dict[Var, int]
+    ) -> tuple[Table, list[Var], Any]:
+        """The table of a call, the variables that it binds, and the work that fills it.
+
+        With no predicate, the arguments are the terms to be solved for, and a goal.
+        """
+        self._at = frame[:2]
+        standard, free = self._standard(args, frame[2])
+        if predicate is None:
+            free = free[: len(variables(standard[:1]))]
+        numbers = tuple(map(passed.get, free)) if passed else ()
+        key: tuple[Any, ...] = predicate or frame[1].place.source.is_library, standard
+        if any(number is not None for number in numbers):
+            key += self._parts, numbers
+        if (table := self._tables.get(key)) is not None:
+            if not table.complete:
+                table.cyclic = True
+                while self._leaders[-1] > table.index:
+                    self._leaders.pop()
+            return table, free, ()
+        own, labelled = self._variants.first(len(free)), {}
+        if len(key) > 2:
+            labelled = {v: n for v, n in zip(own, numbers, strict=True) if n is not None}
+            own = [variable for variable in own if variable not in labelled]
+        name = predicate.name if predicate else _GOAL
+        table = Table(name, standard, own, labelled, _place(*frame[:2]), len(self._open))
+        self._tables[key] = table
+        return table, free, self._fill(table, predicate, frame[1].place)
+
+    def _fill(self, table: Table, predicate: Predicate | None, place: Place) -> Frames:
+        self._open.append(table)
+        self._leaders.append(table.index)
+        if predicate is None:
+            yield table, link(table.args[1], place), {}, ()
+        else:
+            for number in predicate.candidates(table.args):
+                clause: Clause = predicate.clauses[number]
+                if (bindings := unify(clause.args, table.args, {})) is not None:
+                    yield table, clause.body, bindings, (number,)
+        if self._leaders[-1] == table.index:
+            self._leaders.pop()
+            group = self._open[table.index :]
+            del self._open[table.index :]
+            cyclic = table.cyclic or len(group) > 1
+            for member in group:
+                member.complete, member.cyclic, member.consumers = True, cyclic, []
+            if cyclic:
+                _spread_certainty(group)
+
+    def _meta(self, frame: Frame) -> Frames:
+        table, goal, bindings, used = frame
+        called, *more = resolve_all(goal.args, bindings)[0]
+        if not is_callable(called):
+            found = "a variable with no value yet" if type(called) is Var else brief(called)
+            raise InputError(f"Cannot call {found}.")
+        called = compound(parts(called)[0], (*parts(called)[1], *more))
+        yield table, link(called, _place(table, goal), goal.next), bindings, used
+
+    def _builtin(self, frame: Frame) -> Frames:
+        table, goal, bindings, used = frame
+        if goal.key in TESTS:
+            if (found := TESTS[goal.key](goal.args, bindings)) is not None:
+                yield table, goal.next, found, used
+            return
+        args, _ = resolve_all(goal.args, bindings)
+        for number, values in enumerate(CHOICES[goal.key](*args)):
+            self._spend(sum(x.open >> 2 for x in values if type(x) is Struct))
+            if (found := unify(args, values, bindings)) is not None:
+                yield table, goal.next, found, (*used, number)
+
+    def _choose(self, frame: Frame) -> Frames:
+        table, goal, bindings, used = frame
+        clause, head = goal.detail
+        instance, _ = self._standard(goal.args, bindings)
+        if (choice := self._choices.get((clause, instance))) is None:
+            choice = self._choices[clause, instance] = instantiate(clause, instance, bindings)
+        if not choice.values:
+            yield table, None, bindings, (*used, Pick(choice, head))
+        for option, value in enumerate(choice.values):
+            if (found := unify([clause.output], [value], bindings)) is not None:
+                yield table, None, found, (*used, option, Pick(choice, option))
+
+    def _negation(self, frame: Frame) -> Frames:
+        caller, goal, bindings, used = frame
+        negated = resolve(goal.args[0], bindings)
+        shared = list(variables([negated])) if goal.key in NEGATIONS else []
+        if shared:
+            later = [arg for other in goals_from(goal.next) for arg in _binding(other)]
+            outside = [*later, *caller.returned, *caller.labelled]
+            read = variables(resolve_all(outside, bindings)[0])
+            shared = [variable for variable in shared if variable in read]
+        table, _, work = self._table(frame, None, (compound("$", shared), negated), {})
+        yield from work
+        answers = table.answers.values()
+        if shared and not (table.complete and set(table.answers) <= {tuple(table.returned)}):
+            self._at = caller, goal
+            raise InputError(
+                f"The negation of {brief(negated)} flounders: a variable in it has no value yet, "
+                "but is used outside it. Move the negation after a goal that binds the variable."
+            )
+        if table.complete and not answers:
+            yield caller, goal.next, bindings, used
+        elif not any(answer.certain for answer in answers):
+            yield caller, goal.next, bindings, (*used, Unless(answers, _place(caller, goal)))
+
+    def _completed(self, frame: Frame, table: Table) -> Place:
+        self._at = frame[:2]
+        if not table.complete:
+            raise InputError(
+                "This needs all of a goal's solutions, but that goal depends on this clause. "
+                "Recursion cannot pass through findall, all, once or ->."
+            )
+        return _place(*frame[:2])
+
+    def _once(self, frame: Frame) -> Frames:
+        caller, goal, bindings, used = frame
+        called = resolve(goal.args[0], bindings)
+        wanted = compound("$", list(variables([called])))
+        table, free, work = self._table(frame, None, (wanted, called), {})
+        yield from work
+        place = self._completed(frame, table)
+        solutions = self._proofs.of(table) if len(table.answers) > 1 else each_once(table)
+        earlier: Answer | None = None
+        for number, (answer, condition) in enumerate(solutions):
+            needs = [condition, earlier and Unless([earlier], place)]
+            step = (number, Answer([tuple(filter(None, needs))])) if any(needs) else ()
+            found = dict(zip(free, renamed(answer.values), strict=True))
+            yield caller, goal.next, bindings | found, (*used, *step)
+            if condition is None:
+                break
+            earlier = Answer([(condition,), (earlier,)]) if earlier else condition
+
+    def _collect(self, frame: Frame) -> Frames:
+        caller, goal, bindings, used = frame
+        template, called, _ = resolve_all(goal.args, bindings)[0]
+        by_proof = goal.key[0] == "findall"
+        wanted = Struct("$", (template,) if by_proof else (template, called))
+        table, _, work = self._table(frame, None, (wanted, called), {})
+        yield from work
+        place = self._completed(frame, table)
+        items = []
+        for answer, condition in self._proofs.of(table) if by_proof else each_once(table):
+            values = answer.values if answer.ground else renamed(answer.values)
+            found = dict(zip(table.returned, values, strict=True))
+            item = resolve(table.args[0].args[0], found)
+            items.append((item if answer.ground else self._variants.of([item])[0][0], condition))
+        for number, (listed, condition) in enumerate(possible_lists(items, place, self._spend)):
+            if listed == NIL and goal.key[0] == "all":
+                continue
+            if (more := unify(goal.args[2:], [listed], bindings)) is not None:
+                yield caller, goal.next, more, (*used, number, condition) if condition else used
+
+
+def _either(frame: Frame) -> Frames:
+    table, goal, bindings, used = frame
+    for number, first in enumerate(goal.detail):
+        yield table, first, bindings, (*used, number)
+
+
+def _resumed(consumers: list[Any], answers: list[Answer]) -> Frames:
+    for table, goal, bindings, used, free in consumers:
+        for answer in answers:
+            found = bindings
+            if free:
+                found = bindings.copy()
+                values = answer.values if answer.ground else renamed(answer.values)
+                found.update(zip(free, values, strict=True))
+            yield table, goal, found, (*used, answer)
+
+
+def _binding(goal: Goal) -> tuple[Term, ...]:
+    """The arguments in which a variable is not local to the goal."""
+    if goal.key in NEGATIONS or goal.key[0] in ("$choose", "$else"):
+        return ()
+    return goal.args[2:] if goal.key in COLLECTORS else goal.args
+
+
+def _spread_certainty(tables: list[Table]) -> None:
+    """In a cycle, an answer can be used before the derivation that makes it certain is found."""
+    doubtful = [a for table in tables for a in table.answers.values() if not a.certain]
+    users: dict[Answer, list[tuple[Answer, Derivation]]] = {}
+    queue = [(answer, derivation) for answer in doubtful for derivation in answer.derivations]
+    for use in queue:
+        for item in use[1]:
+            if type(item) is Answer and not item.certain:
+                users.setdefault(item, []).append(use)
+    for answer, derivation in queue:
+        if not answer.certain and is_certain(derivation):
+            answer.certain = True
+            queue += users.get(answer, ())
+
+
+def _place(table: Table, goal: Goal | None) -> Place:
+    """Where to point for a goal: never into the library."""
+    return table.origin if goal is None or goal.place.source.is_library else goal.place

@@ -1,0 +1,175 @@
+"""`Program`: a ProbLog program, and the questions that need no network."""
+
+import gc
+import math
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property, partial
+from pathlib import Path
+
+from nesy.circuit.circuit import GIGABYTES, SECONDS, compile_problem
+from nesy.circuit.isolation import Limits
+from nesy.errors import InputError
+from nesy.files import FilePath, read_text
+from nesy.logic.theory import Theory
+from nesy.logic.vocabulary import World
+from nesy.programs.concepts import in_order, vocabulary_for
+from nesy.programs.database import MOST_MEGABYTES, Database, File
+from nesy.programs.derivations import Answer
+from nesy.programs.grounder import STEPS, Grounder
+from nesy.programs.inference import Compile, Inference
+from nesy.programs.questions import Goals, goals_of, ground_evidence, ground_queries, stated
+from nesy.programs.task import Task
+from nesy.programs.wiring import Wiring
+
+
+@dataclass(frozen=True)
+class LikeliestWorld:
+    """A value for each of the `choices`, the truth of the `queries` there, and its probability."""
+
+    choices: World
+    queries: Mapping[str, bool]
+    log_probability: float
+
+    @property
+    def probability(self) -> float:
+        return math.exp(self.log_probability)
+
+
+class Program:
+    """A ProbLog program, which may declare networks as DeepProbLog does.
+
+    Grounding stops with `LimitError` after `steps`, and each compilation after `seconds` or
+    `gigabytes`. Files that a text consults are looked for from the current folder.
+    """
+
+    def __init__(
+        self,
+        text: str,
+        *,
+        steps: int = STEPS,
+        seconds: float = SECONDS,
+        gigabytes: float = GIGABYTES,
+    ) -> None:
+        if not isinstance(text, str) or (text.endswith(".pl") and "\n" not in text):
+            raise InputError("Program takes a program's text. Open a file with Program.from_file.")
+        self._open([File("the program", text, {})], Path(), None, steps, Limits(seconds, gigabytes))
+
+    @staticmethod
+    def from_file(
+        path: FilePath,
+        *,
+        steps: int = STEPS,
+        seconds: float = SECONDS,
+        gigabytes: float = GIGABYTES,
+    ) -> "Program":
+        file = File(str(path), read_text(path, most_megabytes=MOST_MEGABYTES), {})
+        limits, path = Limits(seconds, gigabytes), Path(path)
+        return Program.__new__(Program)._open([file], path.parent, path, steps, limits)
+
+    def _open(
+        self, files: list[File], folder: Path | None, path: Path | None, steps: int, limits: Limits
+    ) -> "Program":
+        if not isinstance(steps, int) or steps < 1:
+            raise InputError(f"The limit steps must be a whole number from 1 up, not {steps!r}.")
+        self._steps, self._limits = steps, limits
+        self._compile: Compile = partial(compile_problem, limits=limits, cache=True)
+        with _uncollected():
+            self._database = Database(files, folder, path)
+        return self
+
+    def query(
+        self, goals: Goals | None = None, *, evidence: Mapping[str, bool] | None = None
+    ) -> dict[str, float]:
+        """The probability of each instance of the goals, or of the program's own queries.
+
+        All are given the program's evidence, and `evidence` such as `{"calls(mary)": True}`.
+        """
+        with _uncollected():
+            answers, inference = self._asked(goals, evidence)
+            if not answers and goals is None:
+                raise InputError(
+                    f"{self._database.source.name} has no query. Add 'query(GOAL).', or give one."
+                )
+            gates = [inference.wiring.gate(answer) for answer in answers.values()]
+            return dict(zip(answers, inference.marginals(gates), strict=True))
+
+    def most_probable(
+        self, goals: Goals | None = None, *, evidence: Mapping[str, bool] | None = None
+    ) -> LikeliestWorld:
+        """The likeliest values, given the evidence, of all choices that it or the goals reach."""
+        with _uncollected():
+            answers, inference = self._asked(goals, evidence)
+            if not answers and not inference.observations:
+                raise InputError(f"{self._database.source.name} has no query and no evidence.")
+            for answer in answers.values():
+                inference.wiring.gate(answer)
+            world, log_probability = inference.most_probable()
+            choices, there = in_order(world, self._database), Wiring(world=world)
+            concepts = zip(vocabulary_for(choices, self._database, ()), choices, strict=True)
+            return LikeliestWorld(
+                {c.name: c.values[choice.possible.index(world[choice])] for c, choice in concepts},
+                {name: there.gate(answer) == there.gates.true for name, answer in answers.items()},
+                log_probability,
+            )
+
+    def theory(self, goals: Goals | None = None) -> Theory:
+        """Rules from the choices to the goals, with the evidence as assumptions.
+
+        A ground goal is a Boolean output, and a variable of a goal is an output with its values.
+        With no goals, each instance of the program's own queries is a Boolean output.
+        """
+        task = self._own if goals is None else task_for(self, goals)
+        with _uncollected():
+            return task.theory
+
+    def decide(self, concepts: World) -> World:
+        """The truth of each of the program's queries, given a value for each choice."""
+        return self.theory().decide(concepts)
+
+    @cached_property
+    def _own(self) -> Task:
+        return task_for(self, None)
+
+    def _asked(
+        self, goals: Goals | None, evidence: Mapping[str, bool] | None
+    ) -> tuple[dict[str, Answer], Inference]:
+        grounder = Grounder(self._database, self._steps)
+        own = [] if goals is not None else stated(grounder, "query", 1)
+        asked = [(args[0], place) for args, place in own] if goals is None else goals_of(goals)
+        answers = ground_queries(grounder, asked)
+        return answers, Inference(Wiring(), ground_evidence(grounder, evidence), self._compile)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return program_of, (self._database.files, self._steps, self._limits)
+
+    def __str__(self) -> str:
+        main, *others = self._database.files
+        return "\n".join([main.text.rstrip(), *(f"\n% {f.name}\n{f.text.rstrip()}" for f in others)])
+
+    def __repr__(self) -> str:
+        return f"<Program {self._database.source.name}: {len(self._database.predicates)} predicates>"
+
+
+def program_of(files: list[File], steps: int, limits: Limits) -> Program:
+    """A program from its own texts, which reads nothing from disk."""
+    return Program.__new__(Program)._open(files, None, None, steps, limits)
+
+
+def task_for(program: Program, goals: Goals | None) -> Task:
+    with _uncollected():
+        asked = None if goals is None else goals_of(goals)
+        return Task(program._database, asked, program._steps, program._compile)
+
+
+@contextmanager
+def _uncollected() -> Iterator[None]:
+    """Grounding makes millions of objects that all stay in use. Scanning them doubles its time."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()

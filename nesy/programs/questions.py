@@ -1,0 +1,83 @@
+"""A program's queries and evidence, ground."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from nesy.errors import InputError
+from nesy.programs.derivations import Answer, Unless
+from nesy.programs.grounder import Grounder
+from nesy.programs.printing import brief, term_text
+from nesy.programs.source import Place, Source
+from nesy.programs.syntax import read_term
+from nesy.programs.terms import Struct, Term, Var, is_callable, is_ground
+
+Goals = str | Sequence[str]
+
+
+class Observation(NamedTuple):
+    text: str
+    holds: Answer
+    place: Place
+
+
+def goals_of(texts: Goals, name: str = "the query") -> list[tuple[Term, Place]]:
+    goals = []
+    for text in texts if isinstance(texts, list | tuple) else [texts]:
+        if not isinstance(text, str):
+            raise InputError(f"A goal is text, such as 'path(a, X)', not {type(text).__name__}.")
+        source = Source(text, name)
+        goals.append((read_term(source), Place(source, 0)))
+    return goals
+
+
+def stated(grounder: Grounder, name: str, arity: int) -> list[tuple[tuple[Term, ...], Place]]:
+    """The arguments of each `query` or `evidence` that the program states or derives."""
+    predicate = grounder.database.predicates.get((name, arity))
+    if predicate is None or not predicate.clauses:
+        return []
+    found = []
+    asked = Struct(name, tuple(Var() for _ in range(arity)))
+    for atom, answer in grounder.solve(asked, predicate.clauses[0].place):
+        number = next(a for a in answer.derivations[0] if type(a) is Answer).derivations[0][0]
+        head, body, place = predicate.clauses[number]
+        # A fact's own text keeps the names of its variables, and the places of its goals.
+        args = head if body is None else atom.args
+        if not is_callable(args[0]):
+            place.fail(f"{name} takes a goal, not {brief(args[0])}.")
+        if name == "evidence" and not answer.certain:
+            place.fail("Whether this is evidence depends on chance. Give it a body that is certain.")
+        found.append((args, place))
+    return found
+
+
+def ground_queries(grounder: Grounder, goals: Iterable[tuple[Term, Place]]) -> dict[str, Answer]:
+    """Each instance by its text. A goal with none keeps its own text, and never holds."""
+    answers: dict[str, Answer] = {}
+    for goal, place in goals:
+        for atom, answer in grounder.solve(goal, place) or [(goal, Answer())]:
+            answers.setdefault(term_text(atom), answer)
+    return answers
+
+
+def ground_evidence(grounder: Grounder, more: Mapping[str, bool] | None) -> list[Observation]:
+    given = [(args[0], "true", place) for args, place in stated(grounder, "evidence", 1)]
+    given += [(*args, place) for args, place in stated(grounder, "evidence", 2)]  # type: ignore[misc]
+    for text, truth in (more or {}).items():
+        if truth not in (True, False):
+            raise InputError(f"The evidence {text} is True or False, not {truth!r}.")
+        [(goal, place)] = goals_of(text, "the evidence")
+        given.append((goal, "true" if truth else "false", place))
+    observations = []
+    for goal, value, place in given:
+        if value not in ("true", "false", "none"):
+            place.fail(f"Evidence is true, false or none, not {brief(value)}.")
+        if type(goal) is Struct and goal.name in ("\\+", "not") and len(goal.args) == 1:
+            goal, value = goal.args[0], {"true": "false", "false": "true"}.get(value, value)
+        if value == "none":
+            continue
+        for atom, answer in grounder.solve(goal, place) or [(goal, Answer())]:
+            if not is_ground(atom) and answer.derivations:
+                place.fail(f"Evidence must be ground, and {brief(atom)} is not.")
+            holds = answer if value == "true" else Answer([(Unless([answer], place),)])
+            observations.append(Observation(f"{brief(atom)} is {value}", holds, place))
+    return observations

@@ -1,0 +1,97 @@
+"""A goal's solutions in Prolog's order, and the lists that `findall` makes of them.
+
+A table keeps each answer once, but Prolog gives it once for each proof. Proofs are recovered from
+the derivations. Round a cycle they are endless, so there each answer counts once.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
+from itertools import product
+from math import prod
+from typing import Any
+
+from nesy.programs.source import Place
+from nesy.programs.derivations import Answer, Table, Unless
+from nesy.programs.terms import CONS, NIL, Struct, Term, is_ground
+from nesy.programs.unification import renamed
+
+Solution = tuple[Answer, Answer | None]
+"""An answer, and the formula under which this proof of it holds, or None if it always does."""
+Spend = Callable[[int], None]
+
+
+class Proofs:
+    def __init__(self, spend: Spend) -> None:
+        self._spend = spend
+        self._ordered: dict[Table, list[Solution]] = {}
+        self._ranked: dict[Answer, list[tuple[int, Answer | None]]] = {}
+
+    def of(self, table: Table) -> list[Solution]:
+        """Every proof of a complete table."""
+        stack = [table]
+        while stack:
+            top = stack[-1]
+            if top in self._ordered:
+                stack.pop()
+            elif needed := {t: None for t in _called(top) if t not in self._ordered}:
+                stack += needed
+            else:
+                self._ordered[top] = each_once(top) if top.cyclic else self._expanded(top)
+                for rank, (answer, condition) in enumerate(self._ordered[top]):
+                    self._ranked.setdefault(answer, []).append((rank, condition))
+        return self._ordered[table]
+
+    def _expanded(self, table: Table) -> list[Solution]:
+        found = []
+        for answer in table.answers.values():
+            for derivation in answer.derivations:
+                steps = [self._ways(item) for item in derivation]
+                self._spend(prod(map(len, steps)))
+                for proof in product(*steps):
+                    needs = tuple(item for _, item in proof if item is not None)
+                    condition = Answer([needs]) if needs else None
+                    found.append(([rank for rank, _ in proof], (answer, condition)))
+        return [solution for _, solution in sorted(found, key=lambda pair: pair[0])]
+
+    def _ways(self, item: Any) -> Sequence[tuple[int, Any]]:
+        if type(item) is int:
+            return [(item, None)]
+        return self._ranked[item] if type(item) is Answer and item.table else [(0, item)]
+
+
+def _called(table: Table) -> Iterator[Table]:
+    for answer in () if table.cyclic else table.answers.values():
+        for derivation in answer.derivations:
+            yield from (item.table for item in derivation if type(item) is Answer and item.table)
+
+
+def each_once(table: Table) -> list[Solution]:
+    return [(answer, None if answer.certain else answer) for answer in table.answers.values()]
+
+
+def possible_lists(
+    items: Sequence[tuple[Term, Answer | None]], place: Place, spend: Spend
+) -> list[tuple[Term, Answer | None]]:
+    """Each list of the items whose conditions hold in some world, with its own condition."""
+
+    @cache
+    def own(item: Term, length: int) -> Term:
+        """Each item has its own variables, yet lists that differ only in those must be one."""
+        return renamed([item])[0]
+
+    # Lists grow from the end, so that those which end alike share their cells and conditions.
+    lists: dict[Term, tuple[int, Answer | None]] = {NIL: (0, None)}
+    for item, condition in reversed(items):
+        spend(len(lists))
+        longer: dict[Term, tuple[int, Answer | None]] = {}
+        unless = condition and Unless([condition], place)
+        for rest, (length, before) in lists.items():
+            cell = Struct(CONS, (item if is_ground(item) else own(item, length), rest))
+            if condition is None:
+                longer[cell] = length + 1, before
+                continue
+            for term, size, needs in ((cell, length + 1, condition), (rest, length, unless)):
+                formula: Any = longer.setdefault(term, (size, Answer()))[1]
+                formula.derivations.append((needs, before) if before else (needs,))
+        lists = longer
+    return [(term, condition) for term, (_, condition) in lists.items()]

@@ -1,0 +1,164 @@
+"""Queries as a task to learn: one circuit over the choices and the labels, and one theory."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+from nesy.circuit.circuit import Circuit
+from nesy.circuit.sums import ZERO
+from nesy.errors import InputError, LimitError, warn
+from nesy.logic.theory import Theory
+from nesy.logic.vocabulary import Concept, Value, Vocabulary
+from nesy.programs.answers import OpenQuery, Part
+from nesy.programs.concepts import in_order, vocabulary_for
+from nesy.programs.database import Database
+from nesy.programs.derivations import Answer, Label
+from nesy.programs.grounder import Grounder
+from nesy.programs.inference import Compile, Inference
+from nesy.programs.parts import Parts, UnboundPartError
+from nesy.programs.printing import brief, term_text
+from nesy.programs.questions import ground_evidence, ground_queries, stated
+from nesy.programs.source import Place
+from nesy.programs.terms import Term, variables
+from nesy.programs.theories import always_holds, theory_for
+from nesy.programs.wiring import Wiring
+
+
+class Task:
+    """With no `goals`, each instance of the program's own queries is a Boolean output.
+
+    After the concepts, the circuit has a variable for each output, with one more value that means
+    unknown and agrees with any answer. Last, each of `open` has one for whether it has a label.
+    """
+
+    def __init__(
+        self,
+        database: Database,
+        goals: Sequence[tuple[Term, Place]] | None,
+        steps: int,
+        compile_: Compile,
+    ) -> None:
+        self._compile = compile_
+        try:
+            self._ground(Grounder(database, steps), goals, passing=True)
+        except UnboundPartError:  # As in a difference list, whose end a caller closes.
+            self._ground(Grounder(database, steps), goals, passing=False)
+        self.parts = [part for query in self.open for part in query.outputs]
+        self.outputs = Vocabulary(
+            [
+                *(Concept(name, (False, True)) for name in self._closed),
+                *(Concept(part.name, part.values) for part in self.parts),
+            ]
+        )
+        self._wiring = Wiring(self._label)
+        self._labels = [self._wiring.gates.variable(len(y.values) + 1) for y in self.outputs]
+        self._relation = self._relate()
+        self.choices = in_order(self._wiring.variables, database)
+        self.vocabulary = vocabulary_for(self.choices, database, self.outputs.names)
+
+    def _ground(
+        self, grounder: Grounder, goals: Sequence[tuple[Term, Place]] | None, *, passing: bool
+    ) -> None:
+        self.open: list[OpenQuery] = []
+        self._closed: dict[str, Answer] = {}
+        if goals is None:
+            asked = [(args[0], place) for args, place in stated(grounder, "query", 1)]
+            self._closed = ground_queries(grounder, asked)
+        names: set[str] = set()
+        for goal, place in goals or ():
+            free = [v for v in variables([goal]) if not v.name.startswith("_")]
+            if repeated := names & {variable.name for variable in free}:
+                place.fail(f"Two queries name {min(repeated)}. Rename one, or join them by a comma.")
+            names.update(variable.name for variable in free)
+            numbering = Parts([variable.name for variable in free], passing=passing)
+            holds = grounder.relation(goal, place, numbering, free)
+            if not holds.derivations:
+                place.fail(f"{brief(goal)} holds in no world, so there is nothing to learn from it.")
+            if free:
+                self.open.append(OpenQuery(holds, numbering))
+            else:
+                self._closed[term_text(goal)] = holds
+        if not self._closed and not self.open:
+            raise InputError("There is no query. Give one, such as 'add(a, b, Sum)'.")
+        self._observations = ground_evidence(grounder, None)
+
+    def _label(self, label: Label) -> int:
+        part, position = self._query.places[label]
+        if not part.is_output:
+            return self._wiring.gates.true
+        variable = self._labels[self.outputs.index(part.name)]
+        return self._wiring.gates.member(variable, [position, len(part.values)])
+
+    def _relate(self) -> tuple[int, int]:
+        """The gates for that the labels are right, and for the evidence."""
+        wiring, gates, conditions = self._wiring, self._wiring.gates, []
+        for answer, variable in zip(self._closed.values(), self._labels, strict=False):
+            holds = wiring.gate(answer)
+            conditions.append(gates.any_of([gates.member(variable, [0, 2]), holds]))
+            conditions.append(gates.any_of([gates.member(variable, [1, 2]), gates.negation(holds)]))
+        for self._query in self.open:
+            self._labels.append(gates.variable(2))
+            unasked = gates.member(self._labels[-1], [0])
+            conditions.append(gates.any_of([unasked, wiring.gate(self._query.holds)]))
+        self._evidence = [wiring.gate(observation.holds) for observation in self._observations]
+        return gates.all_of(conditions), gates.all_of(self._evidence)
+
+    @cached_property
+    def circuits(self) -> tuple[Circuit, Circuit | None]:
+        """For the labels together with the evidence, and for the evidence, if there is any."""
+        gates, (related, given) = self._wiring.gates, self._relation
+        order = [*(self._wiring.variables[choice] for choice in self.choices), *self._labels]
+        sums, roots = self._compile(gates.problem(order, [related], given))
+        if roots[1] == ZERO:
+            Inference(self._wiring, self._observations, self._compile).refuse(self._evidence)
+        labels = (Concept(f"label {v}", tuple(range(gates.sizes[v]))) for v in self._labels)
+        vocabulary = self.vocabulary + Vocabulary(labels)
+        evidence = Circuit(vocabulary, ("evidence",), sums, roots[1:])
+        return Circuit(vocabulary, ("labels",), sums, roots[:1]), None if given == gates.true else evidence
+
+    @cached_property
+    def theory(self) -> Theory:
+        wiring = Wiring()
+        order = [wiring.variable(choice) for choice in self.choices]
+        cases: list[tuple[str, Value, int]]
+        cases = [(name, True, wiring.gate(answer)) for name, answer in self._closed.items()]
+        for query in self.open:
+            cases += self._cases(query, wiring, order)
+        evidence = [wiring.gate(observation.holds) for observation in self._observations]
+        return theory_for(wiring.gates, order, self.vocabulary, self.outputs, cases, evidence)
+
+    def _cases(self, query: OpenQuery, wiring: Wiring, order: list[int]) -> list[tuple[str, Value, int]]:
+        gates, (cases, contexts) = wiring.gates, query.cases()
+        # That later digits have some sum is no condition on this one, and would only be noise.
+        for answer in [*query.labelled, *contexts]:
+            if always_holds(gates, wiring.gate(answer)):
+                wiring.settle(answer)
+        rows: dict[Part, list[int]] = {}
+        clashes = []
+        for part in query.outputs:
+            rows[part] = [wiring.gate(cases[part, i]) for i in range(len(part.values))]
+            earlier, clash = gates.false, gates.false
+            for gate in rows[part]:
+                clash = gates.any_of([clash, gates.all_of([earlier, gate])])
+                earlier = gates.any_of([earlier, gate])
+            clashes.append(clash)
+        single = self._single(gates.any_of(clashes), wiring, order, query)
+        return [
+            (part.name, value, gates.all_of([gate, single]))
+            for part, row in rows.items()
+            for value, gate in zip(part.values, row, strict=True)
+        ]
+
+    def _single(self, several: int, wiring: Wiring, order: list[int], query: OpenQuery) -> int:
+        """The gate for that the query has at most one answer."""
+        gates = wiring.gates
+        given = gates.all_of([wiring.gate(observation.holds) for observation in self._observations])
+        try:
+            if self._compile(gates.problem(order, [several], given))[1][0] == ZERO:
+                return gates.true
+            warn(
+                f"In some worlds {query.roots[0].name} has several values, and there the model "
+                "abstains. To predict each, give each as a ground query."
+            )
+        except LimitError:
+            pass  # The guard is right either way. It was only to be spared.
+        return gates.negation(several)

@@ -132,3 +132,17 @@ def records(n):
 def many_queries(n):
     lines = [f"0.3::a({i}). 0.6::b({i})." for i in range(n)]
     return "\n".join([*lines, "c(X) :- a(X), \\+ b(X). c(X) :- b(X), \\+ a(X). query(c(_))."])
+
+
+def tree_network(n):
+    """A binary Bayesian network that is nearly a tree, observed at its leaves."""
+    rng, lines, leaves = random.Random(n), ["0.5::x0."], set(range(n))
+    for node in range(1, n):
+        first = rng.randrange(node)
+        parents = {first, max(0, first - 1)} if node % 5 == 0 else {first}
+        leaves -= parents
+        for signs in product(["", "\\+"], repeat=len(parents)):
+            body = ", ".join(f"{sign}x{p}" for sign, p in zip(signs, sorted(parents), strict=True))
+            lines.append(f"0.{rng.randrange(1, 10)}::x{node} :- {body}.")
+    seen = [f"evidence(x{leaf}, {rng.choice(['true', 'false'])})." for leaf in sorted(leaves)]
+    return "\n".join([*lines, *seen, *(f"query(x{node})." for node in range(0, n, 10))])

@@ -10,8 +10,9 @@ from functools import partial
 
 import numpy as np
 
+from nesy.circuit.completion import by_completion
 from nesy.circuit.gates import Problem, Watch
-from nesy.circuit.loops import straightened
+from nesy.circuit.loops import loops_of, straightened
 from nesy.circuit.sdd import compile_with
 from nesy.circuit.search import clauses_of, search
 from nesy.circuit.spread import MOST_GATES, spread
@@ -35,10 +36,12 @@ def race(problem: Problem, watch: Watch, *, measure: bool) -> Compiled:
         watch(sum(attempt.effort for attempt in attempts), edges, bound)
 
     waiting = _methods(problem, measure)
+    # A long program is often an easy one, which the first way finishes in one pass.
+    least = 0 if problem.given is None else 10 * sum(len(gate.args) for gate in problem.gates)
     try:
         while True:
             if method := next(waiting, None):
-                attempts.append(_Attempt(method, report))
+                attempts.append(_Attempt(method, report, 0 if attempts else least))
             if compiled := min(attempts, key=lambda attempt: attempt.effort).take_turn():
                 return compiled
     finally:
@@ -71,6 +74,8 @@ def _methods(problem: Problem, measure: bool) -> Iterator[_Method]:
     yield from under(vtrees.by_frontier)
     yield from under(vtrees.by_elimination)
     yield from under(vtrees.by_declaration)
+    if problem.given is not None and len(straight.gates) <= _MOST_SEARCHED and not loops_of(straight):
+        yield partial(by_completion, straight)
 
 
 class _AbandonedError(Exception):
@@ -80,10 +85,10 @@ class _AbandonedError(Exception):
 class _Attempt:
     """A compilation that can pause. It has a thread, which runs only while its caller waits."""
 
-    def __init__(self, method: _Method, report: Callable[[int, int], None]) -> None:
+    def __init__(self, method: _Method, report: Callable[[int, int], None], least: int) -> None:
         self.effort = 0
         self._method, self._report = method, report
-        self._allowed = 0
+        self._allowed = least
         self._abandoned = False
         self._outcome: Compiled | BaseException | None = None
         self._resume, self._paused = threading.Semaphore(0), threading.Semaphore(0)
@@ -91,7 +96,7 @@ class _Attempt:
         self._thread.start()
 
     def take_turn(self) -> Compiled | None:
-        self._allowed = self.effort + max(_TURN, self.effort // 8)
+        self._allowed = max(self._allowed, self.effort + max(_TURN, self.effort // 8))
         self._resume.release()
         self._paused.acquire()
         if isinstance(self._outcome, BaseException):

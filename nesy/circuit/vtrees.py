@@ -48,6 +48,17 @@ class Vtrees:
         return _graph(self._problem)
 
 
+def elimination_order(count: int, scopes: Sequence[Sequence[int]]) -> list[int]:
+    """Variables in an order that soon separates clauses with these scopes."""
+    graph: Graph = {variable: set() for variable in range(count)}
+    for number, scope in enumerate(scopes, count):
+        wide = len(scope) > _WIDEST // 2
+        for a, b in ((number, v) for v in scope) if wide else combinations(scope, 2):
+            graph.setdefault(a, set()).add(b)
+            graph[b].add(a)
+    return leaves(_by_elimination(graph, count))
+
+
 def leaves(tree: Tree) -> list[int]:
     return [item for item in tree if item != JOIN]
 

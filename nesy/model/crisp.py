@@ -1,6 +1,7 @@
 """Applying crisp rules to many rows at once."""
 
 from collections.abc import Callable, Mapping, Sequence
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -97,17 +98,27 @@ def deciding_rules(
     theory: Theory, output: str, cells: Mapping[str, Cells], rows: int
 ) -> np.ndarray:
     """`[rows]`: which of an exact theory's rules for the output decides, or `ABSTAIN`."""
-    deciding = np.full(rows, ABSTAIN)
-    formulas = [all_of(theory.assumptions), *(rule.body for rule in theory.rules_for(output))]
+    return _deciding(theory, [output], cells, rows)[0]
+
+
+def _deciding(
+    theory: Theory, outputs: Sequence[str], cells: Mapping[str, Cells], rows: int
+) -> np.ndarray:
+    """`[outputs, rows]`, in one walk, since the outputs of a program share most of their graph."""
+    deciding = np.full((len(outputs), rows), ABSTAIN)
+    rules = [theory.rules_for(output) for output in outputs]
+    formulas = [all_of(theory.assumptions), *(rule.body for own in rules for rule in own)]
     # Every node's result is kept while the graph is walked, so a large one takes fewer rows.
     step = max(1024, _MOST_CELLS // sum(1 for _ in walk(formulas)))
     for start in range(0, rows, step):
-        part = deciding[start : start + step]
         some = {name: column[start : start + step] for name, column in cells.items()}
-        waiting, *bodies = _holding(formulas, some, len(part))
-        for number, body in enumerate(bodies):
-            part[waiting & body] = number
-            waiting = waiting & ~body
+        results = iter(_holding(formulas, some, min(step, rows - start)))
+        assumed = next(results)
+        for own, part in zip(rules, deciding[:, start : start + step], strict=True):
+            waiting = assumed
+            for number, body in enumerate(islice(results, len(own))):
+                part[waiting & body] = number
+                waiting = waiting & ~body
     return deciding
 
 
@@ -121,4 +132,5 @@ def decide_rows(theory: Theory, positions: np.ndarray) -> np.ndarray:
     """From `[rows, concepts]` to `[rows, outputs]` of the positions of values, or `ABSTAIN`."""
     cells, rows = cells_of(theory.vocabulary, positions), len(positions)
     names = theory.outputs.names
-    return np.stack([heads_of(theory, y)[deciding_rules(theory, y, cells, rows)] for y in names], 1)
+    deciding = zip(names, _deciding(theory, names, cells, rows), strict=True)
+    return np.stack([heads_of(theory, name)[rules] for name, rules in deciding], 1)

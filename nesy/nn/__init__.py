@@ -7,6 +7,7 @@ from nesy.nn.encoders.cbm import CBM
 from nesy.nn.encoders.cem import CEM
 from nesy.nn.encoders.shared import SharedEncoder
 from nesy.nn.interventions import intervention_curve
+from nesy.nn.programs.model import ProgramModel
 from nesy.nn.reasoners.cmr import CMR
 from nesy.nn.reasoners.dcr import DCR
 from nesy.nn.reasoners.len import LEN
@@ -24,6 +25,7 @@ __all__ = [
     "ConceptModel",
     "Concepts",
     "Linear",
+    "ProgramModel",
     "RuleLayer",
     "SharedEncoder",
     "intervention_curve",

@@ -117,7 +117,9 @@ def _term(source: Source, token: Token, tokens: Iterator[Token]) -> Term:
                 opened, token = _Level("(", term, start), next(tokens)
             elif text == "-" and touches and token[0] in ("integer", "real"):
                 term = _constant(source, token[0], "-" + token[1], start)
-                token = next(tokens)
+                if (token := next(tokens))[1] == "**":
+                    level.waiting.append((text, *PREFIX[text], start, None))
+                    term = type(term)(-term)
             elif text in PREFIX and _starts_a_term(token):
                 level.waiting.append((text, *PREFIX[text], start, None))
                 continue

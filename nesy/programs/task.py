@@ -52,6 +52,8 @@ class Task:
         self._wiring = Wiring(self._label)
         self._labels = [self._wiring.gates.variable(len(y.values) + 1) for y in self.outputs]
         self._relation = self._relate()
+        neural = (clause for clause in database.disjunctions if clause.is_neural)
+        self.networks = sorted({clause.labels[0].args[0] for clause in neural})
         self.choices = in_order(self._wiring.variables, database)
         self.vocabulary = vocabulary_for(self.choices, database, self.outputs.names)
 

@@ -1,0 +1,1 @@
+"""A program and its networks as a torch module."""

@@ -1,0 +1,142 @@
+"""Calling a program's networks: once each, on all the inputs that the queries reach."""
+
+from collections.abc import Mapping, Sequence
+from itertools import groupby
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from nesy.errors import InputError, listed, suggestion, warn
+from nesy.programs.choices import Choice
+from nesy.programs.printing import brief, term_text
+from nesy.programs.terms import NIL, Real, Struct, Term, parts, spine
+
+_MOST_NESTED = 8
+
+
+class Networks(nn.Module):
+    """From inputs by name to `[rows, columns]`, the logits of the neural choices in order.
+
+    The term `a` is the input of that name, and `a(2)` is its `[:, 2]`. A number is the same in
+    each row, and a list is its items stacked along the second dimension.
+    """
+
+    def __init__(
+        self, choices: Sequence[Choice], declared: Sequence[str], given: Mapping[str, nn.Module]
+    ) -> None:
+        super().__init__()
+        for name, network in given.items():
+            if name not in declared:
+                raise InputError(f"The program has no network {name!r}. {suggestion(name, declared)}")
+            if not isinstance(network, nn.Module):
+                raise InputError(f"The network {name!r} is a {type(network).__name__}, not a module.")
+        for choice in choices:
+            if (name := choice.labels[0].args[0]) not in given:
+                choice.clause.place.fail(
+                    f"No network is bound to {name}. Pass networks={{{name!r}: module}}."
+                )
+        self.names = sorted(given)
+        self.each = nn.ModuleList(given[name] for name in self.names)
+        self._calls = [list(run) for _, run in groupby(choices, key=_kind)]
+        self._arguments = {choice: spine(choice.labels[0].args[1])[0] for choice in choices}
+        self.inputs = sorted({name for c in choices for x in self._arguments[c] for name in _names(x, c, 0)})
+        self._unchecked = set(self.names)
+
+    def forward(self, given: Mapping[str, Any]) -> Tensor:
+        batch = _Batch(self._checked(given), next(self.parameters(), None))
+        blocks = []
+        for run in self._calls:
+            name, width = _kind(run[0])
+            calls = [[batch.tensor(term) for term in self._arguments[choice]] for choice in run]
+            # Inputs of one shape go through together. Most programs have just one.
+            for _, group in groupby(calls, key=lambda call: [(x.shape, x.dtype) for x in call]):
+                alike = list(group)
+                joined = [torch.stack(x, 1).flatten(0, 1) for x in zip(*alike, strict=True)]
+                logits = self.each[self.names.index(name)](*joined)
+                rows = batch.rows * len(alike) if joined else 1
+                self._check(name, logits, rows, width, run[0])
+                shape = batch.rows, len(alike), max(width, 1)
+                blocks.append((logits.reshape(shape) if joined else logits.expand(shape)).flatten(1))
+        return blocks[0] if len(blocks) == 1 else torch.cat(blocks, dim=1)
+
+    def _checked(self, given: Mapping[str, Any]) -> dict[str, Tensor]:
+        tensors = {}
+        for name, value in given.items():
+            if name not in self.inputs:
+                raise InputError(f"No network reads an input {name!r}. {suggestion(name, self.inputs)}")
+            tensors[name] = torch.as_tensor(value) if hasattr(value, "__array__") else value
+            if not isinstance(tensors[name], Tensor) or not tensors[name].ndim:
+                raise InputError(f"The input {name!r} must be a tensor with a row for each example.")
+        if absent := [name for name in self.inputs if name not in given]:
+            raise InputError(f"The networks also read {listed(absent)}. Pass {absent[0]}=tensor.")
+        if len(rows := {len(tensor): name for name, tensor in tensors.items()}) > 1:
+            counts = listed(f"{name} has {count}" for count, name in rows.items())
+            raise InputError(f"The inputs must have the same number of rows, but {counts}.")
+        return tensors
+
+    def _check(self, name: str, logits: Any, rows: int, width: int, choice: Choice) -> None:
+        shapes = [(rows, width)] if width else [(rows,), (rows, 1)]
+        if not isinstance(logits, Tensor) or logits.shape not in shapes:
+            found = list(logits.shape) if isinstance(logits, Tensor) else type(logits).__name__
+            needs = f"a logit for each of its {width} values" if width else "one logit"
+            choice.clause.place.fail(
+                f"The network {name} must return {needs}: shape {list(shapes[0])} for {rows} "
+                f"inputs, not {found}."
+            )
+        if name in self._unchecked and rows:
+            self._unchecked.remove(name)
+            *_, last = self.each[self.names.index(name)].modules()
+            inside = bool(((logits > 0) & (logits <= 1)).all())
+            if inside and ((logits.sum(-1) - 1).abs().max() < 1e-3 if width else isinstance(last, nn.Sigmoid)):
+                warn(
+                    f"The network {name} seems to return probabilities, and they are read as "
+                    "logits. Remove its last softmax or sigmoid."
+                )
+
+
+def _kind(choice: Choice) -> tuple[str, int]:
+    return choice.labels[0].args[0], len(choice.values)
+
+
+def _indexed(term: Term) -> tuple[str, tuple[int, ...]]:
+    name, args = parts(term)
+    whole = all(type(arg) is int for arg in args)
+    return (str(name), args) if whole else (term_text(term), ())
+
+
+def _names(term: Term, choice: Choice, depth: int) -> list[str]:
+    items, end = spine(term)
+    if term == NIL or depth > _MOST_NESTED or (items and end != NIL):
+        choice.clause.place.fail(f"{brief(term)} cannot be the input of a network.")
+    if items:
+        return [name for item in items for name in _names(item, choice, depth + 1)]
+    return [] if type(term) in (int, Real) else [_indexed(term)[0]]
+
+
+class _Batch:
+    def __init__(self, inputs: dict[str, Tensor], weight: Tensor | None) -> None:
+        self._inputs = inputs
+        self._like = next(iter(inputs.values()), torch.zeros(1)) if weight is None else weight
+        self.rows = len(next(iter(inputs.values()), [None]))
+        # Unbinding once, unlike slicing each time, gives one gradient of the input's full size.
+        self._slices: dict[tuple[str, tuple[int, ...]], tuple[Tensor, ...]] = {}
+
+    def tensor(self, term: Term) -> Tensor:
+        if type(term) in (int, Real):
+            dtype = torch.long if type(term) is int else self._like.dtype
+            return torch.full([self.rows], term, dtype=dtype, device=self._like.device)
+        if type(term) is Struct and (items := spine(term)[0]):
+            return torch.stack([self.tensor(item) for item in items], dim=1)
+        name, index = _indexed(term)
+        tensor = self._inputs[name]
+        for depth, place in enumerate(index):
+            if tensor.ndim < 2 or not 0 <= place < tensor.shape[1]:
+                raise InputError(
+                    f"The program reads {brief(term)}, which is {name}[:, {listed(index)}], but that "
+                    f"input has shape {list(self._inputs[name].shape)}. Positions count from 0."
+                )
+            if (name, index[:depth]) not in self._slices:
+                self._slices[name, index[:depth]] = tensor.unbind(1)
+            tensor = self._slices[name, index[:depth]][place]
+        return tensor

@@ -28,7 +28,7 @@ def warn(message: str) -> None:
 def located(name: str, text: str, line: int, column: int, problem: object) -> str:
     """A message that shows a place in a text. Lines and columns count from 1."""
     skip = max(0, column - 60)
-    shown = text.split("\n", line)[line - 1][skip : column + 40]
+    shown = text.split("\n", line)[line - 1][skip : skip + 100]
     excerpt = "".join(c if c.isprintable() else " " for c in shown)
     return (
         f"{name}, line {line}, column {column}: {problem}\n"

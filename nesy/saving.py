@@ -10,16 +10,17 @@ from nesy.errors import InputError
 from nesy.files import FilePath
 from nesy.logic.theory import Theory, theory_of
 from nesy.model.model import Model, Stored
+from nesy.programs.program import Program
 
 
 def save(model: Any, path: FilePath) -> None:
     """Write a model, classifier, reasoner or theory. A failure leaves an old file whole."""
-    if Path(path).suffix.lower() == ".rules":
+    if Path(path).suffix.lower() in (".rules", ".pl"):
         raise InputError(f"{path} would be read back as text. Name a model file NAME.nesy.")
     theory = theory_of(model)
     stored = getattr(model, "_stored", None)  # That of a loaded model, or a RuleClassifier.
-    if isinstance(model, Theory):
-        stored = Stored(model)
+    if isinstance(model, Theory | Program):
+        stored = Stored(theory)
     elif stored is None or (stored.architecture and model.is_built):
         from nesy.nn.architecture import store
 
@@ -29,10 +30,11 @@ def save(model: Any, path: FilePath) -> None:
 
 
 def load(path: FilePath, *, networks: Mapping[str, Any] | None = None) -> Model:
-    """Open a model file, or a rulebook whose name ends in `.rules`. No code is run from either.
+    """Open a model file, a `.rules` file, or the rules of a `.pl` program. No code is run from any.
 
     A network of your own is stored as weights alone. To predict with it, pass a fresh one, as in
-    `networks={"encoder": CNN()}`; the rules can be read and verified without.
+    `networks={"encoder": CNN()}`, or by the names that a program gives them. The
+    rules can be read and verified without.
     """
     model = Model(read_stored(path), partial(_build, networks=networks or {}))
     if networks:
@@ -41,6 +43,8 @@ def load(path: FilePath, *, networks: Mapping[str, Any] | None = None) -> Model:
 
 
 def read_stored(path: FilePath) -> Stored:
+    if Path(path).suffix.lower() == ".pl":
+        return Stored(Program.from_file(path).theory())
     if Path(path).suffix.lower() != ".rules":
         return Stored.read(path)
     from nesy.language.reading import read_theory, source_of

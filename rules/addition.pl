@@ -19,3 +19,8 @@ add_numbers(Length, Sum) :-
     add_digits(As, Bs, 0, Sum).
 
 query(add(a, b, _)).
+
+% With a network that gives every value the same probability:
+% expect add(a,b,0) => 0.01
+% expect add(a,b,9) => 0.1
+% expect add(a,b,14) => 0.05

@@ -282,7 +282,9 @@ def _numbered(count: int) -> Vocabulary:
     return Vocabulary({f"x{number}": bool for number in range(1, count + 1)})
 
 
-def compile_problem(problem: Problem, limits: Limits, cache: bool | FilePath) -> tuple[Sums, np.ndarray]:
+def compile_problem(
+    problem: Problem, limits: Limits, cache: bool | FilePath
+) -> tuple[Sums, np.ndarray]:
     """Only what needed a child is cached: the rest is compiled about as fast as it is read."""
     entry = storage.CacheEntry(problem, None if cache is True else cache) if cache else None
     compiled = (entry.read() if entry else None) or compile_here(problem)

@@ -47,11 +47,15 @@ def by_completion(problem: Problem, watch: Watch) -> tuple[Sums, np.ndarray]:
             clauses += [tuple(own), *combinations(map(_not, own), 2)]
     literals: list[_Literal] = []
     for op, args, detail in problem.gates:
-        parts = [values[detail[0]][i] for i in detail[1]] if op == "in" else [literals[a] for a in args]
+        parts = (
+            [values[detail[0]][i] for i in detail[1]] if op == "in" else [literals[a] for a in args]
+        )
         if op == "and":
             literals.append(_not(either([*map(_not, parts)])))
         else:
-            literals.append(_not(*parts) if op == "not" else parts[0] if len(parts) == 1 else either(parts))
+            literals.append(
+                _not(*parts) if op == "not" else parts[0] if len(parts) == 1 else either(parts)
+            )
     asked = [either([literals[root]])[0] for root in problem.roots]
     clauses.append((literals[problem.wanted[-1]],))
 
@@ -59,8 +63,8 @@ def by_completion(problem: Problem, watch: Watch) -> tuple[Sums, np.ndarray]:
     order = elimination_order(count, [[v for v, _ in clause] for clause in clauses])
     sums, root = search([2] * count, clauses, order, watch, greedy=False)
     # The part of the total in which a gate is true is its variable's share of the derivative.
-    true = WEIGHTS + 2 * np.array(asked, np.int64) + 1
-    sums, joints = differentiate(sums, root, np.array([ONE]), true, scaled=True)
+    inputs = WEIGHTS + 2 * np.array(asked, np.int64) + 1
+    sums, joints = differentiate(sums, root, np.array([ONE]), inputs, scaled=True)
     builder, slots = Builder(starts[-1]), [ZERO, ONE, *weights]
     for pairs in sums:
         slots.append(builder.add([(slots[a], slots[b]) for a, b in pairs]))

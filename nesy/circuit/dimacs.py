@@ -70,7 +70,10 @@ def read_cnf(path: FilePath) -> Problem:
             f"the header promises {header[2]:,} clauses, but the file holds {len(clauses):,}. "
             "If no clause or 0 is missing or extra, correct the header.",
         )
-    return gates.problem([gates.variable(2) for _ in range(header[1])], [gates.add("and", list(dict.fromkeys(clauses)))])
+    return gates.problem(
+        [gates.variable(2) for _ in range(header[1])],
+        [gates.add("and", list(dict.fromkeys(clauses)))],
+    )
 
 
 def _integer(word: str) -> int | None:

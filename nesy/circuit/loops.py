@@ -63,7 +63,9 @@ def straightened(problem: Problem, *, unroll: bool) -> Problem:
                     f"A recursion over {len(ahead):,} atoms is too large to write as a formula. "
                     "Give each recursive clause one recursive goal."
                 )
-            for number in order * (len(ahead) + 1):  # Each round that changes anything adds an atom.
+            for number in order * (
+                len(ahead) + 1
+            ):  # Each round that changes anything adds an atom.
                 copy(number)
         else:
             for number in order:

@@ -24,12 +24,25 @@ class Queries:
 
     def count(self, allowed: np.ndarray, output: int) -> int:
         """The number of worlds that satisfy the output and use only the allowed values."""
+        return int(self._counts(allowed)[self._roots[output]])
+
+    def counts_by_value(self, allowed: np.ndarray, output: int) -> list[int]:
+        """For each value, the count if its variable were allowed that value alone."""
+        values, slopes = self._counts(allowed), np.zeros(self._sums.slots, object)
+        slopes[self._roots[output]] = 1
+        for layer in reversed(self._layers.steps):
+            above = slopes[layer.slots][layer.owners]
+            np.add.at(slopes, layer.left, above * values[layer.right])
+            np.add.at(slopes, layer.right, above * values[layer.left])
+        return slopes[WEIGHTS : self._sums.first].tolist()
+
+    def _counts(self, allowed: np.ndarray) -> np.ndarray:
         values = np.zeros(self._sums.slots, object)
         values[ONE : self._sums.first] = [1, *map(int, allowed)]
         for layer in self._layers.steps:
             terms = values[layer.left] * values[layer.right]
             values[layer.slots] = np.add.reduceat(terms, layer.starts)
-        return int(values[self._roots[output]])
+        return values
 
     def log_totals(self, log_weights: np.ndarray) -> np.ndarray:
         """`[rows, outputs]`: the total weight of each output's worlds."""

@@ -36,12 +36,12 @@ def race(problem: Problem, watch: Watch, *, measure: bool) -> Compiled:
         watch(sum(attempt.effort for attempt in attempts), edges, bound)
 
     waiting = _methods(problem, measure)
-    # A long program is often an easy one, which the first way finishes in one pass.
+    # A long program is often an easy one, which one pass finishes.
     least = 0 if problem.given is None else 10 * sum(len(gate.args) for gate in problem.gates)
     try:
         while True:
             if method := next(waiting, None):
-                attempts.append(_Attempt(method, report, 0 if attempts else least))
+                attempts.append(_Attempt(method, report, least))
             if compiled := min(attempts, key=lambda attempt: attempt.effort).take_turn():
                 return compiled
     finally:
@@ -74,7 +74,11 @@ def _methods(problem: Problem, measure: bool) -> Iterator[_Method]:
     yield from under(vtrees.by_frontier)
     yield from under(vtrees.by_elimination)
     yield from under(vtrees.by_declaration)
-    if problem.given is not None and len(straight.gates) <= _MOST_SEARCHED and not loops_of(straight):
+    if (
+        problem.given is not None
+        and len(straight.gates) <= _MOST_SEARCHED
+        and not loops_of(straight)
+    ):
         yield partial(by_completion, straight)
 
 

@@ -70,7 +70,9 @@ class _Compiler:
             for dead in dying.get(number, ()):
                 nodes.pop(dead, None)
         roots = [nodes[root] for root in self.problem.roots]
-        return roots if given is None else [*(self._and(r, nodes[given]) for r in roots), nodes[given]]
+        return (
+            roots if given is None else [*(self._and(r, nodes[given]) for r in roots), nodes[given]]
+        )
 
     def _iterate(self, members: list[int], nodes: dict[int, SddNode]) -> None:
         """Go round a loop until it stands still. Equal formulas are the same node."""

@@ -19,11 +19,11 @@ MOST_GATES = 20_000
 """Sets of gates are bit masks, which grow slow past this many."""
 
 _Edge = tuple[int, int, int]
-"""The slot of some values' weight, the state that they lead to, and the roots that they make true."""
+"""The slot of some values' weight, the state that they lead to, and the roots made true."""
 
 
 def spread(problem: Problem, watch: Watch) -> tuple[Sums, np.ndarray]:
-    """The circuit and its roots. A state is the set of gates that are undecided and still matter."""
+    """The circuit and its roots. A state is the set of undecided gates that still matter."""
     search = _Search(problem)
     builder = search.builder
     if (first := search.start()) is None:
@@ -45,7 +45,9 @@ def spread(problem: Problem, watch: Watch) -> tuple[Sums, np.ndarray]:
             continue
         stack.pop()
         if state not in rests:
-            rests[state] = builder.add([(weight, rests[after]) for weight, after, _ in edges[state]])
+            rests[state] = builder.add(
+                [(weight, rests[after]) for weight, after, _ in edges[state]]
+            )
 
     # A root holds on just those paths that cross an edge which makes it true.
     ways: dict[int, list[tuple[int, int]]] = {start: [(ONE, ONE)]}
@@ -56,7 +58,9 @@ def spread(problem: Problem, watch: Watch) -> tuple[Sums, np.ndarray]:
             for weight, after, made in edges[state]:
                 ways.setdefault(after, []).append((before, weight))
                 for root in bits(made):
-                    terms.setdefault(root, []).append((builder.add([(before, weight)]), rests[after]))
+                    terms.setdefault(root, []).append(
+                        (builder.add([(before, weight)]), rests[after])
+                    )
     roots = [builder.add(terms.get(root, ())) for root in problem.roots]
     return builder.finish(roots + [rests[start]] * (problem.given is not None))
 
@@ -127,7 +131,10 @@ class _Search:
                 outcome = tuple(value in self.problem.gates[test].detail[1] for test in tests)
                 groups.setdefault(outcome, []).append(self.starts[variable] + value)
             self._classes[key] = [
-                (self.builder.add((w, ONE) for w in weights), list(zip(tests, outcome, strict=True)))
+                (
+                    self.builder.add((w, ONE) for w in weights),
+                    list(zip(tests, outcome, strict=True)),
+                )
                 for outcome, weights in groups.items()
             ]
         return self._classes[key]

@@ -1,75 +1,47 @@
 """The `nesy` command. Each command imports what it needs, so that the others start quickly."""
 
-import codecs
 import contextlib
-import csv
 import dataclasses
-import json
 import sys
 import warnings
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-import typer
+import click
 
 import nesy
+from nesy.cli.options import (
+    BAD_INPUT,
+    FILE,
+    FINE,
+    REFUTED,
+    UNDECIDED,
+    as_json,
+    columns,
+    compiler_limits,
+    file,
+    flag,
+    limit,
+    number,
+    option,
+    print_json,
+    reading_from,
+    table_options,
+)
 from nesy.errors import InputError, InputWarning, LimitError, NesyError
 
-FINE, REFUTED, BAD_INPUT, UNDECIDED = range(4)
 
-app = typer.Typer(
-    add_completion=False,
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-    epilog="Exit status: 0 fine, 1 refuted, 2 bad input, 3 undecided or a limit was hit.",
-)
-
-Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
-ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A .nesy or .rules file.")]
-
-
-TableFile = Annotated[
-    Path, typer.Argument(metavar="TABLE", help="A CSV, TSV, Excel, Parquet or JSON file.")
-]
-
-
-def _option(metavar: str, text: str, *names: str, **more: Any) -> Any:
-    return typer.Option(*names, metavar=metavar, help=text, show_default=False, **more)
-
-
-Names = Annotated[str | None, _option("COL,..", "The columns of a file with no header.")]
-Missing = Annotated[list[str] | None, _option("VALUE", "Another spelling of a missing cell.")]
-Decimal = Annotated[str | None, _option(".|,", "The decimal mark, where the cells leave doubt.")]
-Sheet = Annotated[str | None, _option("NAME", "The sheet of a workbook.")]
-Encoding = Annotated[str | None, _option("NAME", "The encoding of a text file, if not UTF-8.")]
-
-
-def _print_version(asked: bool) -> None:
-    if asked:
-        print(f"nesy {nesy.__version__}")
-        raise typer.Exit
-
-
-@app.callback()
-def _options(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
-    ] = False,
-) -> None:
+@click.group(epilog="Exit status: 0 fine, 1 refuted, 2 bad input, 3 undecided or a limit was hit.")
+@click.version_option(nesy.__version__, message="nesy %(version)s", help="Print the version.")
+def app() -> None:
     """Learn rules, write rules and prove them."""
 
 
 @app.command()
-def demo(
-    folder: Annotated[
-        Path, typer.Option("--output", "-o", metavar="DIR", help="Where to write model.nesy.")
-    ] = Path(),
-    seed: Annotated[
-        int, typer.Option(min=0, max=2**32, help="Seeds the split and the training.")
-    ] = 0,
-    as_json: Json = False,
-) -> None:
+@option("--output -o folder", "DIR", "Where to write model.nesy.", type=FILE, default=".")
+@number("--seed", "Seeds the split and the training.", most=2**32, default=0)
+@as_json
+def demo(folder: Path, seed: int, as_json: bool) -> None:
     """Learn to add handwritten digits, then prove the rules."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -81,199 +53,147 @@ def demo(
     with contextlib.redirect_stdout(sys.stderr if as_json else sys.stdout):
         figures = run(folder, seed)
     if as_json:
-        _print_json(figures)
+        print_json(figures)
 
 
 @app.command()
-def fit(
-    table: TableFile,
-    target: Annotated[str, _option("COL", "The column to predict.")],
-    output: Annotated[Path, _option("MODEL", "Where to save the model.", "--output", "-o")],
-    concepts: Annotated[
-        list[str] | None, _option("COL,..", "Concepts to predict from the other columns.")
-    ] = None,
-    encoder: Annotated[str | None, _option("cbm|cem", "From inputs to concepts.")] = None,
-    reasoner: Annotated[
-        str | None, _option("cmr|dcr|len|linear|senn", "From concepts to the target.")
-    ] = None,
-    selector: Annotated[
-        str | None, _option("none|concepts|input", "What picks among a CMR's rules.")
-    ] = None,
-    logic: Annotated[str | None, _option("goedel|product", "A DCR's fuzzy logic.")] = None,
-    scheme: Annotated[
-        str | None, _option("joint|independent|sequential", "How the two parts train.")
-    ] = None,
-    epochs: Annotated[int | None, _option("N", "The most passes over the rows.", min=1)] = None,
-    exact: Annotated[bool, typer.Option("--exact", help="Keep just the extracted rules.")] = False,
-    max_rules: Annotated[int | None, _option("N", "A budget of rules.", min=0)] = None,
-    max_literals: Annotated[int | None, _option("N", "A budget of conditions.", min=0)] = None,
-    written: Annotated[Path | None, _option("FILE", "Rules that come first.", "--rules")] = None,
-    learn: Annotated[bool, typer.Option(help="Whether to learn more rules after those.")] = True,
-    ignore: Annotated[list[str] | None, _option("COL,..", "Columns to leave out.")] = None,
-    categorical: Annotated[list[str] | None, _option("COL,..", "Numbers that are codes.")] = None,
-    class_weight: Annotated[
-        list[str] | None, _option("balanced|LABEL=W", "What an error on a class costs.")
-    ] = None,
-    weights: Annotated[str | None, _option("COL", "A column of sample weights.")] = None,
-    groups: Annotated[str | None, _option("COL", "Rows that agree here are never split.")] = None,
-    validation: Annotated[Path | None, _option("TABLE", "Measure on this table.")] = None,
-    seed: Annotated[int, _option("N", "The same seed gives the same model.", min=0)] = 0,
-    names: Names = None,
-    missing: Missing = None,
-    decimal: Decimal = None,
-    sheet: Sheet = None,
-    encoding: Encoding = None,
-    as_json: Json = False,
-) -> None:
-    """Learn a short rulebook from a table, on its columns or on concepts read from them."""
+@file("table")
+@option("--target", "COL", "The column to predict.", required=True)
+@option("--output -o", "MODEL", "Where to save the model.", type=FILE, required=True)
+@columns("--concepts", "Concepts to predict from the other columns.")
+@option("--encoder", "cbm|cem", "From inputs to concepts.")
+@option("--reasoner", "cmr|dcr|len|linear|senn", "From concepts to the target.")
+@option("--selector", "none|concepts|input", "What picks among a CMR's rules.")
+@option("--logic", "goedel|product", "A DCR's fuzzy logic.")
+@option("--scheme", "joint|independent|sequential", "How the two parts train.")
+@number("--epochs", "The most passes over the rows.", least=1)
+@flag("--exact", "Keep just the extracted rules.")
+@number("--max-rules", "A budget of rules.")
+@number("--max-literals", "A budget of conditions.")
+@option("--rules written", "FILE", "Rules that come first.", type=FILE)
+@click.option("--learn/--no-learn", "learns", default=True, help="Learn more rules after those.")
+@columns("--ignore", "Columns to leave out.")
+@columns("--categorical", "Numbers that are codes.")
+@option("--class-weight class_weights", "balanced|LABEL=W", "The cost of errors.", multiple=True)
+@option("--weights", "COL", "A column of sample weights.")
+@option("--groups", "COL", "Rows that agree here are never split.")
+@option("--validation", "TABLE", "Measure on this table.", type=FILE)
+@number("--seed", "The same seed gives the same model.", default=0)
+@table_options
+@as_json
+def fit(as_json: bool, **options: Any) -> None:
+    """Learn a short rulebook from a table.
+
+    Its rules test the columns, or concepts read from them. TABLE is a CSV, TSV, Excel, Parquet or
+    JSON file.
+    """
     from nesy.cli.fit import run
     from nesy.cli.fit_request import Goal, Networks, Request
 
-    text, report = run(
-        Request(
-            table=table,
-            target=target,
-            output=output,
-            concepts=_listed(concepts or []),
-            networks=Networks(
-                encoder=encoder,
-                reasoner=reasoner,
-                selector=selector,
-                logic=logic,
-                scheme=scheme,
-                epochs=epochs,
-                exact=exact,
-            ),
-            written=written,
-            learns=learn,
-            goal=Goal(max_rules=max_rules, max_literals=max_literals, seed=seed),
-            class_weights=class_weight or (),
-            weights=weights,
-            groups=groups,
-            validation=validation,
-            ignore=_listed(ignore or []),
-            categorical=_listed(categorical or []),
-            reading=_reading(names, missing, decimal, sheet, encoding),
-        )
-    )
-    if as_json:
-        _print_json(report)
-    else:
-        print(text)
+    reading = reading_from(options)
+    networks = Networks(**{x.name: options.pop(x.name) for x in dataclasses.fields(Networks)})
+    goal = Goal(**{name: options.pop(name) for name in ("max_rules", "max_literals", "seed")})
+    text, report = run(Request(networks=networks, goal=goal, reading=reading, **options))
+    print_json(report) if as_json else print(text)
 
 
 @app.command()
-def predict(
-    model: ModelFile,
-    table: TableFile,
-    rule: Annotated[bool, typer.Option("--rule", help="Add the rule that decided.")] = False,
-    scores: Annotated[bool, typer.Option("--scores", help="Add a score for each class.")] = False,
-    concepts: Annotated[bool, typer.Option("--concepts", help="Add the concepts as read.")] = False,
-    intervene: Annotated[
-        bool, typer.Option("--intervene", help="Take concepts from the table, where it has them.")
-    ] = False,
-    do: Annotated[list[str] | None, _option("CONCEPT=VALUE", "Set a concept in every row.")] = None,
-    names: Names = None,
-    missing: Missing = None,
-    decimal: Decimal = None,
-    sheet: Sheet = None,
-    encoding: Encoding = None,
-    as_json: Json = False,
-) -> None:
+@file("model")
+@file("table")
+@flag("--rule", "Add the rule that decided.")
+@flag("--scores", "Add a score for each class.")
+@flag("--concepts", "Add the concepts as read.")
+@flag("--intervene", "Take concepts from the table, where it has them.")
+@option("--do", "CONCEPT=VALUE", "Set a concept in every row.", multiple=True)
+@table_options
+@as_json
+def predict(model: Path, table: Path, as_json: bool, **options: Any) -> None:
     """Print a prediction for each row of a table, as CSV."""
     from nesy.cli.predict import Extras, run
     from nesy.report.scores import write_csv
 
-    reading = _reading(names, missing, decimal, sheet, encoding)
-    extras = Extras(rule=rule, scores=scores, concepts=concepts, intervene=intervene, do=do or ())
-    columns = run(nesy.load(model), table, reading, extras)
+    reading = reading_from(options)
+    found = run(nesy.load(model), table, reading, Extras(**options))
     if as_json:
-        rows = zip(*([cells[i] for i in rows] for cells, rows in columns.values()), strict=True)
-        _print_json([dict(zip(columns, row, strict=True)) for row in rows])
+        rows = zip(*([cells[i] for i in rows] for cells, rows in found.values()), strict=True)
+        print_json([dict(zip(found, row, strict=True)) for row in rows])
     else:
-        write_csv(sys.stdout, columns)
-
-
-def _listed(options: list[str]) -> list[str]:
-    """Names with commas between. One that holds a comma takes double quotes."""
-    return [name.strip() for row in csv.reader(options, skipinitialspace=True) for name in row]
-
-
-def _reading(
-    names: str | None,
-    missing: list[str] | None,
-    decimal: str | None,
-    sheet: str | None,
-    encoding: str | None,
-) -> dict[str, Any]:
-    if decimal not in (None, ".", ","):
-        raise InputError(f"--decimal is . or , and not {decimal!r}.")
-    try:
-        encoding = codecs.lookup(encoding or "utf-8").name
-    except LookupError:
-        raise InputError(f"There is no encoding {encoding!r}. Try cp1252 or utf-16.") from None
-    return {
-        "names": _listed([names or ""]),
-        "missing": missing or [],
-        "decimal": decimal,
-        "sheet": sheet,
-        "encoding": "utf-8-sig" if encoding == "utf-8" else encoding,
-    }
+        write_csv(sys.stdout, found)
 
 
 @app.command()
-def rules(
-    model: ModelFile,
-    form: Annotated[str, typer.Option("--format", metavar="text", help="The notation.")] = "text",
-    as_json: Json = False,
-) -> None:
-    """Print a model's rules."""
+@file("model")
+@option("--format form", "text", "The notation.", default="text")
+@as_json
+def rules(model: Path, form: str, as_json: bool) -> None:
+    """Print the rules of a .nesy, .rules or .pl file."""
     from nesy.saving import read_stored
 
     if form != "text":
         raise InputError(f"{form!r} is not a format that nesy can print. Choose text, or --json.")
     stored = read_stored(model)
-    if as_json:
-        _print_json(stored.rules_json())
-    else:
-        print(stored.text())
+    print_json(stored.rules_json()) if as_json else print(stored.text())
 
 
 @app.command()
-def verify(
-    model: ModelFile,
-    properties: Annotated[Path, typer.Argument(metavar="PROPS", help="A file of properties.")],
-    seconds: Annotated[float, typer.Option(help="The time limit for each property.")] = 60,
-    strict: Annotated[
-        bool, typer.Option("--strict", help="Cover missing and unseen values in every column.")
-    ] = False,
-    as_json: Json = False,
+@file("program")
+@option("--query goals", "GOAL", "Ask this, in place of the file's queries.", multiple=True)
+@option("--evidence", "GOAL", "More evidence, such as rain or 'not rain'.", multiple=True)
+@flag("--most-probable", "Print the most probable world.")
+@number("--steps", "The limit on grounding.", least=1)
+@compiler_limits
+@as_json
+def query(
+    program: Path, goals: Any, evidence: Any, most_probable: bool, as_json: bool, **limits: Any
 ) -> None:
-    """Prove each property of a model, or find a counterexample."""
-    verdicts = nesy.verify(nesy.load(model), properties, seconds=seconds, strict=strict)
+    """Print the probability of each query of a ProbLog program."""
+    from nesy.report.queries import marginals_text, world_text
+
+    if program.suffix.lower() in (".nesy", ".rules"):
+        raise InputError(f"{program} is a model, not a ProbLog program. Try nesy rules.")
+    loaded = nesy.Program.from_file(program, **{k: x for k, x in limits.items() if x is not None})
+    given = dict.fromkeys(evidence, True)
+    if most_probable:
+        world = loaded.most_probable(goals or None, evidence=given)
+        described = {"probability": world.probability} | dataclasses.asdict(world)
+        print_json(described) if as_json else print(world_text(world))
+    else:
+        found = loaded.query(goals or None, evidence=given)
+        print_json(found) if as_json else print(marginals_text(found))
+
+
+@app.command()
+@file("model")
+@file("properties", "PROPS")
+@limit("--seconds", 60, "The time limit for each property.")
+@flag("--strict", "Cover missing and unseen values in every column.")
+@as_json
+def verify(model: Path, properties: Path, seconds: float, strict: bool, as_json: bool) -> None:
+    """Prove each property, or find a counterexample.
+
+    MODEL is a .nesy, .rules or .pl file.
+    """
+    subject = nesy.Program.from_file(model) if model.suffix.lower() == ".pl" else nesy.load(model)
+    verdicts = nesy.verify(subject, properties, seconds=seconds, strict=strict)
     if as_json:
-        _print_json([dataclasses.asdict(verdict) for verdict in verdicts])
+        print_json([dataclasses.asdict(verdict) for verdict in verdicts])
     else:
         print(*verdicts, sep="\n")
     found = {verdict.verdict for verdict in verdicts}
-    raise typer.Exit(REFUTED if "refuted" in found else FINE if found == {"proved"} else UNDECIDED)
+    sys.exit(REFUTED if "refuted" in found else FINE if found == {"proved"} else UNDECIDED)
 
 
 @app.command("compile")
-def compile_(
-    source: Annotated[
-        Path, typer.Argument(metavar="FILE", help="A .cnf, .sdd, .nesy or .circuit file.")
-    ],
-    output: Annotated[
-        Path | None, typer.Option("--output", "-o", metavar="FILE", help="Save the circuit.")
-    ] = None,
-    seconds: Annotated[float, typer.Option(help="The limit on the compiler's time.")] = 120,
-    gigabytes: Annotated[float, typer.Option(help="The limit on the compiler's memory.")] = 4,
-    cache: Annotated[bool, typer.Option(help="Reuse and keep compiled circuits.")] = True,
-    as_json: Json = False,
-) -> None:
-    """Compile a formula to a circuit, and count its models exactly."""
-    options: dict[str, Any] = {"seconds": seconds, "gigabytes": gigabytes, "cache": cache}
+@file("source", "FILE")
+@option("--output -o", "FILE", "Save the circuit.", type=FILE)
+@compiler_limits
+@click.option("--cache/--no-cache", default=True, help="Reuse and keep compiled circuits.")
+@as_json
+def compile_(source: Path, output: Path | None, as_json: bool, **options: Any) -> None:
+    """Compile a formula to a circuit, and count its models.
+
+    FILE is a .cnf, .sdd, .nesy, .rules, .pl or .circuit file.
+    """
     match source.suffix.lower():
         case ".cnf" | ".dimacs":
             circuit = nesy.Circuit.from_cnf(source, **options)
@@ -281,10 +201,12 @@ def compile_(
             circuit = nesy.Circuit.from_sdd(source)
         case ".circuit":
             circuit = nesy.Circuit.load(source)
-        case ".nesy" | ".rules":
+        case ".nesy" | ".rules" | ".pl":
             circuit = nesy.Circuit.from_theory(nesy.load(source), **options)
         case _:
-            raise InputError(f"Name {source} with .cnf, .sdd, .nesy or .circuit to say what it is.")
+            raise InputError(
+                f"Name {source} with .cnf, .sdd, .nesy, .pl or .circuit to say its kind."
+            )
     if output is not None:
         if output.exists() and output.samefile(source):
             raise InputError(f"-o would overwrite {source}. Name the circuit NAME.circuit.")
@@ -292,17 +214,11 @@ def compile_(
     counts = {name: circuit.model_count(index) for index, name in enumerate(circuit.outputs)}
     sys.set_int_max_str_digits(0)  # A count can have more digits than Python prints by default.
     if as_json:
-        _print_json(
-            {"variables": len(circuit.vocabulary), "edges": circuit.edges, "models": counts}
-        )
+        print_json({"variables": len(circuit.vocabulary), "edges": circuit.edges, "models": counts})
     else:
         print(f"{len(circuit.vocabulary):,} variables, {circuit.edges:,} edges")
         for name, count in counts.items():
             print(f"models of {name}: {count}")
-
-
-def _print_json(result: Any) -> None:
-    print(json.dumps(result, indent=2, allow_nan=False))
 
 
 def main() -> None:

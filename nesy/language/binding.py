@@ -29,6 +29,7 @@ from nesy.logic.vocabulary import Concept, Value, Vocabulary, exact
 
 CONNECTIVES = ("not", "and", "or", "xor", "->", "<->")
 PRESENCE = ("decided", "missing")
+FUNCTIONS = (*COUNTS, *PRESENCE, "independent", "monotone")
 _TRUTHS = {"true": True, "false": False}
 
 

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from nesy.errors import InputError
 from nesy.files import FilePath, read_text
+from nesy.language.atoms import with_atoms
 from nesy.language.binding import Binder, is_name, value_of
 from nesy.language.inference import infer_vocabulary
 from nesy.language.syntax import Source, Syntax
@@ -103,10 +104,14 @@ def _infer_outputs(source: Source, rules: list[Syntax]) -> Vocabulary:
 
 def read_properties(source: Source, theory: Theory) -> tuple[list[Property], list[Formula]]:
     """The properties in the text, and the assumptions under which all of them are claimed."""
-    binder = Binder(source, theory.vocabulary + theory.outputs)
+    names = theory.vocabulary + theory.outputs
+    binder, functors = (
+        Binder(source, names),
+        {name.partition("(")[0] for name in names.names if "(" in name},
+    )
     properties: dict[str, Property] = {}
     assumptions = []
-    for statement in source.statements():
+    for statement in with_atoms(source.statements(), functors.__contains__):
         if statement.kind == "rule":
             source.fail(statement.token, "Expected 'property NAME: FORMULA.', not a rule.")
         formula = binder.formula(statement.args[-1])

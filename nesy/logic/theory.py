@@ -59,7 +59,7 @@ class Theory:
     "local" and "approximate" rules are read as exact ones are, but only summarise the model, and
     an "opaque" model has none. `reads_input` says that the model decides by more than the
     concepts' values. `measured` holds shares of held-out rows, by name, and `counts` how many
-    inputs each local rule was made for.
+    inputs each local rule was made for. `wordings` are the assumptions as a program stated them.
     """
 
     vocabulary: Vocabulary
@@ -70,6 +70,7 @@ class Theory:
     reads_input: bool = False
     measured: tuple[tuple[str, float], ...] = ()
     counts: tuple[int, ...] = ()
+    wordings: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if self.relation not in RELATIONS:
@@ -151,7 +152,7 @@ class Theory:
             "reads_input": self.reads_input,
             "measured": dict(self.measured),
             "counts": list(self.counts),
-        }
+        } | ({"wordings": list(self.wordings)} if self.wordings else {})
 
     @staticmethod
     def from_json(data: Mapping[str, Any]) -> "Theory":
@@ -166,6 +167,7 @@ class Theory:
             bool(data.get("reads_input")),
             tuple((name, float(share)) for name, share in data.get("measured", {}).items()),
             tuple(map(int, data.get("counts", ()))),
+            tuple(map(str, data.get("wordings", ()))),
         )
 
     @cached_property

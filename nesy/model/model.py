@@ -27,8 +27,14 @@ class Stored:
     arrays: Mapping[str, np.ndarray] = field(default_factory=dict)
     fitted: Fitted | None = None
 
+    @property
+    def is_program(self) -> bool:
+        return self.architecture is not None and self.architecture.get("kind") == "program"
+
     def text(self) -> str:
         """The rules, each with its support and precision where those are known."""
+        if self.is_program:
+            return program_text(self.architecture)
         notes = [
             f"support {amount_text(support)}" + (f", precision {precision:.1%}" if support else "")
             for support, precision in (self.fitted.statistics(self.theory) if self.fitted else ())
@@ -63,6 +69,17 @@ class Stored:
             theory = Theory.from_json(description["theory"])
             fitted = description.get("fitted") and Fitted.from_json(description["fitted"], theory)
             return Stored(theory, description["architecture"], arrays, fitted)
+
+
+def program_text(described: Any) -> str:
+    """A program is its own shortest account of its rules."""
+    queries = described["queries"] or []
+    notes = [
+        f"Trained on {query}" for query in ([queries] if isinstance(queries, str) else queries)
+    ]
+    notes += [f"Learnt: {prob:.6g}::{head}" for head, prob in described["learnt"].items()]
+    texts = [f"% {file['name']}\n{file['text'].rstrip()}\n" for file in described["files"]]
+    return "\n".join([*texts, *(f"% {' '.join(note.split())}" for note in notes)]).rstrip()
 
 
 class Model:
@@ -100,10 +117,14 @@ class Model:
         """For each output, its value for each input, or None where the model abstains.
 
         Rules alone, and models from `nesy fit`, take a table: a DataFrame, a mapping of columns by
-        name, or a file's path. Other models take what their encoder takes. `intervene` maps a
+        name, or a file's path. A program takes its inputs by name, and answers as `Answers.predict`
+        does. Other models take what their encoder takes. `intervene` maps a
         concept's name to one value for all rows, or to a list with None where it is not known.
         """
         theory = self.theory()
+        if self._stored.is_program:
+            answers = self._answers(inputs, intervene).predict()
+            return {name: x if isinstance(x, list) else x.tolist() for name, x in answers.items()}
         if self._stored.architecture is None and intervene is None:
             decided = {y: heads_of(theory, y)[rule] for y, rule in self._deciding(inputs).items()}
         else:
@@ -115,11 +136,26 @@ class Model:
 
     def predict_proba(self, inputs: Any, *, intervene: Any = None) -> dict[str, np.ndarray]:
         """For each output, `[inputs, values + 1]` probabilities. The last is for abstaining."""
+        if self._stored.is_program:
+            answers, found = self._answers(inputs, intervene), {}
+            for y in self.theory().outputs:
+                probs = answers.probs(y.name).double().cpu().numpy()
+                probs = np.stack([1 - probs, probs], axis=1) if y.is_boolean else probs
+                found[y.name] = np.hstack([probs, (1 - probs.sum(axis=1, keepdims=True)).clip(0)])
+            return found
         if (fitted := self._stored.fitted) is None or fitted.inputs or intervene is not None:
             return self._run("predict_proba", inputs, intervene)
         return {
             y: fitted.probabilities(self.theory(), x) for y, x in self._deciding(inputs).items()
         }
+
+    def _answers(self, inputs: Any, intervene: Any) -> Any:
+        if not isinstance(inputs, Mapping):
+            raise InputError(
+                "This model is a program, whose networks take tensors by name. In Python, use "
+                "nesy.load(path, networks={..}).predict({'a': images})."
+            )
+        return self.module.answers(inputs, intervene=intervene)
 
     def _deciding(self, inputs: Any) -> dict[str, np.ndarray]:
         return decide_table(self.theory(), table_for(self.theory(), self._stored.fitted, inputs))

@@ -17,6 +17,8 @@ from nesy.nn.encoders.cem import CEM
 from nesy.nn.encoders.images import ImageNetwork
 from nesy.nn.encoders.shared import SharedEncoder
 from nesy.nn.encoders.tables import TableNetwork
+from nesy.nn.programs.model import ProgramModel
+from nesy.nn.programs.storage import agrees, describe_program, restore_program
 from nesy.nn.reasoners.cmr import CMR
 from nesy.nn.reasoners.dcr import DCR
 from nesy.nn.reasoners.len import LEN
@@ -32,6 +34,8 @@ _OWN = "encoder"
 
 
 def store(module: nn.Module, theory: Theory) -> Stored:
+    if type(module) is ProgramModel:
+        return Stored(theory, describe_program(module, _describe), arrays_of(module.state_dict()))
     reasoner = module.reasoner if type(module) is ConceptModel else module
     if type(reasoner) not in (*REASONERS.values(), RuleLayer):
         raise InputError(
@@ -65,7 +69,7 @@ def _describe(module: Any) -> dict[str, Any]:
 def restore(stored: Stored, networks: Mapping[str, nn.Module]) -> nn.Module:
     theory, unused = stored.theory, dict(networks)
 
-    def build(part: Mapping[str, Any]) -> Any:
+    def build(part: Mapping[str, Any], name: str = _OWN) -> Any:
         match part["kind"]:
             case "concept model":
                 return ConceptModel(build(part["encoder"]), build(part["reasoner"]))
@@ -79,12 +83,14 @@ def restore(stored: Stored, networks: Mapping[str, nn.Module]) -> nn.Module:
                 return REASONERS[kind](theory.vocabulary, theory.outputs, **part["options"])
             case "rule layer":
                 return RuleLayer(theory)
-            case "own" if isinstance(unused.get(_OWN), nn.Module):
-                return unused.pop(_OWN)
+            case "program":
+                return restore_program(part, {n: build(x, n) for n, x in part["networks"].items()})
+            case "own" if isinstance(unused.get(name), nn.Module):
+                return unused.pop(name)
             case "own":
                 raise InputError(
                     "The file holds only the weights of your network. Open it with "
-                    f"nesy.load(path, networks={{{_OWN!r}: {part['class']}(...)}})."
+                    f"nesy.load(path, networks={{{name!r}: {part['class']}(...)}})."
                 )
         raise InputError(f"The model has a part, {part['kind']!r}, that needs a newer nesy.")
 
@@ -99,6 +105,6 @@ def restore(stored: Stored, networks: Mapping[str, nn.Module]) -> nn.Module:
         raise InputError(f"The saved weights do not fit the network: {error}") from None
     if unused:
         raise InputError(f"The model has no place for the network {listed(map(repr, unused))}.")
-    if module.theory() != theory:
+    if not (agrees(module, theory) if type(module) is ProgramModel else module.theory() == theory):
         raise InputError("The model's weights do not give the rules that its file states.")
     return module.eval()

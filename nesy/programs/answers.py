@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from nesy.logic.vocabulary import Value, is_number
@@ -17,18 +18,26 @@ LIST = "[_|_]"
 
 @dataclass(eq=False)
 class Part:
-    """A variable of the query, or an item or tail of a list in it. `items` are a list's own."""
+    """A variable of the query, or an item or tail of a list in it."""
 
     name: str
     values: tuple[Value, ...]
-    head: "Part | None" = None
+    head: "Part | None" = field(default=None, repr=False)
     tail: "Part | None" = field(default=None, repr=False)
-    is_root: bool = False
+    is_output: bool = False
+    """False if it only gives a list its one possible shape."""
 
     @property
-    def is_output(self) -> bool:
-        """False if it only gives a list its one possible shape."""
-        return self.values != (LIST,) and (self.is_root or self.values != (NIL,))
+    def is_list(self) -> bool:
+        return self.head is not None or NIL in self.values
+
+    @cached_property
+    def chain(self) -> list["Part"]:
+        """The part, its tail, that one's tail, and so on."""
+        chain = [self]
+        while tail := chain[-1].tail:
+            chain.append(tail)
+        return chain
 
 
 class OpenQuery:
@@ -48,7 +57,10 @@ class OpenQuery:
         for number, found in terms.items():
             values, positions = _merged([LIST if x is CELL else value_for(x) for x in found])
             part = numbered[number] = Part(numbering.name(number), values)
-            self.places |= {Label(number, x): (part, i) for x, i in zip(found, positions, strict=True)}
+            self.places |= {
+                Label(numbering, number, x): (part, i)
+                for x, i in zip(found, positions, strict=True)
+            }
         for number, part in numbered.items():
             if LIST in part.values and number in numbering.within:
                 part.head, part.tail = (numbered[inner] for inner in numbering.within[number])
@@ -57,9 +69,11 @@ class OpenQuery:
         stack = self.roots[::-1]
         while stack:
             part = stack.pop()
-            part.is_root = part in self.roots
+            part.is_output = part.values not in ((LIST,), (NIL,))
             self.outputs += [part] * part.is_output
             stack += filter(None, (part.tail, part.head))
+        if not self.outputs:
+            self.outputs, self.roots[0].is_output = self.roots[:1], True
 
     def cases(self) -> tuple[dict[tuple[Part, int], Answer], list[Answer]]:
         """When each part has each value, with labels read as true; and the contexts used.
@@ -94,7 +108,7 @@ def _regroup(answer: Answer) -> None:
     """Make one derivation of all those that say the same about the labels."""
     groups: dict[tuple[Any, ...], Answer] = {}
     for derivation in answer.derivations:
-        about, others = [], []
+        about, others = list[Any](), list[Any]()
         for item in derivation:
             (about if type(item) is Label or _is_labelled(item) else others).append(item)
         groups.setdefault(tuple(about), Answer()).derivations.append(tuple(others))

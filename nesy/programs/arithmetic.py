@@ -72,7 +72,9 @@ def evaluate(expression: Term, bindings: Bindings) -> int | float:
                 values.append(float(term))
             elif kind is tuple:
                 last = values.pop()
-                value = _FUNCTIONS[term](values.pop(), last) if term[1] == 2 else _FUNCTIONS[term](last)
+                value = (
+                    _FUNCTIONS[term](values.pop(), last) if term[1] == 2 else _FUNCTIONS[term](last)
+                )
                 if type(value) is int and value.bit_length() > _MOST_BITS:
                     raise LimitError(_TOO_LONG)
                 if value != value:

@@ -12,6 +12,7 @@ from nesy.programs.printing import brief
 from nesy.programs.source import Place
 from nesy.programs.terms import (
     NIL,
+    Real,
     Struct,
     Term,
     Var,
@@ -90,6 +91,11 @@ def disjunction(head: Term, body: Term, place: Place) -> Disjunction:
             _check_network(label, atom, part is head, here)
         labels.append(label)
         heads.append(atom)
+    if all(type(label) in (int, Real) for label in labels):
+        try:  # Now, since no query may ever reach this clause.
+            _distribution(tuple(labels)) if labels[1:] else _probability(labels[0])
+        except InputError as error:
+            place.fail(error)
     free = variables([head, body])
     if is_a(labels[0], "nn", 4):
         del free[labels[0].args[2]]

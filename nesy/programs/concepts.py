@@ -14,13 +14,16 @@ from nesy.programs.unification import unify
 
 NONE = "(none)"
 """The value of a choice that picks none of its alternatives."""
+_MIXED = "choice"
 
 
 def value_for(term: Term) -> Value:
     """A ground term as a concept's value: a number if a float64 holds it, or else text."""
     if type(term) is Real and isfinite(term):
         return float(term)
-    return term if type(term) is str or (type(term) is int and abs(term) <= 2**53) else term_text(term)
+    return (
+        term if type(term) is str or (type(term) is int and abs(term) <= 2**53) else term_text(term)
+    )
 
 
 def in_order(choices: Iterable[Choice], database: Database) -> list[Choice]:
@@ -43,7 +46,7 @@ def vocabulary_for(choices: list[Choice], database: Database, taken: Collection[
     uses = Counter([*taken, *(name for name, _ in described)])
     concepts, seen = [], Counter[str]()
     for choice, (name, values) in zip(choices, described, strict=True):
-        if uses[name] > 1 or not _stands_alone(choice, database):
+        if uses[name] > 1 or name == _MIXED or not _stands_alone(choice, database):
             name += f" at line {choice.clause.place.line}"
             if extra := [x for x in choice.instance if not choice.clause.is_fact and is_ground(x)]:
                 name += f" for {', '.join(map(term_text, extra))}"
@@ -58,7 +61,7 @@ def _described(choice: Choice) -> tuple[str, list[Value]]:
     if choice.is_boolean:
         return term_text(choice.atoms[0]), [True, False]
     names, rows = zip(*map(parts, choice.atoms), strict=True)
-    name, values = "choice", [term_text(atom) for atom in choice.atoms]
+    name, values = _MIXED, [term_text(atom) for atom in choice.atoms]
     if len(set(names)) == len(set(map(len, rows))) == 1:
         columns = list(zip(*rows, strict=True))
         fixed = [column[0] for column in columns if len(set(column)) == 1]

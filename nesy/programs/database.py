@@ -165,7 +165,12 @@ class Database:
         elif (name, len(args)) == ("unknown", 1) and args[0] in ("fail", "error"):
             self.unknown_fails = args[0] == "fail"
         elif name in ("dynamic", "discontiguous", "table") and args:
-            named = [x for arg in args for part in spine(arg)[0] or [arg] for x in operands(part, place, ",")]
+            named = [
+                x
+                for arg in args
+                for part in spine(arg)[0] or [arg]
+                for x in operands(part, place, ",")
+            ]
             for item, _ in named:
                 if not is_a(item, "/", 2) or [*map(type, item.args)] != [str, int]:
                     place.fail(f"{name} takes NAME/ARITY, not {brief(item)}.")

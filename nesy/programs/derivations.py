@@ -49,8 +49,9 @@ class Unless:
 
 
 class Label(NamedTuple):
-    """That a part of the query's answer has this value."""
+    """That a part of a query's answer has this value. Each query has its own `numbering`."""
 
+    numbering: object
     part: int
     value: Term
 

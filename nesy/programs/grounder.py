@@ -8,12 +8,11 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from nesy.errors import InputError, LimitError, NesyError
-from nesy.programs.builtins import CHOICES, TESTS
+from nesy.programs.builtins import CHOICES, TESTS, UNSUPPORTED
 from nesy.programs.choices import Choice, Disjunction, instantiate
 from nesy.programs.clauses import (
     CALLS,
     COLLECTORS,
-    CONTROL,
     NEGATIONS,
     Clause,
     Goal,
@@ -120,10 +119,12 @@ class Grounder:
     def _endless(self, *, deep: bool) -> str:
         table = next((t for t in self._open[::-1] if t.name != _GOAL), None)
         call = f", within {brief(compound(table.name, table.args))}" if table else ""
-        limit = f"{max(self._limit // 10, 1000):,} nested calls" if deep else f"{self._limit:,} steps"
+        limit = (
+            f"{max(self._limit // 10, 1000):,} nested calls" if deep else f"{self._limit:,} steps"
+        )
         return (
-            f"Grounding passed the limit of {limit}{call}. A recursion may never end, or a goal may "
-            "have too many answers. If the work is meant, raise steps= (--steps)."
+            f"Grounding passed the limit of {limit}{call}. A recursion may never end, or a goal "
+            "may have too many answers. If the work is meant, raise steps= (--steps)."
         )
 
     def _handler(self, key: tuple[str, int]) -> Callable[[Frame], Frames]:
@@ -162,10 +163,10 @@ class Grounder:
         return new
 
     def _call(self, frame: Frame) -> Frames:
-        table, goal, bindings, _ = frame
+        goal = frame[1]
         if predicate := self.database.find(goal.key, goal.place.source):
             return self._tabled(frame, predicate, goal.args)
-        if self.database.unknown_fails and goal.key[0] != "!":
+        if self.database.unknown_fails and goal.key[0] not in UNSUPPORTED:
             return iter(())
         raise InputError(self.database.unknown(goal.key))
 

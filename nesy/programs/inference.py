@@ -53,18 +53,22 @@ class Inference:
         return [min(1.0, float(f"{found[gate]:.14g}")) for gate in queries]
 
     def most_probable(self) -> tuple[dict[Choice, int], float]:
-        """The likeliest option of every wired choice, and that world's conditional log-probability."""
+        """An option for every wired choice, and that world's log-probability given the evidence."""
         evidence = self._evidence()
         probs = self._probs()
         positions, log_evidence = [row.index(max(row)) for row in probs], 0.0
         for variables, _, given in _groups(self.wiring.gates, [], evidence):
             sizes = [len(probs[v]) for v in variables]
-            queries = Queries(*smooth(*self._compiled(variables, [], given), sizes, range(len(sizes))))
+            queries = Queries(
+                *smooth(*self._compiled(variables, [], given), sizes, range(len(sizes)))
+            )
             log_weights = np.log([[p for v in variables for p in probs[v]]])
             log_evidence += queries.log_totals(log_weights).item()
             starts = offsets(sizes)
             for _, weights in queries.descend(log_weights, 0, 1, None):
-                for weight, v in zip(weights, np.searchsorted(starts, weights, "right") - 1, strict=True):
+                for weight, v in zip(
+                    weights, np.searchsorted(starts, weights, "right") - 1, strict=True
+                ):
                     positions[variables[v]] = int(weight - starts[v])
         log_prob = math.fsum(math.log(row[i]) for row, i in zip(probs, positions, strict=True))
         world = {c: c.possible[positions[v]] for c, v in self.wiring.variables.items()}
@@ -100,7 +104,7 @@ class Inference:
         return sums, roots
 
     def refuse(self, given: list[int]) -> None:
-        """Name the first of these observations, which cannot all hold, that the earlier rule out."""
+        """These observations cannot all hold. Name the first that the earlier ones rule out."""
         gates = self.wiring.gates
 
         def possible(some: list[int]) -> bool:
@@ -111,8 +115,14 @@ class Inference:
         while low < high:
             middle = (low + high) // 2
             low, high = (middle + 1, high) if possible(given[: middle + 1]) else (low, middle)
-        text, _, place = next(o for o in self.observations if self.wiring.gate(o.holds) == given[low])
-        cause = "the evidence before it rules that out" if possible([given[low]]) else "no world allows that"
+        text, _, place = next(
+            o for o in self.observations if self.wiring.gate(o.holds) == given[low]
+        )
+        cause = (
+            "the evidence before it rules that out"
+            if possible([given[low]])
+            else "no world allows that"
+        )
         place.fail(f"The evidence is impossible: it says that {text}, and {cause}.")
 
 

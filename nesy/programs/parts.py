@@ -44,7 +44,7 @@ class Parts:
                     f"The query leaves {self.name(part)} without a value. Give it one, or write _."
                 )
             if value is not NOTED:
-                yield Label(part, value)
+                yield Label(self, part, value)
 
     def passed(self, table: Table, goal: Goal, bindings: Bindings) -> dict[Var, int]:
         """The unbound variables that are each one part, and that nothing after the goal reads."""

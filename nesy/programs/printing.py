@@ -2,6 +2,7 @@
 
 import re
 from decimal import Decimal
+from typing import Any
 
 from nesy.programs.operators import INFIX, PREFIX, SYMBOLS
 from nesy.programs.terms import CONS, NIL, Real, Struct, Term, Text, Var, is_a, spine
@@ -38,20 +39,21 @@ def _layout(term: Struct, highest: int) -> list[str | tuple[Term, int]]:
     name, args = term.name, term.args
     if is_a(term, CONS, 2):
         items, end = spine(term)
-        tail = [] if end == NIL else [" | ", (end, _ARGUMENT)]
+        tail: list[Any] = [] if end == NIL else [" | ", (end, _ARGUMENT)]
         return ["[", *_joined(items, ", "), *tail, "]"]
     inner: list[str | tuple[Term, int]]
     if len(args) == 2 and name in INFIX and name != "|":
         priority, left, right = INFIX[name]
         spaced = f" {name} " if name.isalpha() else f"{name} " if name in (",", ";") else name
         signed = type(args[1]) in (int, Real) and args[1] < 0
-        last = ["(", (args[1], right), ")"] if signed else [(args[1], right)]
+        last: list[Any] = ["(", (args[1], right), ")"] if signed else [(args[1], right)]
         inner = [(args[0], left), spaced, *last]
     elif len(args) == 1 and name in ("\\+", "-") and type(args[0]) not in (int, Real):
         priority = PREFIX[name][0]
         inner = [name, (args[0], 0)]
     else:
-        return [_leaf(name), "(", *_joined(list(args), ","), ")"]
+        spelt = {"\\+": "'\\\\+'", ":-": "':-'"}.get(name) or _leaf(name)  # Never functors if bare.
+        return [spelt, "(", *_joined(list(args), ","), ")"]
     return ["(", *inner, ")"] if priority > highest else inner
 
 

@@ -146,10 +146,14 @@ class Program:
 
     def __str__(self) -> str:
         main, *others = self._database.files
-        return "\n".join([main.text.rstrip(), *(f"\n% {f.name}\n{f.text.rstrip()}" for f in others)])
+        return "\n".join(
+            [main.text.rstrip(), *(f"\n% {f.name}\n{f.text.rstrip()}" for f in others)]
+        )
 
     def __repr__(self) -> str:
-        return f"<Program {self._database.source.name}: {len(self._database.predicates)} predicates>"
+        return (
+            f"<Program {self._database.source.name}: {len(self._database.predicates)} predicates>"
+        )
 
 
 def program_of(files: list[File], steps: int, limits: Limits) -> Program:

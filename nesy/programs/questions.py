@@ -45,7 +45,9 @@ def stated(grounder: Grounder, name: str, arity: int) -> list[tuple[tuple[Term, 
         if not is_callable(args[0]):
             place.fail(f"{name} takes a goal, not {brief(args[0])}.")
         if name == "evidence" and not answer.certain:
-            place.fail("Whether this is evidence depends on chance. Give it a body that is certain.")
+            place.fail(
+                "Whether this is evidence depends on chance. Give it a body that is certain."
+            )
         found.append((args, place))
     return found
 

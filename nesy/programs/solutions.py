@@ -10,8 +10,8 @@ from itertools import product
 from math import prod
 from typing import Any
 
-from nesy.programs.source import Place
 from nesy.programs.derivations import Answer, Table, Unless
+from nesy.programs.source import Place
 from nesy.programs.terms import CONS, NIL, Struct, Term, is_ground
 from nesy.programs.unification import renamed
 

@@ -23,8 +23,8 @@ _TOKEN = re.compile(
     | (?P<real>(?:[0-9]+|(?<![\w)\]'"]))\.[0-9]+(?:[eE][-+]?[0-9]+)?|[0-9]+[eE][-+]?[0-9]+)
     | (?P<integer>[0-9]+)
     | (?P<end>\.(?=[\s%]|/\*|\Z))
-    | (?P<quoted>'(?:[^'\\\n]|\\.|'')*+')
-    | (?P<string>"(?:[^"\\\n]|\\.|"")*+")
+    | (?P<quoted>'(?:[^'\\\n]|\\x[0-9a-f]+\\|\\.|'')*+')
+    | (?P<string>"(?:[^"\\\n]|\\x[0-9a-f]+\\|\\.|"")*+")
     | (?P<open>/\*|['"])
     | (?P<symbol>[!;]|{SYMBOLS})
     | (?P<stray>.)
@@ -94,6 +94,7 @@ def _tokens(source: Source) -> Iterator[Token]:
 
 def _term(source: Source, token: Token, tokens: Iterator[Token]) -> Term:
     names: dict[str, Var] = {}
+    term: Term
     level, outer = _Level("", None, token[2]), list[_Level]()
     while True:
         # An operand, or something that opens one.
@@ -109,7 +110,9 @@ def _term(source: Source, token: Token, tokens: Iterator[Token]) -> Term:
                 opened = _Level(text, None, start)
         elif kind == "word" and (text[0] == "_" or text[0].isupper()):
             if touches and token[1] == "(":
-                source.fail(start, f"{text} is a variable. A predicate's name starts in lower case.")
+                source.fail(
+                    start, f"{text} is a variable. A predicate's name starts in lower case."
+                )
             term = Var() if text == "_" else names.get(text) or names.setdefault(text, Var(text))
         elif kind in ("word", "symbol", "quoted"):
             term = _unquoted(source, text, start) if kind == "quoted" else text
@@ -142,7 +145,9 @@ def _term(source: Source, token: Token, tokens: Iterator[Token]) -> Term:
                 if left is None:
                     term = Struct(name, (term,), (source, start))
                 else:
-                    term = Struct(";" if name == "|" else name, (left, term), (source, begin, start))
+                    term = Struct(
+                        ";" if name == "|" else name, (left, term), (source, begin, start)
+                    )
                 start = begin
             if infix:
                 if priority > infix[1]:

@@ -3,12 +3,14 @@
 from collections.abc import Sequence
 from functools import cached_property
 
+import numpy as np
+
 from nesy.circuit.circuit import Circuit
-from nesy.circuit.sums import ZERO
-from nesy.errors import InputError, LimitError, warn
+from nesy.circuit.sums import ZERO, offsets
+from nesy.errors import InputError, warn
 from nesy.logic.theory import Theory
 from nesy.logic.vocabulary import Concept, Value, Vocabulary
-from nesy.programs.answers import OpenQuery, Part
+from nesy.programs.answers import LIST, OpenQuery
 from nesy.programs.concepts import in_order, vocabulary_for
 from nesy.programs.database import Database
 from nesy.programs.derivations import Answer, Label
@@ -49,6 +51,7 @@ class Task:
                 *(Concept(part.name, part.values) for part in self.parts),
             ]
         )
+        self._places = {label: x for query in self.open for label, x in query.places.items()}
         self._wiring = Wiring(self._label)
         self._labels = [self._wiring.gates.variable(len(y.values) + 1) for y in self.outputs]
         self._relation = self._relate()
@@ -69,12 +72,16 @@ class Task:
         for goal, place in goals or ():
             free = [v for v in variables([goal]) if not v.name.startswith("_")]
             if repeated := names & {variable.name for variable in free}:
-                place.fail(f"Two queries name {min(repeated)}. Rename one, or join them by a comma.")
+                place.fail(
+                    f"Two queries name {min(repeated)}. Rename one, or join them by a comma."
+                )
             names.update(variable.name for variable in free)
             numbering = Parts([variable.name for variable in free], passing=passing)
             holds = grounder.relation(goal, place, numbering, free)
             if not holds.derivations:
-                place.fail(f"{brief(goal)} holds in no world, so there is nothing to learn from it.")
+                place.fail(
+                    f"{brief(goal)} holds in no world, so there is nothing to learn from it."
+                )
             if free:
                 self.open.append(OpenQuery(holds, numbering))
             else:
@@ -84,7 +91,7 @@ class Task:
         self._observations = ground_evidence(grounder, None)
 
     def _label(self, label: Label) -> int:
-        part, position = self._query.places[label]
+        part, position = self._places[label]
         if not part.is_output:
             return self._wiring.gates.true
         variable = self._labels[self.outputs.index(part.name)]
@@ -97,10 +104,10 @@ class Task:
             holds = wiring.gate(answer)
             conditions.append(gates.any_of([gates.member(variable, [0, 2]), holds]))
             conditions.append(gates.any_of([gates.member(variable, [1, 2]), gates.negation(holds)]))
-        for self._query in self.open:
+        for query in self.open:
             self._labels.append(gates.variable(2))
             unasked = gates.member(self._labels[-1], [0])
-            conditions.append(gates.any_of([unasked, wiring.gate(self._query.holds)]))
+            conditions.append(gates.any_of([unasked, wiring.gate(query.holds)]))
         self._evidence = [wiring.gate(observation.holds) for observation in self._observations]
         return gates.all_of(conditions), gates.all_of(self._evidence)
 
@@ -115,7 +122,9 @@ class Task:
         labels = (Concept(f"label {v}", tuple(range(gates.sizes[v]))) for v in self._labels)
         vocabulary = self.vocabulary + Vocabulary(labels)
         evidence = Circuit(vocabulary, ("evidence",), sums, roots[1:])
-        return Circuit(vocabulary, ("labels",), sums, roots[:1]), None if given == gates.true else evidence
+        return Circuit(
+            vocabulary, ("labels",), sums, roots[:1]
+        ), None if given == gates.true else evidence
 
     @cached_property
     def theory(self) -> Theory:
@@ -124,43 +133,55 @@ class Task:
         cases: list[tuple[str, Value, int]]
         cases = [(name, True, wiring.gate(answer)) for name, answer in self._closed.items()]
         for query in self.open:
-            cases += self._cases(query, wiring, order)
-        evidence = [wiring.gate(observation.holds) for observation in self._observations]
+            cases += self._cases(query, wiring)
+        evidence = {wiring.gate(seen.holds): seen.text for seen in self._observations}
         return theory_for(wiring.gates, order, self.vocabulary, self.outputs, cases, evidence)
 
-    def _cases(self, query: OpenQuery, wiring: Wiring, order: list[int]) -> list[tuple[str, Value, int]]:
+    def _cases(self, query: OpenQuery, wiring: Wiring) -> list[tuple[str, Value, int]]:
         gates, (cases, contexts) = wiring.gates, query.cases()
         # That later digits have some sum is no condition on this one, and would only be noise.
         for answer in [*query.labelled, *contexts]:
             if always_holds(gates, wiring.gate(answer)):
                 wiring.settle(answer)
-        rows: dict[Part, list[int]] = {}
-        clashes = []
-        for part in query.outputs:
-            rows[part] = [wiring.gate(cases[part, i]) for i in range(len(part.values))]
-            earlier, clash = gates.false, gates.false
-            for gate in rows[part]:
-                clash = gates.any_of([clash, gates.all_of([earlier, gate])])
-                earlier = gates.any_of([earlier, gate])
-            clashes.append(clash)
-        single = self._single(gates.any_of(clashes), wiring, order, query)
+        rows = {
+            part: [wiring.gate(cases[part, i]) for i in range(len(part.values))]
+            for part in query.outputs
+        }
+        several = gates.false
+        if not self._has_one_answer(query):
+            warn(
+                f"In some worlds the query for {query.roots[0].name} has several answers, and "
+                "there predict abstains. To predict each answer, give each as a ground query."
+            )
+            for row in rows.values():
+                earlier = gates.false
+                for gate in row:
+                    several = gates.any_of([several, gates.all_of([earlier, gate])])
+                    earlier = gates.any_of([earlier, gate])
         return [
-            (part.name, value, gates.all_of([gate, single]))
+            (part.name, value, gates.all_of([gate, gates.negation(several)]))
             for part, row in rows.items()
             for value, gate in zip(part.values, row, strict=True)
         ]
 
-    def _single(self, several: int, wiring: Wiring, order: list[int], query: OpenQuery) -> int:
-        """The gate for that the query has at most one answer."""
-        gates = wiring.gates
-        given = gates.all_of([wiring.gate(observation.holds) for observation in self._observations])
-        try:
-            if self._compile(gates.problem(order, [several], given))[1][0] == ZERO:
-                return gates.true
-            warn(
-                f"In some worlds {query.roots[0].name} has several values, and there the model "
-                "abstains. To predict each, give each as a ground query."
-            )
-        except LimitError:
-            pass  # The guard is right either way. It was only to be spared.
-        return gates.negation(several)
+    def _has_one_answer(self, query: OpenQuery) -> bool:
+        """Whether no world has two. Then a part's values share out the worlds where it exists."""
+        circuit, first = self.circuits[0], len(self.vocabulary)
+        starts = offsets(len(concept.values) for concept in circuit.vocabulary).tolist()
+        allowed = np.arange(starts[-1]) < starts[first]
+        allowed[[end - 1 for end in starts[first + 1 :][: len(self.outputs)]]] = True
+        switches = starts[first + len(self.outputs) : -1]
+        allowed[[at + (other is query) for at, other in zip(switches, self.open, strict=True)]] = (
+            True
+        )
+        counts = circuit._queries.counts_by_value(allowed, 0)
+        stack = [(part, circuit._queries.count(allowed, 0)) for part in query.roots]
+        while stack:
+            part, worlds = stack.pop()
+            if part.is_output:
+                own = counts[starts[first + self.outputs.index(part.name)] :][: len(part.values)]
+                if sum(own) != worlds:
+                    return False
+                worlds = dict(zip(part.values, own, strict=True)).get(LIST, 0)
+            stack += [(inner, worlds) for inner in (part.head, part.tail) if inner]
+        return True

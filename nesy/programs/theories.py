@@ -1,6 +1,6 @@
 """A ground program as a theory."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import reduce
 from math import prod
 from operator import and_, or_
@@ -21,10 +21,10 @@ def theory_for(
     vocabulary: Vocabulary,
     outputs: Vocabulary,
     cases: Sequence[tuple[str, Value, int]],
-    evidence: Sequence[int],
+    evidence: Mapping[int, str],
 ) -> Theory:
     """Each case is an output, a value and its gate. A Boolean output is otherwise false."""
-    evidence = [gate for gate in evidence if gate != gates.true]
+    evidence = {gate: text for gate, text in evidence.items() if gate != gates.true}
     problem = gates.problem(variables, [*(gate for _, _, gate in cases), *evidence])
     problem = straightened(problem, unroll=True)
     concepts, formulas = list(vocabulary), list[Formula]()
@@ -44,7 +44,8 @@ def theory_for(
         rules += [Rule(name, value, body) for body in some]
         if value is True and not (some and rules[-1].is_default):
             rules.append(Rule(name, False, TRUE))
-    return Theory(vocabulary, outputs, tuple(rules), tuple(bodies[len(cases) :]))
+    assumptions, wordings = tuple(bodies[len(cases) :]), tuple(evidence.values())
+    return Theory(vocabulary, outputs, tuple(rules), assumptions, wordings=wordings)
 
 
 def always_holds(gates: Gates, root: int) -> bool:
@@ -67,7 +68,9 @@ def always_holds(gates: Gates, root: int) -> bool:
     tables: dict[int, int] = {}
     for number in sorted(needed):
         op, args, detail = gates[number]
-        parts = [masks[detail[0]][i] for i in detail[1]] if op == "in" else [tables[a] for a in args]
+        parts = (
+            [masks[detail[0]][i] for i in detail[1]] if op == "in" else [tables[a] for a in args]
+        )
         table = reduce(and_, parts, everywhere) if op == "and" else reduce(or_, parts, 0)
         tables[number] = everywhere ^ table if op == "not" else table
     return tables[root] == everywhere

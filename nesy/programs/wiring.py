@@ -20,7 +20,7 @@ class _Rule(NamedTuple):
 
 
 class Wiring:
-    """`variables` numbers each choice that has several options. 
+    """`variables` numbers each choice that has several options.
 
     `label` gives a label's gate; without it labels are true. `world` fixes the options picked.
     """
@@ -79,14 +79,18 @@ class Wiring:
             elif kind is Pick:
                 outside.append(self._pick(*item))
             elif kind is Unless:
-                outside.append(gates.negation(gates.any_of([done[a] for a in item.answers if a in done])))
+                outside.append(
+                    gates.negation(gates.any_of([done[a] for a in item.answers if a in done]))
+                )
                 denies += [(answer, item) for answer in item.answers if answer not in done]
             elif kind is Label and self._label:
                 outside.append(self._label(item))
         return _Rule(gates.all_of(outside), needs, denies)
 
     def _pick(self, choice: Choice, option: int) -> int:
-        if option not in (possible := [self._world[choice]] if choice in self._world else choice.possible):
+        if option not in (
+            possible := [self._world[choice]] if choice in self._world else choice.possible
+        ):
             return self.gates.false
         if len(possible) == 1:
             return self.gates.true
@@ -104,7 +108,9 @@ class Wiring:
             possible = _derivable(rules, lambda r, s=sure: not any(a in s for a, _ in r.denies))  # type: ignore[misc]
             more = _derivable(
                 rules,
-                lambda r, p=possible: r.outside == gates.true and not any(a in p for a, _ in r.denies),  # type: ignore[misc]
+                lambda r, p=possible: (
+                    r.outside == gates.true and not any(a in p for a, _ in r.denies)
+                ),  # type: ignore[misc]
             )
             if more == sure:
                 break
@@ -117,7 +123,8 @@ class Wiring:
                 left[answer] = [
                     rule
                     for rule in rules[answer]
-                    if possible.issuperset(rule.needs) and not any(a in sure for a, _ in rule.denies)
+                    if possible.issuperset(rule.needs)
+                    and not any(a in sure for a, _ in rule.denies)
                 ]
 
         def inputs(answer: Answer) -> list[Answer]:
@@ -145,7 +152,9 @@ class Wiring:
                     )
             done[answer] = gates.any_of(
                 [
-                    gates.all_of([outside, *map(read, needs), *(gates.negation(done[a]) for a, _ in denies)])
+                    gates.all_of(
+                        [outside, *map(read, needs), *(gates.negation(done[a]) for a, _ in denies)]
+                    )
                     for outside, needs, denies in own
                 ]
             )
@@ -156,8 +165,16 @@ class Wiring:
 def _text(answer: Answer) -> str:
     if (table := answer.table) is None:
         return "This goal"
-    call = table.args[1] if table.name[0] == "$" and len(table.args) == 2 else compound(table.name, table.args)
-    return brief(resolve(call, dict(zip(table.returned, answer.values, strict=True))) if answer.ground else call)
+    call = (
+        table.args[1]
+        if table.name[0] == "$" and len(table.args) == 2
+        else compound(table.name, table.args)
+    )
+    return brief(
+        resolve(call, dict(zip(table.returned, answer.values, strict=True)))
+        if answer.ground
+        else call
+    )
 
 
 def _derivable(rules: dict[Answer, list[_Rule]], usable: Callable[[_Rule], bool]) -> set[Answer]:

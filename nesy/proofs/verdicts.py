@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
 from nesy.errors import InputError, LimitError
+from nesy.language.atoms import names_in
 from nesy.language.printing import formula_text, value_text, world_text
 from nesy.language.reading import read_properties, source_of
 from nesy.language.syntax import Source
@@ -23,6 +24,10 @@ from nesy.logic.formula import (
 )
 from nesy.logic.theory import RELATIONS, Property, Theory, remedy, theory_of
 from nesy.logic.vocabulary import Concept, World
+from nesy.programs.claims import Subject
+from nesy.programs.program import Program
+from nesy.programs.source import Place
+from nesy.programs.source import Source as ProgramSource
 from nesy.proofs.solver import Solver
 
 SECONDS = 60.0
@@ -66,11 +71,10 @@ class Verdict:
         if self.counterexample is not None:
             lines.append(f"counterexample: {world_text(self.counterexample)}")
         if self.prediction:
-            answers = (
-                f"abstains on {value_text(name)}"
-                if value is None
-                else f"says {world_text({name: value})}"
-                for name, value in self.prediction.items()
+            said = {name: value for name, value in self.prediction.items() if value is not None}
+            silent = ", ".join(value_text(name) for name in self.prediction if name not in said)
+            answers = [f"says {world_text(said)}"] * bool(said) + [f"abstains on {silent}"] * bool(
+                silent
             )
             lines.append(f"the model {' and '.join(answers)}")
         lines += [self.reason] if self.reason else []
@@ -89,7 +93,7 @@ def verify(
     seconds: float = SECONDS,
     strict: bool = False,
 ) -> list[Verdict]:
-    """A verdict on each property, for a model, a reasoner or a theory.
+    """A verdict on each property, for a model, a reasoner, a program or a theory.
 
     `properties` is text such as `"property safe: red -> action != go."`, or the `Path` of a file.
     One that is not settled within `seconds` is "unknown". With `strict`, a model that was fitted
@@ -99,8 +103,11 @@ def verify(
         raise InputError(f"The limit seconds must be a number above 0, not {seconds!r}.")
     if isinstance(properties, str) and properties.endswith(".props") and ":" not in properties[2:]:
         raise InputError(f"Text is read as properties. To name a file, pass Path({properties!r}).")
-    theory = theory_of(model)
     source = Source(properties, "text") if isinstance(properties, str) else source_of(properties)
+    if isinstance(model, Program):
+        written = ProgramSource(source.text, source.name)
+        model = Subject(model, [(name, Place(written, at)) for name, at in names_in(source)])
+    theory = theory_of(model)
     claims, assumed = read_properties(source, theory)
     assumptions = [*theory.assumptions, *assumed]
     # A replay needs the network that goes with the rules, and can give it nothing but concepts.
@@ -118,7 +125,7 @@ def verify(
             return solver.find(all_of([formula, *seen]), deadline)
 
         try:
-            verdict = _judge(verdict, claim, find, assumptions, replay)
+            verdict = _judge(verdict, claim, find, assumptions, theory.wordings, replay)
             if verdict.verdict != "refuted" and theory.relation not in ("exact", "selected"):
                 reason = f"The rules {RELATIONS[theory.relation]}, so they prove nothing about it."
                 reason = f"{reason} {remedy(theory.relation)}"
@@ -146,11 +153,14 @@ def _judge(
     claim: Property,
     find: Find,
     assumptions: Sequence[Formula],
+    wordings: Sequence[str],
     replay: Replay | None,
 ) -> Verdict:
     found = find(negation(claim.formula))
     if isinstance(found, list):
-        used = tuple(formula_text(assumptions[index]) for index in found)
+        used = tuple(
+            wordings[i] if i < len(wordings) else formula_text(assumptions[i]) for i in found
+        )
         if reason := _vacuity(claim.formula, find):
             return replace(unknown, verdict="vacuous", reason=reason, assumptions=used)
         return replace(unknown, verdict="proved", assumptions=used)

@@ -23,7 +23,7 @@ class Labelling:
         self.names = task.vocabulary + task.outputs
         self._roots = {part.name: part for query in task.open for part in query.roots}
         self._closed = task.outputs.names[: len(task.outputs) - len(task.parts)]
-        self._shapes: dict[str, Concept] = {}
+        self._open = task.open
         self._lookups: dict[str, dict[Any, int]] = {}
 
     def name(self, text: Any) -> str:
@@ -42,7 +42,9 @@ class Labelling:
     def positions(self, labels: Mapping[str, Any]) -> dict[str, list[int]]:
         """For outputs, concepts and lists' shapes, a position or `UNKNOWN` for each row."""
         if not isinstance(labels, Mapping):
-            raise InputError(f"Give labels by name, as in {{{[*self._roots, *self._closed][0]!r}: labels}}.")
+            raise InputError(
+                f"Give labels by name, as in {{{[*self._roots, *self._closed][0]!r}: labels}}."
+            )
         found: dict[str, list[int]] = {}
         for text, given in labels.items():
             name, numbered = self.name(text), isinstance(given, Tensor | np.ndarray)
@@ -58,35 +60,32 @@ class Labelling:
         return found
 
     def _columns(self, root: Part, column: Any, numbered: bool) -> Iterator[tuple[str, list[int]]]:
-        """A list's labels are those of its parts. `start` items of each are dealt with."""
-        stack = [(root, column, 0)]
+        """A list's label is a label for each item, and for whether it goes on after each."""
+        stack = [(root, column)]
         while stack:
-            part, column, start = stack.pop()
-            if part.name not in self._shapes:
-                self._shapes[part.name] = Concept(part.name, part.values)
-            if part.head is None and NIL not in part.values and not start:
-                yield part.name, self._column(self._shapes[part.name], column, numbered)
+            first, column = stack.pop()
+            if not first.is_list:
+                yield first.name, self._column(first, column, numbered)
                 continue
-            lists = [x.tolist() if hasattr(x, "tolist") else x for x in column] if not start else column
-            shapes = [
-                (LIST if len(x) > start else NIL) if isinstance(x, list | tuple) else None if start else x
-                for x in lists
-            ]
-            if wrong := [
-                x for x, shape in zip(lists, shapes, strict=True)
-                if shape not in part.values and (shape in (LIST, NIL) or not (_is_gap(shape) or shape == UNKNOWN or part.values != (LIST,)))
-            ]:
-                raise InputError(
-                    f"No answer for {root.name} has the shape of the label {str(wrong[0])[:80]}. "
-                    f"Its items are {listed(p for p in self.names.names if p.startswith(root.name + '['))}."
-                )
-            yield part.name, self._column(self._shapes[part.name], shapes, numbered)
-            if part.head and part.tail:
-                lists = [x if shape == LIST else None for x, shape in zip(lists, shapes, strict=True)]
-                stack.append((part.tail, lists, start + 1))
-                stack.append((part.head, [x and x[start] for x in lists], 0))
+            column = [x.tolist() if hasattr(x, "tolist") else x for x in column]
+            for start, part in enumerate(first.chain):
+                shapes = [
+                    (LIST if len(x) > start else NIL) if isinstance(x, list | tuple) else x
+                    for x in column
+                ]
+                try:
+                    yield part.name, self._column(part, shapes, False)
+                except InputError:
+                    lengths = [n for n, link in enumerate(first.chain) if NIL in link.values]
+                    raise InputError(
+                        f"{first.name} is a list of {listed(lengths)} items, so each row's label "
+                        f"must be one too. The first is {str(column[0])[:80]}."
+                    ) from None
+                column = [x if y == LIST else None for x, y in zip(column, shapes, strict=True)]
+                if part.head:
+                    stack.append((part.head, [x and x[start] for x in column]))
 
-    def _column(self, concept: Concept, column: Any, numbered: bool) -> list[int]:
+    def _column(self, concept: Concept | Part, column: Any, numbered: bool) -> list[int]:
         if concept.name not in self._lookups:
             own = {value: position for position, value in enumerate(concept.values)}
             self._lookups[concept.name] = {None: UNKNOWN, UNKNOWN: UNKNOWN} | own  # type: ignore[assignment]
@@ -95,7 +94,7 @@ class Labelling:
         except (KeyError, TypeError):
             return [self._position(concept, label, numbered) for label in column]
 
-    def _position(self, concept: Concept, label: Any, numbered: bool) -> int:
+    def _position(self, concept: Concept | Part, label: Any, numbered: bool) -> int:
         label, values = label.item() if getattr(label, "ndim", 1) == 0 else label, concept.values
         if _is_gap(label):
             return UNKNOWN
@@ -117,7 +116,9 @@ class Labelling:
     def answers(self, decided: Mapping[str, np.ndarray], device: torch.device) -> dict[str, Any]:
         """From each output's positions, each ground query's truth and each variable's value."""
         found = {name: _values(self.names[name].values, decided[name]) for name in self._closed}
-        found |= {name: _answer(part, decided) for name, part in self._roots.items()}
+        for query in self._open:
+            answered = decided[query.outputs[0].name] != UNKNOWN
+            found |= {part.name: _answer(part, decided, answered) for part in query.roots}
         return {
             name: x.tolist() if x.dtype == object else torch.from_numpy(x).to(device)
             for name, x in found.items()
@@ -136,28 +137,21 @@ def _values(values: tuple[Any, ...], positions: np.ndarray) -> np.ndarray:
     return np.array([*values, None], object)[positions]
 
 
-def _answer(root: Part, decided: Mapping[str, np.ndarray]) -> np.ndarray:
+def _answer(part: Part, decided: Mapping[str, np.ndarray], answered: np.ndarray) -> np.ndarray:
     """One array of numbers if the part has one shape, or else a Python value for each row."""
-    chain = [root]
-    while chain[-1].tail:
-        chain.append(chain[-1].tail)
-    if len(chain) == 1 and NIL not in root.values:
-        return _values(root.values, decided[root.name])
-    items = [_answer(part.head, decided) for part in chain if part.head]
-    if items and not any(part.is_output for part in chain):
-        if len({item.shape for item in items}) == 1 and all(item.dtype != object for item in items):
-            whole = all(item.dtype == np.int64 for item in items)
-            return np.stack([x if whole or x.dtype != np.int64 else np.where(x < 0, np.nan, x) for x in items], 1)
-    rows = np.empty(len(next(iter(decided.values()))), object)
-    for row in range(len(rows)):
-        found: Any = []
-        for number, part in enumerate(chain):
-            position = decided[part.name][row] if part.is_output else 0
-            if position == UNKNOWN or (value := part.values[position]) not in (LIST, NIL):
-                found = None if position == UNKNOWN else value if not number else [*found, value]
-            if position == UNKNOWN or value != LIST:
-                break
-            item = items[number][row]
-            found.append(item.tolist() if hasattr(item, "tolist") else item)
-        rows[row] = found if any(x[row] != UNKNOWN for name, x in decided.items() if name.split("[")[0] == root.name.split("[")[0]) else None
+    if not part.is_list:
+        return _values(part.values, decided[part.name])
+    chain = part.chain
+    items = [_answer(link.head, decided, answered) for link in chain if link.head]
+    regular = len({item.shape for item in items}) == 1 and all(len(x.values) == 1 for x in chain)
+    if regular and all(item.dtype != object for item in items):
+        stacked = np.stack(items, axis=1)
+        stacked[~answered] = UNKNOWN if stacked.dtype == np.int64 else math.nan
+        return stacked
+    rows, lists = np.empty(len(answered), object), [item.tolist() for item in items]
+    for row in np.flatnonzero(answered):
+        shapes = (link.values[decided[link.name][row] if link.is_output else 0] for link in chain)
+        length, end = next(((n, x) for n, x in enumerate(shapes) if x != LIST), (0, None))
+        whole = [item[row] for item in lists[:length]]
+        rows[row] = whole if end == NIL else [*whole, "|", end] if whole else end
     return rows

@@ -28,9 +28,13 @@ class Networks(nn.Module):
         super().__init__()
         for name, network in given.items():
             if name not in declared:
-                raise InputError(f"The program has no network {name!r}. {suggestion(name, declared)}")
+                raise InputError(
+                    f"The program has no network {name!r}. {suggestion(name, declared)}"
+                )
             if not isinstance(network, nn.Module):
-                raise InputError(f"The network {name!r} is a {type(network).__name__}, not a module.")
+                raise InputError(
+                    f"The network {name!r} is a {type(network).__name__}, not a module."
+                )
         for choice in choices:
             if (name := choice.labels[0].args[0]) not in given:
                 choice.clause.place.fail(
@@ -40,7 +44,9 @@ class Networks(nn.Module):
         self.each = nn.ModuleList(given[name] for name in self.names)
         self._calls = [list(run) for _, run in groupby(choices, key=_kind)]
         self._arguments = {choice: spine(choice.labels[0].args[1])[0] for choice in choices}
-        self.inputs = sorted({name for c in choices for x in self._arguments[c] for name in _names(x, c, 0)})
+        self.inputs = sorted(
+            {name for c in choices for x in self._arguments[c] for name in _names(x, c, 0)}
+        )
         self._unchecked = set(self.names)
 
     def forward(self, given: Mapping[str, Any]) -> Tensor:
@@ -57,17 +63,23 @@ class Networks(nn.Module):
                 rows = batch.rows * len(alike) if joined else 1
                 self._check(name, logits, rows, width, run[0])
                 shape = batch.rows, len(alike), max(width, 1)
-                blocks.append((logits.reshape(shape) if joined else logits.expand(shape)).flatten(1))
+                blocks.append(
+                    (logits.reshape(shape) if joined else logits.expand(shape)).flatten(1)
+                )
         return blocks[0] if len(blocks) == 1 else torch.cat(blocks, dim=1)
 
     def _checked(self, given: Mapping[str, Any]) -> dict[str, Tensor]:
         tensors = {}
         for name, value in given.items():
             if name not in self.inputs:
-                raise InputError(f"No network reads an input {name!r}. {suggestion(name, self.inputs)}")
+                raise InputError(
+                    f"No network reads an input {name!r}. {suggestion(name, self.inputs)}"
+                )
             tensors[name] = torch.as_tensor(value) if hasattr(value, "__array__") else value
             if not isinstance(tensors[name], Tensor) or not tensors[name].ndim:
-                raise InputError(f"The input {name!r} must be a tensor with a row for each example.")
+                raise InputError(
+                    f"The input {name!r} must be a tensor with a row for each example."
+                )
         if absent := [name for name in self.inputs if name not in given]:
             raise InputError(f"The networks also read {listed(absent)}. Pass {absent[0]}=tensor.")
         if len(rows := {len(tensor): name for name, tensor in tensors.items()}) > 1:
@@ -88,7 +100,9 @@ class Networks(nn.Module):
             self._unchecked.remove(name)
             *_, last = self.each[self.names.index(name)].modules()
             inside = bool(((logits > 0) & (logits <= 1)).all())
-            if inside and ((logits.sum(-1) - 1).abs().max() < 1e-3 if width else isinstance(last, nn.Sigmoid)):
+            if inside and (
+                (logits.sum(-1) - 1).abs().max() < 1e-3 if width else isinstance(last, nn.Sigmoid)
+            ):
                 warn(
                     f"The network {name} seems to return probabilities, and they are read as "
                     "logits. Remove its last softmax or sigmoid."
@@ -133,8 +147,8 @@ class _Batch:
         for depth, place in enumerate(index):
             if tensor.ndim < 2 or not 0 <= place < tensor.shape[1]:
                 raise InputError(
-                    f"The program reads {brief(term)}, which is {name}[:, {listed(index)}], but that "
-                    f"input has shape {list(self._inputs[name].shape)}. Positions count from 0."
+                    f"The program reads {brief(term)}, which is {name}[:, {listed(index)}], but "
+                    f"that input has shape {list(self._inputs[name].shape)}. Positions start at 0."
                 )
             if (name, index[:depth]) not in self._slices:
                 self._slices[name, index[:depth]] = tensor.unbind(1)

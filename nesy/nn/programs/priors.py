@@ -60,7 +60,9 @@ class Priors(nn.Module):
         for row, choice in self._rows.values():
             probs: Any = choice.probs
             left = 1 - math.fsum(p for option, p in enumerate(probs) if option not in choice.learnt)
-            for option, share in zip(choice.learnt, self._log_shares()[row].exp().tolist(), strict=False):
+            for option, share in zip(
+                choice.learnt, self._log_shares()[row].exp().tolist(), strict=False
+            ):
                 if option < len(choice.atoms):
                     shared = len(choice.labels[option].args) == 1
                     head = (choice.clause.heads if shared else choice.atoms)[option]
@@ -81,8 +83,12 @@ def _first_logits(choice: Choice) -> Tensor:
     """Options with no first value share the rest unevenly, so that symmetry cannot hold them."""
     probs: Any = choice.probs
     unset = torch.tensor([probs[option] is None for option in choice.learnt])
-    logits = torch.tensor([probs[option] or 1.0 for option in choice.learnt], dtype=torch.float64).log()
+    logits = torch.tensor(
+        [probs[option] or 1.0 for option in choice.learnt], dtype=torch.float64
+    ).log()
     if unset.any():
         rest = 1 - math.fsum(filter(None, probs))
-        logits[unset] = (0.3 * torch.randn(int(unset.sum()))).log_softmax(0).double() + math.log(rest)
+        logits[unset] = (0.3 * torch.randn(int(unset.sum()))).log_softmax(0).double() + math.log(
+            rest
+        )
     return logits

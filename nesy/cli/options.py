@@ -1,0 +1,92 @@
+"""What the commands share: kinds of option, exit statuses, and JSON output."""
+
+import codecs
+import csv
+import json
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from nesy.errors import InputError
+
+FINE, REFUTED, BAD_INPUT, UNDECIDED = range(4)
+FILE = click.Path(path_type=Path)
+Decorator = Callable[[Any], Any]
+
+
+def option(names: str, metavar: str, text: str, **more: Any) -> Decorator:
+    return click.option(*names.split(), metavar=metavar, help=text, **more)
+
+
+def flag(names: str, text: str) -> Decorator:
+    return click.option(*names.split(), is_flag=True, help=text)
+
+
+def number(names: str, text: str, *, least: int = 0, **more: Any) -> Decorator:
+    return option(names, "N", text, type=click.IntRange(least, more.pop("most", None)), **more)
+
+
+def columns(name: str, text: str) -> Decorator:
+    return option(name, "COL,..", text, multiple=True, callback=lambda _, __, given: _listed(given))
+
+
+def file(name: str, metavar: str | None = None) -> Decorator:
+    return click.argument(name, metavar=metavar or name.upper(), type=FILE)
+
+
+def limit(name: str, default: float, text: str) -> Decorator:
+    return click.option(name, type=float, default=default, show_default=True, help=text)
+
+
+def _together(*decorators: Decorator) -> Decorator:
+    def decorate(command: Any) -> Any:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return decorate
+
+
+as_json = flag("--json as_json", "Print the result as JSON.")
+compiler_limits = _together(
+    limit("--seconds", 120, "The limit on the compiler's time."),
+    limit("--gigabytes", 4, "The limit on the compiler's memory."),
+)
+table_options = _together(
+    option("--names", "COL,..", "The columns of a file with no header."),
+    option("--missing", "VALUE", "Another spelling of a missing cell.", multiple=True),
+    option("--decimal", ".|,", "The decimal mark, where the cells leave doubt."),
+    option("--sheet", "NAME", "The sheet of a workbook."),
+    option("--encoding", "NAME", "The encoding of a text file, if not UTF-8."),
+)
+
+
+def reading_from(options: dict[str, Any]) -> dict[str, Any]:
+    """Takes the `table_options` out of a command's options, as arguments for reading a table."""
+    names, missing, decimal, sheet, encoding = map(
+        options.pop, ("names", "missing", "decimal", "sheet", "encoding")
+    )
+    if decimal not in (None, ".", ","):
+        raise InputError(f"--decimal is . or , and not {decimal!r}.")
+    try:
+        encoding = codecs.lookup(encoding or "utf-8").name
+    except LookupError:
+        raise InputError(f"There is no encoding {encoding!r}. Try cp1252 or utf-16.") from None
+    return {
+        "names": _listed([names or ""]),
+        "missing": list(missing),
+        "decimal": decimal,
+        "sheet": sheet,
+        "encoding": "utf-8-sig" if encoding == "utf-8" else encoding,
+    }
+
+
+def _listed(options: Iterable[str]) -> list[str]:
+    """Names with commas between. One that holds a comma takes double quotes."""
+    return [name.strip() for row in csv.reader(options, skipinitialspace=True) for name in row]
+
+
+def print_json(result: Any) -> None:
+    print(json.dumps(result, indent=2, allow_nan=False))

@@ -28,21 +28,14 @@ def undirected_grid(n):
     return grid(n, both_ways=True)
 
 
-def smokers(n, pairs=None, asked="query(smokes(1))."):
-    pairs = permutations(range(1, n + 1), 2) if pairs is None else pairs
-    friends = [f"friend({a},{b})." for a, b in pairs]
+def smokers(n, asked="query(smokes(1))."):
+    friends = [f"friend({a},{b})." for a, b in permutations(range(1, n + 1), 2)]
     return "\n".join([*(f"person({i})." for i in range(1, n + 1)), *friends, SMOKE, asked])
 
 
 def smokers_observed(n):
     """Everyone is asked about, given evidence on two."""
     return smokers(n, asked="evidence(smokes(2)). evidence(asthma(3), false). query(asthma(_)).")
-
-
-def sparse_smokers(n):
-    rng = random.Random(n)
-    pairs = {(i, rng.randrange(1, i)) for i in range(2, n + 1) for _ in range(1 + (i % 3 == 0))}
-    return smokers(n, sorted(pairs | {(b, a) for a, b in pairs}), "query(smokes(_)).")
 
 
 def random_graph(edges):
@@ -104,6 +97,18 @@ total(0,0).
 total(N,S) :- N > 0, M is N-1, total(M,R), die(N,F), S is R+F.
 query(total({n},_)).
 """
+
+
+def dense_rules(n):
+    """Twice as many random rules as facts, with no structure to find."""
+    rng = random.Random(n)
+    facts = [f"0.{rng.randrange(1, 9)}::v({i})." for i in range(n)]
+    signs = ["", "\\+"]
+    bodies = (
+        ", ".join(f"{rng.choice(signs)}v({i})" for i in rng.sample(range(n), 4))
+        for _ in range(2 * n)
+    )
+    return "\n".join([*facts, *(f"q :- {body}." for body in bodies), "query(q)."])
 
 
 def collected(n):

@@ -6,7 +6,8 @@ one. Turns go by effort counted, not by the clock, so a problem always gives the
 
 import threading
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import partial, reduce
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,8 +25,17 @@ _Method = Callable[[Watch], Compiled]
 
 _TURN = 3000
 """The least effort in a turn. A formula that needs no more is compiled in one way only."""
+_HANDICAP = 6
 _MOST_SEARCHED = 10_000
 """Search keeps sets of variables as bit masks, which grow slow past this many."""
+
+
+class _Way(NamedTuple):
+    """A method, and its share of the effort. `marks` will hold the effort spent up to each gate."""
+
+    method: _Method
+    share: float = 1
+    marks: list[int] | None = None
 
 
 def race(problem: Problem, watch: Watch, *, measure: bool) -> Compiled:
@@ -35,51 +45,71 @@ def race(problem: Problem, watch: Watch, *, measure: bool) -> Compiled:
     def report(edges: int, bound: int) -> None:
         watch(sum(attempt.effort for attempt in attempts), edges, bound)
 
-    waiting = _methods(problem, measure)
+    waiting = _ways(problem, measure)
     # A long program is often an easy one, which one pass finishes.
     least = 0 if problem.given is None else 10 * sum(len(gate.args) for gate in problem.gates)
     try:
         while True:
-            if method := next(waiting, None):
-                attempts.append(_Attempt(method, report, least))
-            if compiled := min(attempts, key=lambda attempt: attempt.effort).take_turn():
+            if way := next(waiting, None):
+                attempts.append(_Attempt(way, report, int(least * way.share)))
+            if compiled := _next_turn(attempts).take_turn():
                 return compiled
     finally:
         for attempt in attempts:
             attempt.abandon()
 
 
-def _methods(problem: Problem, measure: bool) -> Iterator[_Method]:
+def _next_turn(attempts: list["_Attempt"]) -> "_Attempt":
+    """Of those that go through the same gates, the one that has gone most cheaply is favoured."""
+    marked = [attempt for attempt in attempts if attempt.way.marks is not None]
+    leader = reduce(_cheaper, marked) if marked else None
+
+    def used(attempt: _Attempt) -> float:
+        behind = attempt in marked and attempt is not leader
+        return attempt.effort / attempt.way.share * (_HANDICAP if behind else 1)
+
+    return min(attempts, key=used)
+
+
+def _cheaper(one: "_Attempt", other: "_Attempt") -> "_Attempt":
+    slower, further = sorted((one, other), key=lambda attempt: len(attempt.way.marks or ()))
+    own, marks = slower.way.marks or [], further.way.marks or []
+    if not own:
+        return further
+    done = len(own)
+    gaining = own[-1] < marks[done - 1] and slower.effort < [*marks, further.effort][done]
+    return slower if gaining else further
+
+
+def _ways(problem: Problem, measure: bool) -> Iterator[_Way]:
     """The ways to try, the likeliest first. Each is worked out only when its turn comes."""
-    vtrees = Vtrees(problem)
+    vtrees, straight = Vtrees(problem), straightened(problem, unroll=False)
+    is_program, has_loops = problem.given is not None, straight is not problem
     tried: list[Tree] = []
 
-    straight = straightened(problem, unroll=False)
-
-    def under(tree: Tree) -> Iterator[_Method]:
+    def under(tree: Tree) -> Iterator[_Way]:
         if tree not in tried:
             tried.append(tree)
-            yield partial(compile_with, straight, tree, measure=measure)
+            marks: list[int] = []
+            method = partial(compile_with, straight, tree, measure=measure, marks=marks)
+            yield _Way(method, marks=marks if is_program else None)
 
     clauses = clauses_of(problem) if len(problem.sizes) <= _MOST_SEARCHED else None
     if clauses is None:
         yield from under(vtrees.by_use)
-        if problem.given is not None and len(problem.gates) <= MOST_GATES:
-            yield partial(spread, problem)
     else:
         order = leaves(vtrees.by_elimination)
-        yield partial(search, problem.sizes, clauses, order, greedy=False)
-        yield partial(search, problem.sizes, clauses, order, greedy=True)
-        yield partial(search, problem.sizes, clauses, leaves(vtrees.by_frontier), greedy=False)
+        yield _Way(partial(search, problem.sizes, clauses, order, greedy=False))
+        yield _Way(partial(search, problem.sizes, clauses, order, greedy=True))
+        order = leaves(vtrees.by_frontier)
+        yield _Way(partial(search, problem.sizes, clauses, order, greedy=False))
     yield from under(vtrees.by_frontier)
+    if is_program and len(problem.gates) <= MOST_GATES:
+        yield _Way(partial(spread, problem), 1 / 2)
     yield from under(vtrees.by_elimination)
     yield from under(vtrees.by_declaration)
-    if (
-        problem.given is not None
-        and len(straight.gates) <= _MOST_SEARCHED
-        and not loops_of(straight)
-    ):
-        yield partial(by_completion, straight)
+    if is_program and len(straight.gates) <= _MOST_SEARCHED and not loops_of(straight):
+        yield _Way(partial(by_completion, straight), 1 / 8 if has_loops else 1 / 4)
 
 
 class _AbandonedError(Exception):
@@ -89,9 +119,9 @@ class _AbandonedError(Exception):
 class _Attempt:
     """A compilation that can pause. It has a thread, which runs only while its caller waits."""
 
-    def __init__(self, method: _Method, report: Callable[[int, int], None], least: int) -> None:
+    def __init__(self, way: _Way, report: Callable[[int, int], None], least: int) -> None:
         self.effort = 0
-        self._method, self._report = method, report
+        self.way, self._report = way, report
         self._allowed = least
         self._abandoned = False
         self._outcome: Compiled | BaseException | None = None
@@ -115,7 +145,7 @@ class _Attempt:
     def _run(self) -> None:
         self._resume.acquire()
         try:
-            self._outcome = self._method(self._watch)
+            self._outcome = self.way.method(self._watch)
         except _AbandonedError:
             pass
         except BaseException as error:

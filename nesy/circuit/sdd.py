@@ -20,22 +20,26 @@ from nesy.circuit.smoothing import WEIGHTS
 from nesy.circuit.sums import ONE, ZERO, Builder, Sums, offsets
 from nesy.circuit.vtrees import Tree, in_order
 
+_SURGE = 3000
 _FEW = 300
 """Below this many elements in all, measuring an operation's operands costs more than it tells."""
 
 
 def compile_with(
-    problem: Problem, tree: Tree, watch: Watch, *, measure: bool
+    problem: Problem, tree: Tree, watch: Watch, *, measure: bool, marks: list[int] | None = None
 ) -> tuple[Sums, np.ndarray]:
-    """The circuit and its roots. Without `measure`, no step's effort is bounded."""
+    """The circuit and its roots. Without `measure`, no step's effort is bounded.
+
+    The effort spent is added to `marks` after each gate.
+    """
     compiler = _Compiler(problem, tree, watch, measure)
-    return compiler.extract(compiler.roots())
+    return compiler.extract(compiler.roots([] if marks is None else marks))
 
 
 class _Compiler:
     def __init__(self, problem: Problem, tree: Tree, watch: Watch, measure: bool) -> None:
         self.problem, self.watch, self.measure = problem, watch, measure
-        self.spent = 0
+        self.spent = self.effort = self.feared = 0
         self.bits: dict[int, range] = {}
         self.owner: list[int] = [-1]
         # PySDD needs a variable even where the formula has none.
@@ -53,7 +57,7 @@ class _Compiler:
         self.owner += [variable] * len(bits)
         return bits
 
-    def roots(self) -> list[SddNode]:
+    def roots(self, marks: list[int]) -> list[SddNode]:
         gates, given = self.problem.gates, self.problem.given
         loops = {loop.span.stop - 1: loop for loop in loops_of(self.problem)}
         ends = {number: end for end, loop in loops.items() for number in loop.span}
@@ -67,6 +71,7 @@ class _Compiler:
             nodes[number] = self._gate(gate, [nodes.get(arg, self.false) for arg in gate.args])
             if number in loops:
                 self._iterate(sorted(loops[number].members), nodes)
+            marks.append(self.effort)
             for dead in dying.get(number, ()):
                 nodes.pop(dead, None)
         roots = [nodes[root] for root in self.problem.roots]
@@ -111,7 +116,12 @@ class _Compiler:
             self.manager.garbage_collect()
             self.spent, dead = self.spent + dead, 0
         bound = (a.size() + 1) * (b.size() + 1) if self.measure and alive > _FEW else 0
-        self.watch(self.spent + alive + dead, 2 * alive, bound)
+        before, self.effort = max(self.effort, _SURGE), self.spent + alive + dead
+        # An operation cannot pause. After one that multiplied the effort, the next may take hours,
+        # so more such growth is paid ahead, which lets other attempts go first.
+        if self.problem.given is not None:
+            self.feared = max(self.feared, int(self.effort * (self.effort / before) ** 2))
+        self.watch(max(self.effort, self.feared), 2 * alive, bound)
 
     def _and(self, a: SddNode, b: SddNode) -> SddNode:
         self._before(a, b)

@@ -20,7 +20,7 @@ from tests.corpus import DOMAINS, VOCABULARY, WORLDS, chance, dimacs, distributi
 
 def each_way(problem, vocabulary, *more):
     names = tuple(map(str, range(len(problem.roots))))
-    for method in [*race._methods(problem, measure=False), *more]:
+    for method in [*(way.method for way in race._ways(problem, measure=False)), *more]:
         yield nesy.Circuit(vocabulary, names, *method(lambda *_: None))
 
 

@@ -89,7 +89,7 @@ METHODS = {
 
 @pytest.fixture(params=METHODS)
 def _one_method(request, monkeypatch):
-    monkeypatch.setattr(race, "_methods", lambda p, _: iter([METHODS[request.param](p)]))
+    monkeypatch.setattr(race, "_ways", lambda p, _: iter([race._Way(METHODS[request.param](p))]))
     monkeypatch.setattr("nesy.circuit.isolation._MOST_EFFORT", math.inf)
 
 

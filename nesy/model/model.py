@@ -101,6 +101,9 @@ class Model:
         """The torch module that was saved."""
         return self._build(self._stored)
 
+    def __call__(self, *inputs: Any, **named: Any) -> Any:
+        return self.module(*inputs, **named)
+
     def decide(self, concepts: World) -> World:
         """Each output's value, given each concept's. None means that the model abstains."""
         if self.is_built:

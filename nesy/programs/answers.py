@@ -1,6 +1,7 @@
 """A query with variables: the values that each part of its answer takes, and when."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -41,9 +42,9 @@ class Part:
 
 
 class OpenQuery:
-    """`holds` is the query's relation between choices and labels."""
+    """`holds` is the query's relation between choices and labels. Names follow `declared`."""
 
-    def __init__(self, holds: Answer, numbering: Parts) -> None:
+    def __init__(self, holds: Answer, numbering: Parts, declared: Sequence[Value]) -> None:
         self.holds = holds
         self.labelled = [a for group in components([holds], _labelled_inputs) for a in group]
         terms: dict[int, dict[Term, None]] = {}
@@ -55,7 +56,9 @@ class OpenQuery:
         self.places: dict[Label, tuple[Part, int]] = {}
         numbered = {}
         for number, found in terms.items():
-            values, positions = _merged([LIST if x is CELL else value_for(x) for x in found])
+            values, positions = _merged(
+                [LIST if x is CELL else value_for(x) for x in found], declared
+            )
             part = numbered[number] = Part(numbering.name(number), values)
             self.places |= {
                 Label(numbering, number, x): (part, i)
@@ -115,14 +118,19 @@ def _regroup(answer: Answer) -> None:
     answer.derivations = [(guard, *about) for about, guard in groups.items()]
 
 
-def _merged(found: list[Value]) -> tuple[tuple[Value, ...], list[int]]:
+def _merged(found: list[Value], declared: Sequence[Value]) -> tuple[tuple[Value, ...], list[int]]:
     """The values in order, and each one's position. Floats that differ by rounding are one."""
     values: list[Any] = []
     positions = {}
     numbers = sorted(filter(is_number, found), key=lambda x: (x, type(x) is float))
-    for value in [*numbers, *sorted(x for x in found if isinstance(x, str))]:
+    ranks = {value: rank for rank, value in enumerate(dict.fromkeys(declared))}
+    names = sorted(
+        (x for x in found if isinstance(x, str)), key=lambda x: (ranks.get(x, len(ranks)), x)
+    )
+    noise = 1e-15 * max(map(abs, numbers), default=0)
+    for value in [*numbers, *names]:
         rounded = bool(values) and float in (type(value), type(values[-1])) and is_number(value)
-        close = rounded and math.isclose(value, values[-1], rel_tol=1e-12, abs_tol=1e-12)  # type: ignore[arg-type]
+        close = rounded and math.isclose(value, values[-1], rel_tol=1e-12, abs_tol=noise)  # type: ignore[arg-type]
         if not close and value not in values[-1:]:
             values.append(value)
         positions[value] = len(values) - 1

@@ -113,7 +113,6 @@ TESTS: dict[tuple[str, int], Test] = {
     ("simple", 1): _of_kind(Var, str, int, Real),
     ("callable", 1): _check(is_callable),
     ("ground", 1): _check(is_ground),
-    ("is_list", 1): _check(lambda term: spine(term)[1] == NIL),
     ("subsumes_term", 2): _check(_subsumes),
     ("subsumes_chk", 2): _check(_subsumes),
     ("nl", 0): _writer("\n"),
@@ -163,6 +162,8 @@ def _length(term: Term, length: Term) -> Iterator[Args]:
     items, end = spine(term)
     if type(end) is not Var:
         yield term, len(items_of(term))
+    elif type(length) is Var:
+        raise InputError("length/2 needs a whole list, or a length.")
     elif _integer(length) >= len(items):
         yield list_of(items + _fresh(length - len(items))), length
 
@@ -219,6 +220,7 @@ def _atom_number(atom: Term, number: Term) -> Iterator[Args]:
 
 CHOICES: dict[tuple[str, int], Choices] = {
     ("between", 3): _between,
+    ("is_list", 1): lambda term: iter([(term,)] * (spine(term)[1] == NIL)),
     ("succ", 2): _succ,
     ("plus", 3): _plus,
     ("length", 2): _length,
@@ -232,6 +234,8 @@ CHOICES: dict[tuple[str, int], Choices] = {
     ("msort", 2): lambda term, _: iter([(term, list_of(_sorted(term)))]),
     ("sort", 2): lambda term, _: iter([(term, list_of([x for x, _ in groupby(_sorted(term))]))]),
 }
+WALKS = {"is_list": 5, "length": 5, "$nth": 5, "=..": 5, "sort": 1, "msort": 1}
+"""These read a whole list, at a cost of one step for each 2^n symbols."""
 ADDED = {("string", 1), ("copy_term", 2), ("msort", 2)}
 """ProbLog lacks these, so a program may have its own."""
 

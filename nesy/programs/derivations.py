@@ -74,6 +74,8 @@ class Table:
     consumers: list[Any] = field(default_factory=list)
     complete: bool = False
     cyclic: bool = False
+    unordered: bool = False
+    """Whether it, or any call that it made, is in a cycle."""
 
 
 def is_certain(derivation: Derivation) -> bool:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from nesy.errors import InputError, LimitError, NesyError
-from nesy.programs.builtins import CHOICES, TESTS, UNSUPPORTED
+from nesy.programs.builtins import CHOICES, TESTS, UNSUPPORTED, WALKS
 from nesy.programs.choices import Choice, Disjunction, instantiate
 from nesy.programs.clauses import (
     CALLS,
@@ -175,6 +175,7 @@ class Grounder:
         passed = self._parts.passed(caller, goal, bindings) if caller.labelled else {}
         table, free, work = self._table(frame, predicate, args, passed)
         yield from work
+        caller.unordered |= table.unordered or not table.complete
         if table.labelled:
             bindings = bindings | {variable: NOTED for variable in free if variable in passed}
             free = [variable for variable in free if variable not in passed]
@@ -249,8 +250,10 @@ class Grounder:
                 yield table, goal.next, found, used
             return
         args, _ = resolve_all(goal.args, bindings)
+        if shift := WALKS.get(goal.key[0]):
+            self._spend(sum(x.size >> shift for x in args if type(x) is Struct))
         for number, values in enumerate(CHOICES[goal.key](*args)):
-            self._spend(sum(x.open >> 2 for x in values if type(x) is Struct))
+            self._spend(number % 2 + sum(x.open >> 2 for x in values if type(x) is Struct))
             if (found := unify(args, values, bindings)) is not None:
                 yield table, goal.next, found, (*used, number)
 

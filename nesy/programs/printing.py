@@ -48,13 +48,20 @@ def _layout(term: Struct, highest: int) -> list[str | tuple[Term, int]]:
         signed = type(args[1]) in (int, Real) and args[1] < 0
         last: list[Any] = ["(", (args[1], right), ")"] if signed else [(args[1], right)]
         inner = [(args[0], left), spaced, *last]
-    elif len(args) == 1 and name in ("\\+", "-") and type(args[0]) not in (int, Real):
+    elif len(args) == 1 and name in ("\\+", "-") and _is_worded(args[0]):
         priority = PREFIX[name][0]
         inner = [name, (args[0], 0)]
     else:
         spelt = {"\\+": "'\\\\+'", ":-": "':-'"}.get(name) or _leaf(name)  # Never functors if bare.
         return [spelt, "(", *_joined(list(args), ","), ")"]
     return ["(", *inner, ")"] if priority > highest else inner
+
+
+def _is_worded(term: Term) -> bool:
+    """Whether the term can follow a prefix operator, and not run into it."""
+    if type(term) is Struct:
+        return term.name not in PREFIX or len(term.args) == 2
+    return type(term) is Var or (type(term) is str and term.isalnum() and term not in INFIX)
 
 
 def _joined(terms: list[Term], separator: str) -> list[str | tuple[Term, int]]:

@@ -56,7 +56,11 @@ def ground_queries(grounder: Grounder, goals: Iterable[tuple[Term, Place]]) -> d
     """Each instance by its text. A goal with none keeps its own text, and never holds."""
     answers: dict[str, Answer] = {}
     for goal, place in goals:
-        for atom, answer in grounder.solve(goal, place) or [(goal, Answer())]:
+        found = grounder.solve(goal, place)
+        general = not all(is_ground(atom) for atom, _ in found)
+        for atom, answer in found or [(goal, Answer())]:
+            if general and is_ground(atom):  # An answer such as p(_) is also a way to p(a).
+                answer = Answer((again,) for _, again in grounder.solve(atom, place))
             answers.setdefault(term_text(atom), answer)
     return answers
 

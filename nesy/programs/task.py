@@ -20,7 +20,7 @@ from nesy.programs.parts import Parts, UnboundPartError
 from nesy.programs.printing import brief, term_text
 from nesy.programs.questions import ground_evidence, ground_queries, stated
 from nesy.programs.source import Place
-from nesy.programs.terms import Term, variables
+from nesy.programs.terms import Term, spine, variables
 from nesy.programs.theories import always_holds, theory_for
 from nesy.programs.wiring import Wiring
 
@@ -69,6 +69,8 @@ class Task:
             asked = [(args[0], place) for args, place in stated(grounder, "query", 1)]
             self._closed = ground_queries(grounder, asked)
         names: set[str] = set()
+        neural = (c.labels[0] for c in grounder.database.disjunctions if c.output)
+        declared = [x for label in neural for x in spine(label.args[3])[0] if type(x) is str]
         for goal, place in goals or ():
             free = [v for v in variables([goal]) if not v.name.startswith("_")]
             if repeated := names & {variable.name for variable in free}:
@@ -83,7 +85,7 @@ class Task:
                     f"{brief(goal)} holds in no world, so there is nothing to learn from it."
                 )
             if free:
-                self.open.append(OpenQuery(holds, numbering))
+                self.open.append(OpenQuery(holds, numbering, declared))
             else:
                 self._closed[term_text(goal)] = holds
         if not self._closed and not self.open:

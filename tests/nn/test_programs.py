@@ -108,7 +108,8 @@ SHAPES = {
         lambda a, b, c: f"p({a})" if a == b else "other" if c == 0 else None,
     ),
     "cycle": (
-        "n(0,a). n(1,b). n(2,c). r(P,P) :- n(P,X), d(X,P). r(P,E) :- n(P,X), d(X,Q), r(Q,E). q(E) :- r(0,E).",
+        "n(0,a). n(1,b). n(2,c). r(P,P) :- n(P,X), d(X,P). r(P,E) :- n(P,X), d(X,Q), r(Q,E). "
+        "q(E) :- r(0,E).",
         lambda *w: end if w[end := w[w[0]]] == end else None,
     ),
     "fractions": (
@@ -150,6 +151,26 @@ def test_a_query_with_several_answers_is_never_counted_twice():
     )
     with pytest.warns(nesy.InputWarning, match="several answers"):
         assert out.predict()["X"].tolist() == [1, -1]
+
+
+def test_named_outputs_keep_the_networks_order_and_take_no_numbers():
+    program = nesy.Program("nn(n,[X],Y,[red,green,blue])::colour(X,Y).")
+    out = ProgramModel(program, "colour(a,C)", networks={"n": nn.Identity()})(a=torch.randn(2, 3))
+    torch.testing.assert_close(out.probs("C"), out.probs("colour(a)"))
+    numbered = out.log_prob({"colour(a)": torch.tensor([2, math.nan])})
+    torch.testing.assert_close(out.log_prob({"C": ["blue", None]}), numbered)
+    for labels, message in ((torch.tensor([0, 1]), "red, green, blue"), (["red"], "Expected 2")):
+        with pytest.raises(nesy.InputError, match=message):
+            out.log_prob({"C": labels})
+
+
+def test_close_values_and_first_values_stay_apart():
+    program = nesy.Program(
+        "t(P)::a(X) :- i(X,P). i(1,0.2). i(2,0.9). q(1.0e-13) :- a(1). q(5.0e-13) :- \\+a(1), a(2)."
+    )
+    model = ProgramModel(program, "q(X)")
+    assert model().probs("X")[0].tolist() == pytest.approx([0.2, 0.72])
+    assert model.learnt() == pytest.approx({"a(1)": 0.2, "a(2)": 0.9})
 
 
 def test_two_queries_are_labelled_apart():

@@ -24,8 +24,8 @@ half(X,Y) :- 0 is X mod 2, Y is X//2. side(X,O) :- compare(O,X,2).
 SAME_AS_PROBLOG = r"""
 X is 7/2 ; X is 4/2 ; X is -7//2 ; X is -7 mod 3 ; X is 2**10 ; X is 2**(-1) ; X is -2**2
 X is 0.1+0.2 ; X is 1/3 ; X is 2**100 ; X is 1.0e3 ; X is max(1,2.5) ; X is abs(-3) + sign(-2)
-X is round(2.5) ; X is ceiling(2.1)+10 ; X is truncate(-2.7) ; X is sqrt(16) ; X is pi ; X is 5>>1<<4
-X is 6 /\ 3 \/ 8 ; X is 2-1-1 ; X is 2*(3+4) ; X is exp(1) ; X is 0x1F
+X is round(2.5) ; X is ceiling(2.1)+10 ; X is truncate(-2.7) ; X is sqrt(16) ; X is pi
+X is 6 /\ 3 \/ 8 ; X is 2-1-1 ; X is 2*(3+4) ; X is 5>>1<<4 ; X is exp(1) ; X is 0x1F
 member(X,[1,1.0,a,"s",f(x)]), (integer(X) ; float(X) ; atom(X) ; compound(X))
 member(X,[1,1.0,2]), X =:= 1
 member(X,[1,1.0,2]), X = 1
@@ -61,7 +61,8 @@ enum_groups([(a,1),(b,2),(a,3)],K,V), X = K-V
 maplist(double,[1,2],X) ; maplist(sum,[1,2],[10,20],X) ; maplist(coin,[1,2]), X = both
 include(coin,[1,2,3],X)
 exclude(odd,[1,2,3],X) ; partition(odd,[1,2,3],A,B), X = A-B ; convlist(half,[2,3,8],X)
-foldl(sum,[1,2,3],0,X)
+foldl(sum,[1,2,3],0,X) ; scanl(sum,[1,2],0,X)
+select_uniform(1,[a,b,c],A,_), select_uniform(1,[b,c],B,_), X = A-B
 """.strip().splitlines()
 
 
@@ -90,12 +91,15 @@ def test_goals_have_problogs_answers(body):
         "0.5::a :- (b ; c). b. c. query(a).",
         "0.5::a. 0.4::\\+b :- a. b. query(b).",
         "P::heads(C) :- bias(C,P). bias(x,0.2). bias(y,1/4). query(heads(C)) :- bias(C,_).",
-        "0.2::a(X); 0.3::b(X) <- n(X). n(1). n(2). c :- a(1), b(2). d :- a(1), b(1). query(c). query(d).",
+        "0.2::a(X); 0.3::b(X) <- n(X). n(1). n(2). c :- a(1), b(2). "
+        "d :- a(1), b(1). query(c). query(d).",
         "0.5::a. 0.5::b. c :- a ; b. evidence(c). evidence(\\+b). evidence(a,none). query(a).",
         "0.5::p(1). 0.5::p(2). q :- p(1), p(2). evidence(p(X)) :- X = 1. query(q). query(\\+q).",
         "0.5::m(1,2). 0.5::m(2,3). 0.5::m(1,3). w(X) :- m(X,Y), \\+ w(Y). query(w(_)).",
         "0.0::a. 1.0::b. 0.5::c. d :- a ; b, c. query(d).",
         ":- unknown(fail). 0.5::a. b :- a ; nothing. query(b).",
+        "e(a,b). e(a,c). e(b,d). e(c,d). 0.5::e(d,f). p(X,Y) :- e(X,Y) ; p(X,Z), e(Z,Y). "
+        "n(N) :- findall(Y,p(a,Y),L), length(L,N). query(n(_)).",
         "member(z,_). q(X) :- member(X,[a]). query(q(_)).",
         "/* a comment */ 0.5::'a b'. q:-\\+'a b'.%more\nquery(q).",
     ],
@@ -116,8 +120,9 @@ def test_programs_have_problogs_answers(text):
         ("0.5::p(1). 0.5::p(2). q(X) :- once(p(X)). query(q(_)).", {"q(1)": 0.5, "q(2)": 0.25}),
         ("0.3::a. q(X) :- (a -> X = 1 ; X = 2). query(q(_)).", {"q(1)": 0.3, "q(2)": 0.7}),
         (
-            "e(1,2). e(2,1). p(X,Y) :- e(X,Y) ; e(X,Z), p(Z,Y). q(L) :- findall(X,p(1,X),L). query(q(_)).",
-            {"q([2, 1])": 1},
+            "e(1,2). e(2,1). p(X,Y) :- e(X,Y) ; e(X,Z), p(Z,Y). "
+            "q(L) :- findall(X,p(1,X),L). query(q(_)).",
+            {"q([1, 2])": 1},
         ),
         ("n(1). n(2). 0.5::e(1,2). q :- \\+ (n(X), \\+ e(X,_), X < 2). query(q).", {"q": 0.5}),
         (
@@ -128,7 +133,7 @@ def test_programs_have_problogs_answers(text):
         ("q :- X = f(X). r. query(q). query(r).", {"r": 1}),
         ("append(_,_,mine). q(X) :- append([[1],[2]],X). query(q(_)).", {"q([1, 2])": 1}),
         ("msort(a,b). q(X) :- msort(a,X). query(q(_)).", {"q(b)": 1}),
-        ("q(X) :- scanl(plus,[1,2],0,X). query(q(_)).", {"q([0, 1, 3])": 1}),
+        ("0.3::p(a). p(_) :- q. 0.5::q. query(p(_)).", {"p(a)": 0.65, "p(_)": 0.5}),
         ("q(X) :- atom_number('12',N), X is N+1. query(q(_)).", {"q(13)": 1}),
         (":- dynamic seen/1, gone/0. q :- \\+ seen(1), \\+ gone. query(q).", {"q": 1}),
         ("q(X) :- H = (between(1,3,X), X < 2), H. query(q(_)).", {"q(1)": 1}),
@@ -145,6 +150,14 @@ def test_evidence_too_unlikely_for_a_float_is_still_conditioned_on():
     text = """0.5::c. 0.01::o(I) :- c. 0.01::o(I) :- \\+c, I > 1. 0.03::o(1) :- \\+c.
     evidence(o(I)) :- between(1,200,I). query(c)."""
     assert answers(text) == pytest.approx({"c": 0.25})
+
+
+@pytest.mark.parametrize("goal", ["once(p(a,X))", "findall(Y,p(a,Y),X)", "all(Y,p(a,Y),X)"])
+def test_an_order_does_not_depend_on_earlier_queries(goal):
+    program = nesy.Program(
+        f"e(a,b). e(b,a). e(a,c). e(b,d). p(X,Y) :- e(X,Z), p(Z,Y) ; e(X,Y). q(X) :- {goal}."
+    )
+    assert program.query("q(_)").items() <= program.query(["p(b,_)", "q(_)"]).items()
 
 
 def test_depth_is_no_limit():
@@ -240,6 +253,7 @@ def test_faults_are_named(text, message):
         "p :- between(1,inf,X), X < 0. query(p).",
         "p :- member(a,L), length(L,0). query(p).",
         "p :- _ is 9**(9**9). query(p).",
+        "g(X,L) :- \\+ member(X,L), Y is X+1, g(Y,[X|L]). query(g(0,[])).",
         "p :- length(_,1000000000). query(p).",
         "0.5::c(X). p(L) :- findall(X,(between(1,60,X),c(X)),L). query(p(_)).",
     ],

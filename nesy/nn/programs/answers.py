@@ -21,8 +21,9 @@ class Answers:
     """The program's distribution for each row of a batch, given the program's evidence.
 
     Labels map an output, a variable or a concept to a tensor or a list with an entry for each row,
-    or to one value for all rows. Numbers are the values themselves; where values are names, a
-    tensor holds their positions. None, NaN, and -1 where that is no value, mark a missing label.
+    or to one value for all rows. Numbers are the values themselves, and a tensor may number a
+    concept's names in the program's order. None, NaN, and -1 where that is no value, mark a
+    missing label.
     """
 
     def __init__(self, model: "ProgramModel", log_weights: Tensor) -> None:
@@ -84,13 +85,15 @@ class Answers:
     def _total(self, evaluator: Any, weights: Tensor) -> Tensor:
         return evaluator(weights, self._model.backend, True, TOLERANCE, weights.is_cpu)[:, 0]
 
-    def _weights(self, positions: dict[str, list[int]], opened: str = "") -> tuple[Tensor, Any]:
+    def _weights(self, positions: dict[str, Any], opened: str = "") -> tuple[Tensor, Any]:
         """The circuit's input, and the log-probability of the concepts that labels fix in it.
 
         In a row with no label for the output `opened`, each of its values weighs one.
         """
         model, task, weights = self._model, self._model._task, self._log_weights
-        counts = {len(column): name for name, column in positions.items() if len(column) != 1}
+        counts = {
+            len(column): name for name, column in positions.items() if isinstance(column, list)
+        }
         rows = len(weights) if model.networks.inputs else next(iter(counts), 1)
         for count, name in counts.items():
             if count != rows:

@@ -23,7 +23,7 @@ class Labelling:
         self.names = task.vocabulary + task.outputs
         self._roots = {part.name: part for query in task.open for part in query.roots}
         self._closed = task.outputs.names[: len(task.outputs) - len(task.parts)]
-        self._open = task.open
+        self._open, self._concepts = task.open, task.vocabulary
         self._lookups: dict[str, dict[Any, int]] = {}
 
     def name(self, text: Any) -> str:
@@ -39,33 +39,37 @@ class Labelling:
             raise InputError(f"The model has no output or concept {text!r}. {hint}")
         return spelt
 
-    def positions(self, labels: Mapping[str, Any]) -> dict[str, list[int]]:
-        """For outputs, concepts and lists' shapes, a position or `UNKNOWN` for each row."""
+    def positions(self, labels: Mapping[str, Any]) -> dict[str, Any]:
+        """For outputs, concepts and lists' shapes, a position or `UNKNOWN`, or a list of them."""
         if not isinstance(labels, Mapping):
             raise InputError(
                 f"Give labels by name, as in {{{[*self._roots, *self._closed][0]!r}: labels}}."
             )
-        found: dict[str, list[int]] = {}
+        found: dict[str, Any] = {}
         for text, given in labels.items():
-            name, numbered = self.name(text), isinstance(given, Tensor | np.ndarray)
+            name = self.name(text)
+            # Only a concept's values have an order that the user wrote.
+            numbered = isinstance(given, Tensor | np.ndarray) and name in self._concepts
             column = given.tolist() if hasattr(given, "tolist") else given
-            column = column if isinstance(column, list | tuple | range) else [column]
+            single = not isinstance(column, list | tuple | range)
+            column = [column] if single else column
             if name in self._roots:
-                pairs = list(self._columns(self._roots[name], column, numbered))
+                pairs = list(self._columns(self._roots[name], column))
             else:
                 pairs = [(name, self._column(self.names[name], column, numbered))]
             for part, positions in pairs:
-                if found.setdefault(part, positions) is not positions:
+                if part in found:
                     raise InputError(f"{part} is given two labels.")
+                found[part] = positions[0] if single else positions
         return found
 
-    def _columns(self, root: Part, column: Any, numbered: bool) -> Iterator[tuple[str, list[int]]]:
+    def _columns(self, root: Part, column: Any) -> Iterator[tuple[str, list[int]]]:
         """A list's label is a label for each item, and for whether it goes on after each."""
         stack = [(root, column)]
         while stack:
             first, column = stack.pop()
             if not first.is_list:
-                yield first.name, self._column(first, column, numbered)
+                yield first.name, self._column(first, column, False)
                 continue
             column = [x.tolist() if hasattr(x, "tolist") else x for x in column]
             for start, part in enumerate(first.chain):
@@ -100,14 +104,20 @@ class Labelling:
             return UNKNOWN
         if isinstance(label, str | int | float) and label in self._lookups[concept.name]:
             return self._lookups[concept.name][label]
+        if isinstance(label, bool) and str(label).lower() in values:
+            return values.index(str(label).lower())
+        if isinstance(label, list | tuple):
+            raise InputError(
+                f"{concept.name} takes one value in each row, so its labels have shape [rows]."
+            )
         numbers = [value for value in values if is_number(value)]
         if is_number(label) and numbers:
             # A float32 holds about seven digits of a label such as 1/3.
             nearest = min(numbers, key=lambda value: abs(value - label))
             if type(nearest) is float and math.isclose(nearest, label, rel_tol=1e-6):
                 return values.index(nearest)
-        elif numbered and type(label) is int and 0 <= label < len(values):
-            return label
+        elif numbered and label in range(len(values)):
+            return int(label)
         raise InputError(
             f"The program never gives {concept.name} the value {str(label)[:80]}. Its values are "
             f"{listed(values)}; None marks a missing label."
@@ -126,7 +136,7 @@ class Labelling:
 
 
 def _is_gap(label: Any) -> bool:
-    return label is None or (isinstance(label, float) and math.isnan(label))
+    return label is None or repr(label) in ("nan", "<NA>")
 
 
 def _values(values: tuple[Any, ...], positions: np.ndarray) -> np.ndarray:

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from nesy.programs.choices import Choice
 from nesy.programs.printing import term_text
-from nesy.programs.terms import Struct, parts
+from nesy.programs.terms import Struct, is_ground, parts
 
 
 class Priors(nn.Module):
@@ -64,7 +64,8 @@ class Priors(nn.Module):
                 choice.learnt, self._log_shares()[row].exp().tolist(), strict=False
             ):
                 if option < len(choice.atoms):
-                    shared = len(choice.labels[option].args) == 1
+                    first, *further = choice.clause.labels[option].args
+                    shared = not further and (is_ground(first) or probs[option] is None)
                     head = (choice.clause.heads if shared else choice.atoms)[option]
                     found.append((term_text(head), choice.clause.place, share * left))
         heads, named = [head for head, _, _ in found], dict[str, float]()
@@ -76,7 +77,7 @@ class Priors(nn.Module):
 
 def _key(choice: Choice) -> tuple[Any, ...]:
     further = (parts(x)[1][1:] for x in choice.labels if type(x) is Struct and x.name == "t")
-    return choice.clause, choice.learnt, *further
+    return choice.clause, *((choice.probs or ())[i] for i in choice.learnt), choice.learnt, *further
 
 
 def _first_logits(choice: Choice) -> Tensor:

@@ -43,14 +43,15 @@ foldl(_, [], [], [], [], End, End).
 foldl(Goal, [A|As], [B|Bs], [C|Cs], [D|Ds], Now, End) :-
     call(Goal, A, B, C, D, Now, Next), foldl(Goal, As, Bs, Cs, Ds, Next, End).
 
-scanl(_, [], Now, [Now]).
-scanl(Goal, [A|As], Now, [Now|Later]) :- call(Goal, A, Now, Next), scanl(Goal, As, Next, Later).
-scanl(_, [], [], Now, [Now]).
-scanl(Goal, [A|As], [B|Bs], Now, [Now|Later]) :-
+% As in ProbLog, the first value is not among the results.
+scanl(_, [], _, []).
+scanl(Goal, [A|As], Now, [Next|Later]) :- call(Goal, A, Now, Next), scanl(Goal, As, Next, Later).
+scanl(_, [], [], _, []).
+scanl(Goal, [A|As], [B|Bs], Now, [Next|Later]) :-
     call(Goal, A, B, Now, Next), scanl(Goal, As, Bs, Next, Later).
-scanl(_, [], [], [], Now, [Now]).
-scanl(Goal, [A|As], [B|Bs], [C|Cs], Now, [Now|Later]) :-
+scanl(_, [], [], [], _, []).
+scanl(Goal, [A|As], [B|Bs], [C|Cs], Now, [Next|Later]) :-
     call(Goal, A, B, C, Now, Next), scanl(Goal, As, Bs, Cs, Next, Later).
-scanl(_, [], [], [], [], Now, [Now]).
-scanl(Goal, [A|As], [B|Bs], [C|Cs], [D|Ds], Now, [Now|Later]) :-
+scanl(_, [], [], [], [], _, []).
+scanl(Goal, [A|As], [B|Bs], [C|Cs], [D|Ds], Now, [Next|Later]) :-
     call(Goal, A, B, C, D, Now, Next), scanl(Goal, As, Bs, Cs, Ds, Next, Later).

@@ -135,10 +135,11 @@ select_uniform(Id, Items, X, Rest) :-
     length(Items, Count), make_list(Count, 1, Weights), select_weighted(Id, Weights, Items, X, Rest).
 select_weighted(Id, Pairs, X, Rest) :-
     unzip(Pairs, Weights, Items), select_weighted(Id, Weights, Items, X, Rest).
-select_weighted(Id, [Weight|Weights], [First|Others], X, Rest) :-
+select_weighted(Id, Weights, Items, X, Rest) :- '$draw'(Id-Weights-Items, Weights, Items, X, Rest).
+'$draw'(Call, [Weight|Weights], [First|Others], X, Rest) :-
     sum_list([Weight|Weights], Total), Total > 0, Share is Weight / Total,
-    (   '$stops'(Id, Share, Weights, [First|Others]), X = First, Rest = Others
-    ;   \+ '$stops'(Id, Share, Weights, [First|Others]), Rest = [First|Later],
-        select_weighted(Id, Weights, Others, X, Later)
+    (   '$stops'(Call, Share, Others), X = First, Rest = Others
+    ;   \+ '$stops'(Call, Share, Others), Rest = [First|Later],
+        '$draw'(Call, Weights, Others, X, Later)
     ).
-Share::'$stops'(_Id, Share, _Weights, _Items).
+Share::'$stops'(_Call, Share, _Others).

@@ -25,7 +25,9 @@ def save(model: Any, path: FilePath) -> None:
         from nesy.nn.architecture import store
 
         fresh = store(model if stored is None else model.module, theory)
-        stored = replace(fresh, fitted=stored and stored.fitted)
+        stored = (
+            replace(fresh, fitted=stored.fitted, properties=stored.properties) if stored else fresh
+        )
     stored.write(path)
 
 

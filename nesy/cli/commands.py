@@ -71,6 +71,7 @@ def demo(folder: Path, seed: int, as_json: bool) -> None:
 @number("--max-rules", "A budget of rules.")
 @number("--max-literals", "A budget of conditions.")
 @option("--rules written", "FILE", "Rules that come first.", type=FILE)
+@option("--require required", "PROPS", "Properties that the model must have.", type=FILE)
 @click.option("--learn/--no-learn", "learns", default=True, help="Learn more rules after those.")
 @columns("--ignore", "Columns to leave out.")
 @columns("--categorical", "Numbers that are codes.")

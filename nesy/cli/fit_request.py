@@ -41,6 +41,7 @@ class Request:
     concepts: Sequence[str]
     networks: Networks
     written: Path | None
+    required: Path | None
     learns: bool
     goal: Goal
     class_weights: Sequence[str]

@@ -9,7 +9,8 @@ from nesy.language.binding import Binder, is_name, value_of
 from nesy.language.inference import infer_vocabulary
 from nesy.language.syntax import Source, Syntax
 from nesy.logic.formula import TRUE, Formula, Score, highest
-from nesy.logic.theory import Property, Rule, Theory
+from nesy.logic.properties import Property
+from nesy.logic.theory import Rule, Theory
 from nesy.logic.vocabulary import Concept, Declaration, Value, Vocabulary
 
 MOST_MEGABYTES = 10

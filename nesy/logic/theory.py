@@ -191,14 +191,6 @@ class Theory:
         )
 
 
-@dataclass(frozen=True)
-class Property:
-    """A named claim about concepts and outputs."""
-
-    name: str
-    formula: Formula
-
-
 def remedy(relation: str) -> str:
     """How to come by exact rules."""
     if relation == "opaque":

@@ -26,6 +26,8 @@ class Stored:
     architecture: Mapping[str, Any] | None = None
     arrays: Mapping[str, np.ndarray] = field(default_factory=dict)
     fitted: Fitted | None = None
+    properties: str = ""
+    """The text of the properties that the model was required to have."""
 
     @property
     def is_program(self) -> bool:
@@ -54,7 +56,9 @@ class Stored:
     def write(self, path: FilePath) -> None:
         description = {"theory": self.theory.to_json(), "architecture": self.architecture}
         fitted = self.fitted and self.fitted.to_json()
-        MODEL_FILE.write(path, description | {"fitted": fitted}, self.arrays)
+        MODEL_FILE.write(
+            path, description | {"fitted": fitted, "properties": self.properties}, self.arrays
+        )
 
     def without_encoder(self) -> "Stored":
         if self.architecture is None or "reasoner" not in self.architecture:
@@ -68,7 +72,13 @@ class Stored:
         with MODEL_FILE.read(path) as (description, arrays):
             theory = Theory.from_json(description["theory"])
             fitted = description.get("fitted") and Fitted.from_json(description["fitted"], theory)
-            return Stored(theory, description["architecture"], arrays, fitted)
+            return Stored(
+                theory,
+                description["architecture"],
+                arrays,
+                fitted,
+                str(description.get("properties", "")),
+            )
 
 
 def program_text(described: Any) -> str:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from nesy.data.cells import MISSING, Categories
 from nesy.data.inputs import Inputs
 from nesy.errors import InputError, suggestion, warn
 from nesy.logic.formula import names_in, score_of, walk
-from nesy.logic.theory import Theory
+from nesy.logic.theory import Theory, vocabulary_from_json, vocabulary_to_json
 from nesy.logic.vocabulary import Vocabulary
 from nesy.model.crisp import deciding_rules, heads_of
 
@@ -29,11 +29,23 @@ class Fitted:
     """The columns' names, if the file had no header."""
     inputs: Inputs | None = None
     """What its encoder reads, if it has one. Then it has no counts."""
+    ignored: Vocabulary = field(default_factory=lambda: Vocabulary({}))
+    """The training table's other columns, which properties may name."""
+    twins: tuple[tuple[str, str], ...] = ()
+    """Pairs of columns that gave each other away in training."""
 
     def to_json(self) -> dict[str, Any]:
         counts = None if self.counts is None else self.counts.tolist()
         inputs = self.inputs and self.inputs.to_json()
-        return {"counts": counts, "missing": self.missing, "names": self.names, "inputs": inputs}
+        return {
+            "counts": counts,
+            "missing": self.missing,
+            "names": self.names,
+            "inputs": inputs,
+        } | {
+            "ignored": vocabulary_to_json(self.ignored),
+            "twins": self.twins,
+        }
 
     @staticmethod
     def from_json(data: Mapping[str, Any], theory: Theory) -> "Fitted":
@@ -41,8 +53,10 @@ class Fitted:
         if counts is not None:
             counts = np.array(counts, float).reshape(len(theory.rules), len(output.values))
         inputs = data.get("inputs") and Inputs.from_json(data["inputs"])
+        missing, names = (tuple(map(str, data[key])) for key in ("missing", "names"))
+        twins = tuple((str(one), str(other)) for one, other in data.get("twins", ()))
         return Fitted(
-            counts, tuple(map(str, data["missing"])), tuple(map(str, data["names"])), inputs
+            counts, missing, names, inputs, vocabulary_from_json(data.get("ignored", [])), twins
         )
 
     def encoded(self, table: "Table") -> np.ndarray:

@@ -22,7 +22,8 @@ from nesy.logic.formula import (
     evaluate,
     negation,
 )
-from nesy.logic.theory import RELATIONS, Property, Theory, remedy, theory_of
+from nesy.logic.properties import Property
+from nesy.logic.theory import RELATIONS, Theory, remedy, theory_of
 from nesy.logic.vocabulary import Concept, World
 from nesy.programs.claims import Subject
 from nesy.programs.program import Program
@@ -117,7 +118,7 @@ def verify(
     seen = [] if strict else [_seen(c) for c in theory.vocabulary if c.gaps is not None]
     verdicts = []
     for claim in claims:
-        text = formula_text(claim.formula, theory.vocabulary + theory.outputs)
+        text = formula_text(claim.claim, theory.vocabulary + theory.outputs)
         verdict = Verdict(claim.name, text, "unknown", _scope(theory, bool(seen)))
         deadline = time.monotonic() + seconds
 
@@ -135,7 +136,7 @@ def verify(
             verdict = replace(verdict, reason=reason)
         if verdict.proved and seen:
             with contextlib.suppress(LimitError):
-                found = solver.find(negation(claim.formula), deadline)
+                found = solver.find(negation(claim.claim), deadline)
                 verdict = replace(verdict, strictly=isinstance(found, list))
         verdicts.append(verdict)
     return verdicts
@@ -156,26 +157,26 @@ def _judge(
     wordings: Sequence[str],
     replay: Replay | None,
 ) -> Verdict:
-    found = find(negation(claim.formula))
+    found = find(negation(claim.claim))
     if isinstance(found, list):
         used = tuple(
             wordings[i] if i < len(wordings) else formula_text(assumptions[i]) for i in found
         )
-        if reason := _vacuity(claim.formula, find):
+        if reason := _vacuity(claim.claim, find):
             return replace(unknown, verdict="vacuous", reason=reason, assumptions=used)
         return replace(unknown, verdict="proved", assumptions=used)
     first = found
     tried: list[Formula] = []
     while replay and not isinstance(found, list) and len(tried) < _REPLAYS:
         prediction = replay(found)
-        holds, *assumed = evaluate([claim.formula, *assumptions], {**found, **prediction})
+        holds, *assumed = evaluate([claim.claim, *assumptions], {**found, **prediction})
         if all(assumed) and not holds:
             return replace(unknown, verdict="refuted", counterexample=found, prediction=prediction)
         same = (
             Literal(n, "missing") if v is None else Literal(n, "=", v) for n, v in found.items()
         )
         tried.append(negation(all_of(same)))
-        found = find(all_of([negation(claim.formula), *tried]))
+        found = find(all_of([negation(claim.claim), *tried]))
     reason = (
         f"The rules allow a violation near {world_text(first)}, but it was not reproduced on the "
         "model: it needs a rule that the selector may never pick, or a number that no float64 "

@@ -14,6 +14,9 @@ if TYPE_CHECKING:
     from nesy.language.reading import parse_theory
     from nesy.logic.vocabulary import Vocabulary
     from nesy.programs.program import Program
+    from nesy.proofs.bounds import probability_bounds
+    from nesy.proofs.differences import diff
+    from nesy.proofs.findings import check_rules
     from nesy.proofs.verdicts import verify
     from nesy.saving import load, save
     from nesy.shortcuts.search import AlignmentPrior, find_shortcuts
@@ -30,11 +33,14 @@ __all__ = [
     "Program",
     "RuleClassifier",
     "Vocabulary",
+    "check_rules",
+    "diff",
     "find_shortcuts",
     "fit",
     "load",
     "nn",
     "parse_theory",
+    "probability_bounds",
     "save",
     "verify",
 ]
@@ -49,10 +55,13 @@ _HOMES = {
     "Program": "programs.program",
     "RuleClassifier": "estimator",
     "Vocabulary": "logic.vocabulary",
+    "check_rules": "proofs.findings",
+    "diff": "proofs.differences",
     "find_shortcuts": "shortcuts.search",
     "fit": "training.fit",
     "load": "saving",
     "parse_theory": "language.reading",
+    "probability_bounds": "proofs.bounds",
     "save": "saving",
     "verify": "proofs.verdicts",
 }

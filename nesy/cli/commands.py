@@ -10,18 +10,17 @@ from typing import Any
 import click
 
 import nesy
+from nesy.cli import proving
+from nesy.cli.bounds import bounds
 from nesy.cli.options import (
     BAD_INPUT,
     FILE,
-    FINE,
-    REFUTED,
     UNDECIDED,
     as_json,
     columns,
     compiler_limits,
     file,
     flag,
-    limit,
     number,
     option,
     print_json,
@@ -163,27 +162,6 @@ def query(
         print_json(found) if as_json else print(marginals_text(found))
 
 
-@app.command()
-@file("model")
-@file("properties", "PROPS")
-@limit("--seconds", 60, "The time limit for each property.")
-@flag("--strict", "Cover missing and unseen values in every column.")
-@as_json
-def verify(model: Path, properties: Path, seconds: float, strict: bool, as_json: bool) -> None:
-    """Prove each property, or find a counterexample.
-
-    MODEL is a .nesy, .rules or .pl file.
-    """
-    subject = nesy.Program.from_file(model) if model.suffix.lower() == ".pl" else nesy.load(model)
-    verdicts = nesy.verify(subject, properties, seconds=seconds, strict=strict)
-    if as_json:
-        print_json([dataclasses.asdict(verdict) for verdict in verdicts])
-    else:
-        print(*verdicts, sep="\n")
-    found = {verdict.verdict for verdict in verdicts}
-    sys.exit(REFUTED if "refuted" in found else FINE if found == {"proved"} else UNDECIDED)
-
-
 @app.command("compile")
 @file("source", "FILE")
 @option("--output -o", "FILE", "Save the circuit.", type=FILE)
@@ -220,6 +198,10 @@ def compile_(source: Path, output: Path | None, as_json: bool, **options: Any) -
         print(f"{len(circuit.vocabulary):,} variables, {circuit.edges:,} edges")
         for name, count in counts.items():
             print(f"models of {name}: {count}")
+
+
+for command in (proving.verify, proving.diff, bounds):
+    app.add_command(command)
 
 
 def main() -> None:

@@ -16,7 +16,9 @@ def with_atoms(statements: Sequence[Syntax], is_atom: Callable[[str], bool]) -> 
     def rewritten(node: Syntax, args: list[tuple[Syntax, str | None]]) -> tuple[Syntax, str | None]:
         """The node, and its text if it is a term."""
         texts, text = [text for _, text in args if text is not None], None
-        if not args:
+        if node.kind == "list":
+            text = f"[{', '.join(texts)}]" if len(texts) == len(args) else None
+        elif not args:
             text = str(node.token)
         elif node.kind == "-" and len(texts) == len(args):
             text = "-".join(["", *texts][-2:])

@@ -29,7 +29,8 @@ from nesy.logic.vocabulary import Concept, Value, Vocabulary, exact
 
 CONNECTIVES = ("not", "and", "or", "xor", "->", "<->")
 PRESENCE = ("decided", "missing")
-FUNCTIONS = (*COUNTS, *PRESENCE, "independent", "monotone")
+PAIRED = ("independent", "monotone")
+FUNCTIONS = (*COUNTS, *PRESENCE, *PAIRED)
 _TRUTHS = {"true": True, "false": False}
 
 
@@ -92,6 +93,11 @@ def ambiguity(word: str) -> str:
     )
 
 
+def _equal(one: Concept, other: Concept) -> Formula:
+    shared = (value for value in one.values if value in other.values)
+    return any_of(all_of(Literal(c.name, "=", value) for c in (one, other)) for value in shared)
+
+
 class Binder:
     """Reads formulas in which each name must be one of `names`."""
 
@@ -140,7 +146,7 @@ class Binder:
             formulas = tuple(map(self._as_formula, args))
             return negation(*formulas) if node.kind == "not" else Connective(node.kind, formulas)
         if node.kind in ("in", "not in"):
-            concept = self._concept(node.args[0])
+            concept = self.concept(node.args[0])
             values = tuple(self.value(concept, arg) for arg in node.args[1:])
             return Literal(concept.name, node.kind, values)
         if node.kind in ORDERS or node.kind == "!=":
@@ -156,24 +162,34 @@ class Binder:
     def _as_formula(self, bound: Formula | Syntax) -> Formula:
         if not isinstance(bound, Syntax):
             return bound
+        if bound.kind == "list":
+            self._source.fail(
+                bound.token, "A list stands only in monotone, or after 'in' with {..}."
+            )
         if bound.kind not in ("word", "quoted"):
             self._source.fail(
                 bound.token, "A number is not true or false. Compare it with another."
             )
         if not is_name(bound) and bound.token not in self._names:
             return TRUE if value_of(self._source, bound) else FALSE
-        literal = Literal(self._concept(bound).name, "=", True)
+        literal = Literal(self.concept(bound).name, "=", True)
         with self.at(bound):
             check_node(literal, self._names)
         return literal
 
-    def _concept(self, node: Syntax) -> Concept:
+    def concept(self, node: Syntax) -> Concept:
         with self.at(node):
             return self._names[self._source.name_of(node)]
 
     def _compare(self, left: Syntax, op: str, right: Syntax) -> Formula:
+        if op == "=" and (items := self._items(left)) and (others := self._items(right)):
+            if items.keys() != others.keys():
+                self._source.fail(right.token, "These two lists have different shapes.")
+            if any(place.endswith(":]") for place in items):
+                self._source.fail(left.token, "Only lists of one length can be compared whole.")
+            return all_of(_equal(one, others[place]) for place, one in items.items())
         if left.kind in ("word", "quoted"):
-            concept = self._concept(left)
+            concept = self.concept(left)
             leaves = signed_leaves(right)
             if len(leaves) == 1 and leaves[0][1].kind == "number":
                 if concept.cuts:
@@ -183,10 +199,17 @@ class Binder:
             if op == "=" and right.kind in ("word", "quoted"):
                 if not self._means_a_name(concept, right):
                     return Literal(concept.name, op, self.value(concept, right))
-                if not (concept.is_numeric and (other := self._concept(right)).is_numeric):
-                    return self._same_category(concept, self._concept(right), right)
+                if not (concept.is_numeric and (other := self.concept(right)).is_numeric):
+                    return self._same_category(concept, self.concept(right), right)
                 return Comparison(((1, concept.name),), op, ((1, other.name),))
         return Comparison(self._terms(left), op, self._terms(right))
+
+    def _items(self, node: Syntax) -> dict[str, Concept]:
+        """The parts of a program's answer that is a list, by what follows its name."""
+        if node.kind != "word" or node.token in self._names:
+            return {}
+        start = f"{node.token}["
+        return {c.name[len(start) :]: c for c in self._names if c.name.startswith(start)}
 
     def _intervals(self, concept: Concept, op: str, number: Syntax) -> Literal:
         cut = value_of(self._source, number)
@@ -215,13 +238,13 @@ class Binder:
         shared = [value for value in one.values if value in other.values]
         if not shared or one.is_boolean != other.is_boolean:
             self._source.fail(place.token, f"{one.name!r} and {other.name!r} share no value.")
-        return any_of(all_of(Literal(c.name, "=", v) for c in (one, other)) for v in shared)
+        return _equal(one, other)
 
     def _terms(self, side: Syntax) -> tuple[Term, ...]:
         return tuple(
             (
                 sign,
-                value_of(self._source, leaf) if leaf.kind == "number" else self._concept(leaf).name,
+                value_of(self._source, leaf) if leaf.kind == "number" else self.concept(leaf).name,
             )
             for sign, leaf in signed_leaves(side)
         )
@@ -231,11 +254,15 @@ class Binder:
         if function in PRESENCE:
             if len(args) != 1:
                 self._source.fail(node.token, f"{function} takes one name.")
-            return Literal(self._concept(node.args[0]).name, function)
-        if function in ("independent", "monotone"):
-            self._source.fail(node.token, f"{function} compares two inputs, which is unsupported.")
+            return Literal(self.concept(node.args[0]).name, function)
+        if function in PAIRED:
+            self._source.fail(
+                node.token,
+                f"{function} compares two inputs, so it is a whole property by itself. To hold it "
+                "to some rows, add 'assume FORMULA.'",
+            )
         if function not in COUNTS:
-            hint = suggestion(function, [*COUNTS, *PRESENCE])
+            hint = suggestion(function, FUNCTIONS)
             self._source.fail(node.token, f"There is no {function}(..). {hint}")
         bound = value_of(self._source, node.args[0])
         if type(bound) is not int or bound < 0 or len(args) < 2:

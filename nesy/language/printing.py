@@ -19,6 +19,7 @@ from nesy.logic.formula import (
     fold,
     score_of,
 )
+from nesy.logic.properties import Claim, Independent, Monotone
 from nesy.logic.theory import Rule, Theory
 from nesy.logic.vocabulary import Value, World
 
@@ -89,6 +90,18 @@ def formula_text(formula: Formula, names: Container[str] = ()) -> str:
         return f"not {parts[0]}" if node.op == "not" else f" {node.op} ".join(parts), binding
 
     return fold([formula], text)[0][0]
+
+
+def claim_text(claim: Claim, names: Container[str] = ()) -> str:
+    if isinstance(claim, Independent):
+        subject = claim.subject
+        first = value_text(subject) if isinstance(subject, str) else formula_text(subject, names)
+        return f"independent({', '.join([first, *map(value_text, claim.columns)])})"
+    if isinstance(claim, Monotone):
+        order = [f"[{', '.join(map(value_text, claim.order))}]"] * bool(claim.order)
+        rest = [value_text(claim.column), *order, *["decreasing"] * claim.decreasing]
+        return f"monotone({', '.join([formula_text(claim.formula, names), *rest])})"
+    return formula_text(claim, names)
 
 
 def rule_text(rule: Rule, names: Container[str] = ()) -> str:

@@ -4,12 +4,10 @@ from dataclasses import replace
 
 from nesy.errors import InputError
 from nesy.files import FilePath, read_text
-from nesy.language.atoms import with_atoms
 from nesy.language.binding import Binder, is_name, value_of
 from nesy.language.inference import infer_vocabulary
 from nesy.language.syntax import Source, Syntax
 from nesy.logic.formula import TRUE, Formula, Score, highest
-from nesy.logic.properties import Property
 from nesy.logic.theory import Rule, Theory
 from nesy.logic.vocabulary import Concept, Declaration, Value, Vocabulary
 
@@ -101,27 +99,3 @@ def _infer_outputs(source: Source, rules: list[Syntax]) -> Vocabulary:
         else Concept(name, tuple(dict.fromkeys(v for v in values if not isinstance(v, bool))))
         for name, values in heads.items()
     )
-
-
-def read_properties(source: Source, theory: Theory) -> tuple[list[Property], list[Formula]]:
-    """The properties in the text, and the assumptions under which all of them are claimed."""
-    names = theory.vocabulary + theory.outputs
-    binder, functors = (
-        Binder(source, names),
-        {name.partition("(")[0] for name in names.names if "(" in name},
-    )
-    properties: dict[str, Property] = {}
-    assumptions = []
-    for statement in with_atoms(source.statements(), functors.__contains__):
-        if statement.kind == "rule":
-            source.fail(statement.token, "Expected 'property NAME: FORMULA.', not a rule.")
-        formula = binder.formula(statement.args[-1])
-        if statement.kind == "assume":
-            assumptions.append(formula)
-        elif (name := source.name_of(statement.args[0])) in properties:
-            source.fail(statement.token, f"There is already a property named {name!r}.")
-        else:
-            properties[name] = Property(name, formula)
-    if not properties:
-        raise InputError(f"{source.name} states no property. Write 'property NAME: FORMULA.'")
-    return list(properties.values()), assumptions

@@ -28,9 +28,10 @@ property: _PROPERTY operand ":" iff "."
 ?or: and | and (OR and)+ -> chain
 ?and: not | not (AND not)+ -> chain
 ?not: test | NOT not -> prefix
-?test: sum | sum (EQUALS | ORDER) sum -> binary | sum NOT? IN "{{" values "}}" -> member
+?test: sum | sum (EQUALS | ORDER) sum -> binary | sum NOT? IN BRACE values "}}" -> member
 ?sum: signed | sum SIGN signed -> binary
 ?signed: operand | SIGN signed -> prefix | "(" iff ")" | WORD "(" arguments ")" -> call
+    | OPEN values "]" -> listed | BRACE values "}}" -> listed
 ?value: operand | SIGN operand -> prefix
 values: (value ("," value)*)?
 arguments: iff ("," iff)*
@@ -48,6 +49,8 @@ XOR: "xor"i
 IFF.2: "<->"
 IMPLIES.2: "->"
 EQUALS: "="
+OPEN: "["
+BRACE: "{{"
 ORDER: "!=" | "<=" | ">=" | "<" | ">"
 SIGN: "+" | "-"
 WORD: /{WORD}/
@@ -153,7 +156,10 @@ class _Build(Transformer):
     binary = chain
 
     def member(self, parts: list) -> Syntax:
-        return Syntax("not in" if len(parts) == 4 else "in", parts[1], (parts[0], *parts[-1]))
+        return Syntax("not in" if len(parts) == 5 else "in", parts[1], (parts[0], *parts[-1]))
+
+    def listed(self, parts: list) -> Syntax:
+        return Syntax("list", parts[0], tuple(parts[1]))
 
     def call(self, parts: list) -> Syntax:
         return Syntax("call", parts[0], tuple(parts[1]))

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable, Iterator
 
-from nesy.errors import InputError, suggestion
+from nesy.errors import InputError, listed, suggestion
 from nesy.logic.theory import Theory
 from nesy.logic.vocabulary import Concept, Vocabulary, World
 from nesy.programs.concepts import in_order, vocabulary_for
 from nesy.programs.database import Database
-from nesy.programs.derivations import Answer
+from nesy.programs.derivations import Answer, Unless
 from nesy.programs.grounder import Grounder
 from nesy.programs.printing import brief
 from nesy.programs.program import Program
@@ -27,7 +27,7 @@ class Subject:
     """
 
     def __init__(self, program: Program, names: Iterable[tuple[str, Place]]) -> None:
-        database = program._database
+        self._database = database = program._database
         grounder, wiring = Grounder(database, program._steps), Wiring()
         atoms: dict[str, Answer] = {}
         for name, place in names:
@@ -65,6 +65,27 @@ class Subject:
 
     def theory(self) -> Theory:
         return self._theory
+
+    def clauses(self, names: Iterable[str]) -> list[str]:
+        """The program's clauses from which these atoms are derived."""
+        places, seen, stack = set(), set(), [self._atoms[name] for name in names]
+        while stack:
+            if (answer := stack.pop()) in seen:
+                continue
+            seen.add(answer)
+            table = answer.table
+            predicate = table and self._database.predicates.get((table.name, len(table.args)))
+            for derivation in answer.derivations:
+                if predicate and derivation[0] < len(predicate.clauses):
+                    places.add(predicate.clauses[derivation[0]].place)
+                for item in derivation:
+                    stack += (
+                        item.answers if type(item) is Unless else [item] * (type(item) is Answer)
+                    )
+        lines: dict[str, set[int]] = {}
+        for place in places:
+            lines.setdefault(place.source.name, set()).add(place.line)
+        return [f"{name}, lines {listed(sorted(lines[name]), most=40)}" for name in sorted(lines)]
 
     def decide(self, concepts: World) -> World:
         """The atoms' truth, from the derivations themselves and not from the theory."""

@@ -132,7 +132,7 @@ def test_running_out_of_time_is_never_a_proof():
         ("property it: gren.", "Did you mean 'green'"),
         ("property it: red. property it: green.", "already"),
         ("action = go if red.", "not a rule"),
-        ("property it: independent(action, red).", "two inputs"),
+        ("property it: red and independent(action, red).", "two inputs"),
         ("checks.props", "Path"),
     ],
 )

@@ -1,0 +1,121 @@
+"""Properties, from text."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+
+from nesy.errors import InputError
+from nesy.language.atoms import with_atoms
+from nesy.language.binding import PAIRED, Binder, is_name, value_of
+from nesy.language.syntax import Source, Syntax
+from nesy.logic.formula import Formula, walk
+from nesy.logic.properties import Claim, Independent, Monotone, Property
+from nesy.logic.theory import Theory
+from nesy.logic.vocabulary import Concept, Value, is_number
+
+_DIRECTIONS = ("increasing", "decreasing")
+
+
+def read_properties(
+    source: Source, theory: Theory, inputs: Collection[str] = ()
+) -> tuple[list[Property], list[Formula]]:
+    """The properties in the text, and the assumptions under which all of them are claimed.
+
+    `inputs` are the columns that an encoder reads, of which nothing can be claimed.
+    """
+    names = theory.vocabulary + theory.outputs
+    functors = {name.partition("(")[0] for name in names.names if "(" in name}
+    binder, statements = (
+        Binder(source, names),
+        with_atoms(source.statements(), functors.__contains__),
+    )
+    values = {value for concept in names for value in concept.values} if inputs else set()
+    for node in walk(statement.args[-1] for statement in statements) if inputs else ():
+        if is_name(node) and (name := source.name_of(node)) in inputs and name not in values:
+            source.fail(
+                node.token,
+                f"{name!r} is an input of the model's network. Proofs start from the concepts that "
+                "the network predicts, so they can say nothing of it.",
+            )
+    properties: dict[str, Property] = {}
+    assumptions = []
+    for statement in statements:
+        if statement.kind == "rule":
+            source.fail(statement.token, "Expected 'property NAME: FORMULA.', not a rule.")
+        if statement.kind == "assume":
+            assumptions.append(binder.formula(statement.args[-1]))
+        elif (name := source.name_of(statement.args[0])) in properties:
+            source.fail(statement.token, f"There is already a property named {name!r}.")
+        else:
+            properties[name] = Property(name, _claim(source, binder, theory, statement.args[-1]))
+    if not properties:
+        raise InputError(f"{source.name} states no property. Write 'property NAME: FORMULA.'")
+    return list(properties.values()), assumptions
+
+
+def paired_columns(source: Source) -> Iterator[tuple[str, tuple[Value, ...]]]:
+    """The columns that two-input properties change, each with any order given for it."""
+    for node in (statement.args[-1] for statement in source.statements()):
+        if _function(node) == "monotone" and node.args[1:] and is_name(node.args[1]):
+            order = (value_of(source, item) for item in _order(node.args[2:])[0])
+            yield source.name_of(node.args[1]), tuple(dict.fromkeys(order))
+        elif _function(node) == "independent":
+            yield from ((source.name_of(arg), ()) for arg in node.args[1:] if is_name(arg))
+
+
+def _function(node: Syntax) -> str:
+    return node.token.lower() if node.kind == "call" else ""
+
+
+def _claim(source: Source, binder: Binder, theory: Theory, node: Syntax) -> Claim:
+    if (function := _function(node)) not in PAIRED:
+        return binder.formula(node)
+    if len(node.args) < 2:
+        example = (
+            "independent(income, sex)" if function == "independent" else "monotone(y = high, age)"
+        )
+        source.fail(node.token, f"{function} takes what is decided, then a column: {example}.")
+    subject, columns = node.args[0], []
+    for arg in node.args[1:] if function == "independent" else node.args[1:2]:
+        if (concept := binder.concept(arg)).name in theory.outputs:
+            source.fail(arg.token, f"{concept.name!r} is decided by the model, so it is no input.")
+        columns.append(concept)
+    if function == "monotone":
+        return _monotone(source, binder, Monotone(binder.formula(subject), columns[0].name), node)
+    names = tuple(dict.fromkeys(concept.name for concept in columns))
+    if is_name(subject) and binder.concept(subject).name in theory.outputs:
+        return Independent(source.name_of(subject), names)
+    if is_name(subject) and not binder.concept(subject).is_boolean:
+        source.fail(
+            subject.token,
+            f"independent takes an output first, such as {[*theory.outputs.names, 'y'][0]}.",
+        )
+    return Independent(binder.formula(subject), names)
+
+
+def _order(args: tuple[Syntax, ...]) -> tuple[list[Syntax], bool]:
+    """The values of an order, whether or not they are in brackets, and whether it is decreasing."""
+    directed = bool(args) and args[-1].kind == "word" and args[-1].token.lower() in _DIRECTIONS
+    listed = args[: len(args) - directed]
+    items = [item for arg in listed for item in (arg.args if arg.kind == "list" else [arg])]
+    return items, directed and args[-1].token.lower() == "decreasing"
+
+
+def _monotone(source: Source, binder: Binder, claim: Monotone, node: Syntax) -> Monotone:
+    concept: Concept = binder.concept(node.args[1])
+    items, decreasing = _order(node.args[2:])
+    if len(items) == 1:
+        source.fail(
+            items[0].token, "Expected decreasing here, or at least two values from low to high."
+        )
+    order = tuple(binder.value(concept, item) for item in items)
+    if len(set(order)) < len(order):
+        source.fail(items[0].token, "An order names each value once.")
+    if not order and (concept.is_boolean or concept.cuts):
+        order = concept.values
+    elif not order and not all(map(is_number, concept.values)):
+        source.fail(
+            node.args[1].token,
+            f"The categories of {concept.name!r} have no order. List them from low to high, as in "
+            "monotone(FORMULA, size, [small, medium, large]).",
+        )
+    return replace(claim, order=order or tuple(sorted(concept.values)), decreasing=decreasing)

@@ -1,0 +1,243 @@
+"""A theory as SMT-LIB2 text. The solver reads the very text that is exported."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import reduce
+from itertools import pairwise
+from typing import Any
+
+from nesy.language.printing import value_text
+from nesy.logic.formula import NEGATIONS, Comparison, Count, Formula, Literal, Score
+from nesy.logic.theory import Theory, selection
+from nesy.logic.vocabulary import Concept, Value, World, exact
+
+Model = Mapping[str, Any]
+"""The value of each constant that matters. Any other may be false, or 0."""
+_LARGEST = Fraction(1.7976931348623157e308)
+
+
+@dataclass(frozen=True)
+class _Cell:
+    """A concept or an output. `equals` is false, and `number` means nothing, unless `present`."""
+
+    present: str
+    equals: Callable[[Any], str]
+    number: Callable[[], str]
+    read: Callable[[Model], Value | None]
+
+
+class Encoding:
+    """Writes `lines` for what the formulas given to `term` need, and no more.
+
+    A rule fires when its body holds only while its switch is on, so a proof shows which it needs.
+    """
+
+    def __init__(self, theory: Theory) -> None:
+        self.lines: list[str] = []
+        self.switches: dict[str, list[int]] = {}
+        self.numbers: list[str] = []
+        self._theory, self._names = theory, theory.vocabulary + theory.choices + theory.outputs
+        self._cells: dict[str, _Cell] = {}
+        self._terms: dict[int, tuple[str, Formula]] = {}  # The node is kept so that its id lasts.
+        self._firing: dict[int, tuple[str, str]] = {}
+
+    def term(self, root: Formula) -> str:
+        terms, stack = self._terms, [root]
+        while stack:
+            node = stack[-1]
+            if id(node) in terms:
+                stack.pop()
+            elif waiting := [arg for arg in node.args if id(arg) not in terms]:
+                stack += waiting
+            else:
+                text = self._node(node, [terms[id(arg)][0] for arg in node.args])
+                sort = "Real" if isinstance(node, Score) else "Bool"
+                terms[id(node)] = self._defined(text, sort) if node.args else text, node
+        return terms[id(root)][0]
+
+    def flag(self, sort: str = "Bool", note: str = "") -> str:
+        name = f"v{len(self.lines)}"
+        self.lines.append(f"(declare-const {name} {sort})" + f" ; {note}" * bool(note))
+        return name
+
+    def guarded(self, text: str, note: str = "") -> str:
+        """A switch that makes the term hold."""
+        switch = self.flag(note=note)
+        self.lines.append(f"(assert (=> {switch} {text}))")
+        return switch
+
+    def world(self, model: Model) -> World:
+        """A concept that no formula has read takes its first value, or 0."""
+        return {
+            c.name: self._cells[c.name].read(model) if c.name in self._cells else (*c.values, 0)[0]
+            for c in self._theory.vocabulary
+        }
+
+    def _defined(self, text: str, sort: str = "Bool") -> str:
+        name = f"f{len(self.lines)}"
+        self.lines.append(f"(define-fun {name} () {sort} {text})")
+        return name
+
+    def _cell(self, name: str) -> _Cell:
+        if name not in self._cells:
+            concept = self._names[name]
+            kind = self._open if concept.open else self._closed
+            self._cells[name] = (self._output if name in self._theory.outputs else kind)(concept)
+        return self._cells[name]
+
+    def _closed(self, concept: Concept) -> _Cell:
+        """Each flag says that the value comes later still, so exactly one case holds."""
+        name = value_text(concept.name)
+        past = [self.flag(note=f"{name} is past {value_text(v)}") for v in concept.values[:-1]]
+        self.lines += [f"(assert (=> {later} {earlier}))" for earlier, later in pairwise(past)]
+        steps = pairwise([None, *past, None])
+        cases = [_all([*filter(None, [this, more and f"(not {more})"])]) for this, more in steps]
+        return _listed(
+            concept, cases, "true", lambda m: concept.values[sum(m.get(x, 0) for x in past)]
+        )
+
+    def _open(self, concept: Concept) -> _Cell:
+        name = value_text(concept.name)
+        present = self.flag(note=f"{name} is present")
+        if concept.is_boolean:
+            true = self.flag(note=name)
+            cases = [f"(and {present} (not {true}))", f"(and {present} {true})"]
+            return _listed(
+                concept, cases, present, lambda m: m.get(true, False) if m.get(present) else None
+            )
+        # A category is a number too: its place among the values named so far, or any other.
+        listed = ", ".join(f"{code} is {value_text(v)}" for code, v in enumerate(concept.values))
+        number = self.flag("Real", f"{name}: {listed}" if listed else name)
+        codes = {value: code for code, value in enumerate(concept.values)}
+        self.numbers += [number] * (not concept.values)
+
+        def equals(value: Any) -> str:
+            code = codes.setdefault(value, len(codes)) if concept.values else exact(value)
+            return f"(and {present} (= {number} {_real(code)}))"
+
+        def read(model: Model) -> Value | None:
+            if not model.get(present):
+                return None
+            found = model.get(number, Fraction(0))
+            if not concept.values:
+                whole = found.denominator == 1 and abs(found) < 2**53
+                return int(found) if whole else float(max(-_LARGEST, min(found, _LARGEST)))
+            other = "other"
+            while other in codes:
+                other += "_"
+            return next((value for value, code in codes.items() if code == found), other)
+
+        return _Cell(present, equals, lambda: number, read)
+
+    def _output(self, output: Concept) -> _Cell:
+        theory, earlier = self._theory, "false"
+        ways: list[list[str]] = [[] for _ in output.values]
+        own = [
+            (number, rule) for number, rule in enumerate(theory.rules) if rule.output == output.name
+        ]
+        for place, (number, rule) in enumerate(own):
+            fires = self._fires(number, rule.body)
+            if theory.relation == "selected":
+                turn = self._cell(selection(output.name)).equals(place)
+            else:
+                turn, earlier = f"(not {earlier})", self._defined(f"(or {earlier} {fires})")
+            ways[output.position(rule.value)].append(f"(and {turn} {fires})")
+        cases = [self._defined(_any(some)) for some in ways]
+        return _listed(output, cases, self._defined(_any(cases)), lambda _: None)
+
+    def _fires(self, number: int, body: Formula) -> str:
+        if id(body) not in self._firing:
+            holds, fires = self.term(body), self.flag(note=f"rule {number + 1} holds")
+            self._firing[id(body)] = fires, self.guarded(f"(= {fires} {holds})")
+        fires, switch = self._firing[id(body)]
+        self.switches.setdefault(switch, []).append(number)
+        return fires
+
+    def _node(self, node: Formula, args: list[str]) -> str:
+        if isinstance(node, Literal):
+            return f"(not {self._test(node)})" if node.negated else self._test(node)
+        if isinstance(node, Comparison):
+            coefficients, constant = node.difference()
+            cells = [(self._cell(name), factor) for name, factor in coefficients.items()]
+            total = _sum([_real(constant), *(f"(* {_real(k)} {c.number()})" for c, k in cells)])
+            return _all([*(cell.present for cell, _ in cells), f"({node.op} {total} 0.0)"])
+        if isinstance(node, Count):
+            return self._count(node, args)
+        if isinstance(node, Score):
+            pairs = zip(args, node.weights, strict=True)
+            return _sum([_real(node.constant), *(f"(ite {x} {_real(w)} 0.0)" for x, w in pairs)])
+        match node.op:
+            case "highest":
+                return _all([f"(>= {args[0]} {other})" for other in args[1:]])
+            case "and":
+                return _all(args)
+            case "or":
+                return _any(args)
+            case "xor":
+                return reduce(lambda a, b: self._defined(f"(xor {a} {b})"), args, "false")
+        return f"({ {'->': '=>', '<->': '='}.get(node.op, node.op) } {' '.join(args)})"
+
+    def _count(self, node: Count, args: list[str]) -> str:
+        """A counter of Booleans suits a solver better than a sum, unless it is very large."""
+        if node.bound > len(args):
+            return "true" if node.op == "<=" else "false"
+        if len(args) * node.bound > 100_000:
+            return f"({node.op} {_sum([f'(ite {x} 1.0 0.0)' for x in args])} {_real(node.bound)})"
+        least = ["true", *["false"] * (node.bound + 1)]
+        for arg in args:
+            steps = (f"(or {has} (and {fewer} {arg}))" for fewer, has in pairwise(least))
+            least = ["true", *map(self._defined, steps)]
+        enough, not_more = least[node.bound], f"(not {least[node.bound + 1]})"
+        return {">=": enough, "<=": not_more, "=": f"(and {enough} {not_more})"}[node.op]
+
+    def _test(self, literal: Literal) -> str:
+        """The literal's test, before any negation."""
+        cell, concept = self._cell(literal.concept), self._names[literal.concept]
+        op = NEGATIONS.get(literal.op, literal.op)
+        if op == "decided":
+            return cell.present
+        if op in ("=", "in"):
+            return _any([*map(cell.equals, literal.value if op == "in" else [literal.value])])
+        if concept.open:
+            return f"(and {cell.present} ({op} {cell.number()} {_real(exact(literal.value))}))"
+        return _any([cell.equals(value) for value in concept.values if literal.holds(value)])
+
+
+def is_flag(name: str) -> bool:
+    """Whether a constant was declared, and not defined."""
+    return name[0] == "v"
+
+
+def _listed(
+    concept: Concept, cases: list[str], present: str, read: Callable[[Model], Value | None]
+) -> _Cell:
+    pairs: list[tuple[Any, str]] = list(zip(concept.values, cases, strict=True))
+    return _Cell(
+        present,
+        lambda value: cases[concept.position(value)],
+        lambda: _sum([f"(ite {case} {_real(exact(value))} 0.0)" for value, case in pairs]),
+        read,
+    )
+
+
+def _joined(op: str, args: Sequence[str], unit: str) -> str:
+    return f"({op} {' '.join(args)})" if len(args) > 1 else args[0] if args else unit
+
+
+def _all(args: Sequence[str]) -> str:
+    return _joined("and", args, "true")
+
+
+def _any(args: Sequence[str]) -> str:
+    return _joined("or", args, "false")
+
+
+def _sum(args: Sequence[str]) -> str:
+    return _joined("+", args, "0.0")
+
+
+def _real(number: Fraction | int) -> str:
+    size = f"{abs(number.numerator)}.0"
+    text = size if number.denominator == 1 else f"(/ {size} {number.denominator}.0)"
+    return f"(- {text})" if number < 0 else text

@@ -1,0 +1,124 @@
+"""What must be impossible for a claim to hold, over one row or two."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from nesy.logic.formula import (
+    Comparison,
+    Connective,
+    Formula,
+    Literal,
+    all_of,
+    any_of,
+    negation,
+    walk,
+)
+from nesy.logic.properties import Claim, Independent, Monotone
+from nesy.logic.renaming import renamed
+from nesy.logic.theory import Rule, Theory
+from nesy.logic.vocabulary import Concept, Value, Vocabulary, World
+
+
+@dataclass(frozen=True)
+class Obligation:
+    """The claim fails in just those worlds of `theory` where `assumptions` and `broken` hold.
+
+    It says nothing unless `premise` can hold. For a claim about two rows, the theory has a second
+    copy of what may differ, under the names in `second`; its rules and assumptions come twice.
+    """
+
+    theory: Theory
+    assumptions: Sequence[Formula]
+    broken: Formula
+    premise: Formula | None
+    second: Mapping[str, str]
+
+    def in_each_row(self, formulas: Sequence[Formula]) -> list[Formula]:
+        return [*formulas, *(renamed(formulas, self.second) if self.second else ())]
+
+    def rows(self, world: World) -> list[World]:
+        copies = set(self.second.values())
+        first = {name: value for name, value in world.items() if name not in copies}
+        second = {name: world[self.second.get(name, name)] for name in first}
+        return [first, second] if self.second else [first]
+
+    def joined(self, rows: Sequence[World]) -> World:
+        """The inverse of `rows`."""
+        return {**rows[0], **{new: rows[-1][old] for old, new in self.second.items()}}
+
+
+def obligation_for(theory: Theory, claim: Claim, assumptions: Sequence[Formula]) -> Obligation:
+    if isinstance(claim, Independent | Monotone):
+        return doubled(theory, claim, assumptions)
+    premises, rest = [], claim
+    while isinstance(rest, Connective) and rest.op == "->":
+        premises.append(rest.args[0])
+        rest = rest.args[1]
+    return Obligation(
+        theory, assumptions, negation(claim), all_of(premises) if premises else None, {}
+    )
+
+
+def doubled(
+    theory: Theory, claim: Independent | Monotone, assumptions: Sequence[Formula]
+) -> Obligation:
+    """The second row has outputs of its own, and so its own selection of rules."""
+    names, mark = theory.vocabulary + theory.outputs, " in the second row"
+    while any(name.endswith(mark) for name in names.names):
+        mark += "!"
+    second = {name: name + mark for name in (*claim.columns, *theory.outputs.names)}
+    bodies = renamed([rule.body for rule in theory.rules], second)
+    copies = (Rule(second[r.output], r.value, x) for r, x in zip(theory.rules, bodies, strict=True))
+
+    def copied(some: Sequence[str]) -> Vocabulary:
+        return Vocabulary(replace(names[name], name=second[name]) for name in some)
+
+    both = Theory(
+        theory.vocabulary + copied(claim.columns),
+        theory.outputs + copied(theory.outputs.names),
+        (*theory.rules, *copies),
+        relation=theory.relation,
+    )
+    if isinstance(claim, Monotone):
+        low, high = claim.column, second[claim.column]
+        change = _raised(*((high, low) if claim.decreasing else (low, high)), claim.order)
+        effect = all_of([claim.formula, negation(*renamed([claim.formula], second))])
+    else:
+        subject = claim.subject
+        read = [*assumptions, *([] if isinstance(subject, str) else [subject])]
+        change = any_of(
+            differs(names[c], second[c], named_values(names[c], read)) for c in claim.columns
+        )
+        if isinstance(subject, str):
+            effect = differs(names[subject], second[subject], names[subject].values)
+        else:
+            effect = Connective("xor", (subject, *renamed([subject], second)))
+    assumed = [*assumptions, *renamed(assumptions, second)]
+    return Obligation(both, assumed, all_of([change, effect]), change, second)
+
+
+def named_values(concept: Concept, formulas: Sequence[Formula]) -> tuple[Value, ...]:
+    """A column's categories, with any others that the formulas name."""
+    values = dict.fromkeys(concept.values)
+    for node in walk(formulas) if concept.open and concept.values else ():
+        if isinstance(node, Literal) and node.concept == concept.name and node.value is not None:
+            values |= dict.fromkeys(node.value if isinstance(node.value, tuple) else [node.value])
+    return tuple(values)
+
+
+def differs(concept: Concept, other: str, values: Sequence[Value]) -> Formula:
+    """That `other` is not the concept's equal. Categories outside `values` all count as one."""
+    name = concept.name
+    tests = [(Literal(name, "decided"), Literal(other, "decided"))]
+    tests += [(Literal(name, "=", value), Literal(other, "=", value)) for value in values]
+    apart = [] if values else [Comparison(((1, name),), op, ((1, other),)) for op in "<>"]
+    return any_of([*(Connective("xor", pair) for pair in tests), *apart])
+
+
+def _raised(low: str, high: str, order: Sequence[Value]) -> Formula:
+    if not order:
+        return Comparison(((1, low),), "<", ((1, high),))
+    return any_of(
+        all_of([Literal(low, "=", value), Literal(high, "in", tuple(order[place:]))])
+        for place, value in enumerate(order[:-1], 1)
+    )

@@ -1,0 +1,275 @@
+"""Judging one property after another."""
+
+import contextlib
+import random
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import cached_property, partial
+
+from nesy.errors import LimitError
+from nesy.language.printing import claim_text, formula_text, rule_text, value_text, world_text
+from nesy.logic.formula import (
+    TRUE,
+    Formula,
+    Literal,
+    all_of,
+    evaluate,
+    names_in,
+    negation,
+    walk,
+)
+from nesy.logic.properties import Claim, Independent, Monotone, Property
+from nesy.logic.theory import RELATIONS, Theory, remedy
+from nesy.logic.vocabulary import World
+from nesy.model.tabular import columns_read
+from nesy.programs.claims import Subject
+from nesy.proofs.encoding import Encoding
+from nesy.proofs.groups import groups_for
+from nesy.proofs.pairs import Obligation, obligation_for
+from nesy.proofs.results import Verdict
+from nesy.proofs.rows import Rows
+from nesy.proofs.setting import Setting
+from nesy.proofs.solver import Core, Solver
+
+_REPLAYS, _SAMPLES = 20, 200
+"""How many of z3's worlds, and then of random ones, are tried on the real model."""
+_UNREPLAYED = {
+    "exact": "it needs a number that no float64 holds.",
+    "selected": "it needs a rule that the selector may never pick. " + remedy("selected"),
+}
+
+Find = Callable[[Formula], World | Core]
+"""`Solver.find`, within the scope and the time allowed."""
+
+
+class Prover:
+    def __init__(self, setting: Setting, seconds: float, strict: bool) -> None:
+        self._setting, self._seconds, self._strict = setting, seconds, strict
+        self._theory = setting.theory
+        self._assumptions = [*setting.theory.assumptions, *setting.assumed]
+        self._read = set(columns_read(setting.theory))
+        self._rows = None if setting.table is None else Rows(setting)
+
+    @cached_property
+    def _solver(self) -> Solver:
+        """Properties of one input share it."""
+        return Solver(self._theory, self._assumptions)
+
+    def judge(self, stated: Property) -> Verdict:
+        theory, claim, deadline = self._theory, stated.claim, time.monotonic() + self._seconds
+        duty = obligation_for(theory, claim, self._assumptions)
+        names = self._read | names_in([duty.broken, *self._setting.assumed])
+        scope, widest = (
+            duty.in_each_row(self._setting.scope(x, names)) for x in (self._strict, True)
+        )
+        text = claim_text(claim, theory.vocabulary + theory.outputs)
+        verdict = Verdict(
+            stated.name,
+            text,
+            "unknown",
+            covers(theory, as_trained=len(scope) > len(widest)),
+            notes=tuple(self._notes(claim)),
+            _export=partial(_exported, f"{value_text(stated.name)}: {text}", duty, scope),
+        )
+        real = None
+        if self._rows is not None:
+            verdict, real = self._with_table(verdict, claim, duty, scope, self._rows)
+        if real is not None:
+            return real
+        solver, in_scope = (
+            Solver(duty.theory, duty.assumptions) if duty.second else self._solver,
+            all_of(scope),
+        )
+
+        def find(formula: Formula) -> World | Core:
+            return solver.find(
+                all_of([formula, in_scope]), deadline, minimal=formula is duty.broken
+            )
+
+        try:
+            verdict = self._decided(verdict, duty, find, deadline)
+        except LimitError as error:
+            reason = (
+                f"{error}, with {self._seconds:g} seconds allowed. Allow more, or split the claim."
+            )
+            return replace(verdict, reason=reason)
+        if verdict.proved and len(scope) > len(widest):
+            with contextlib.suppress(LimitError):
+                found = solver.find(all_of([duty.broken, *widest]), deadline)
+                verdict = replace(verdict, strictly=isinstance(found, Core))
+        if verdict.violations and verdict.proved:
+            note = "Those rows hold missing or unseen values, which only --strict covers."
+            verdict = replace(verdict, notes=(note, *verdict.notes))
+        return verdict
+
+    def _decided(self, unknown: Verdict, duty: Obligation, find: Find, deadline: float) -> Verdict:
+        relation, found = self._theory.relation, find(duty.broken)
+        if isinstance(found, Core) and relation in _UNREPLAYED:
+            return self._without_counterexample(unknown, duty, found, find)
+        for world in self._candidates(duty, found, find) if self._setting.replay else ():
+            if time.monotonic() > deadline:
+                raise LimitError("Replaying counterexamples ran out of time")
+            if (refuted := self._replayed(unknown, duty, world)) is not None:
+                return refuted
+        if relation not in _UNREPLAYED or isinstance(found, Core):
+            reason = f"The rules {RELATIONS[relation]}, so they prove nothing about it."
+            return replace(unknown, reason=f"{reason} {remedy(relation)}")
+        reason = (
+            f"The rules allow a violation near {world_text(duty.rows(found)[0])[:500]}, but it was "
+            f"not reproduced on the model: {_UNREPLAYED[relation]}"
+        )
+        return replace(unknown, reason=reason)
+
+    def _candidates(self, duty: Obligation, found: World | Core, find: Find) -> Iterator[World]:
+        tried: list[Formula] = []
+        if not isinstance(found, Core) and None in found.values():  # A full row is easier to read.
+            whole = (
+                Literal(name, "decided")
+                for name in self._read | set(duty.second.values())
+                if name in found
+            )
+            fuller = find(all_of([duty.broken, *sorted(whole, key=lambda test: test.concept)]))
+            found = found if isinstance(fuller, Core) else fuller
+        while not isinstance(found, Core) and len(tried) < _REPLAYS:
+            yield found
+            same = (
+                Literal(n, "missing") if v is None else Literal(n, "=", v) for n, v in found.items()
+            )
+            tried.append(negation(all_of(same)))
+            found = find(all_of([duty.broken, *tried]))
+        # Where a network has a say, it may break the claim in worlds that z3 does not suggest.
+        rng, concepts = random.Random(0), duty.theory.vocabulary
+        for _ in range(_SAMPLES if self._theory.relation != "exact" else 0):
+            yield {concept.name: rng.choice(concept.values or [0]) for concept in concepts}
+
+    def _replayed(self, unknown: Verdict, duty: Obligation, world: World) -> Verdict | None:
+        assert self._setting.replay is not None
+        rows = duty.rows(world)
+        said = [self._setting.replay(row) for row in rows]
+        whole = duty.joined([{**row, **answers} for row, answers in zip(rows, said, strict=True)])
+        if not all(evaluate([duty.broken, *duty.assumptions], whole)):
+            return None
+        return self._refuted(unknown, duty, rows, said)
+
+    def _refuted(
+        self, verdict: Verdict, duty: Obligation, rows: list[World], said: list[World]
+    ) -> Verdict:
+        theory, relevant = self._theory, [duty.broken]
+        if theory.relation == "exact" and len(rows[0]) > 20:
+            deciding = (rule for row in rows for rule in theory.deciding_rules(row).values())
+            relevant += [rule.body for rule in deciding if rule]
+        unasked = self._setting.unread - names_in([duty.broken, *duty.assumptions])
+        rows = [{name: x for name, x in row.items() if name not in unasked} for row in rows]
+        other, other_said = (rows[1], said[1]) if duty.second else (None, None)
+        return replace(
+            verdict,
+            verdict="refuted",
+            counterexample=rows[0],
+            prediction=said[0],
+            other=other,
+            other_prediction=other_said,
+            _relevant=frozenset(names_in(relevant)),
+        )
+
+    def _without_counterexample(
+        self, unknown: Verdict, duty: Obligation, core: Core, find: Find
+    ) -> Verdict:
+        theory, wordings = self._theory, self._theory.wordings
+        used = tuple(
+            wordings[i] if i < len(wordings) else formula_text(self._assumptions[i])
+            for i in sorted({index % len(self._assumptions) for index in core.assumptions})
+        )
+        reason = None
+        if (duty.premise is None and not duty.assumptions) or not isinstance(
+            find(duty.premise or TRUE), Core
+        ):
+            pass
+        elif isinstance(find(TRUE), Core):
+            reason = "The assumptions contradict one another, so anything would follow."
+        elif duty.second:
+            reason = "No two rows differ in that way and both meet the assumptions."
+        else:
+            premise = formula_text(duty.premise or TRUE)
+            reason = f"The premise {premise} never holds. If that is the claim, state its negation."
+        if reason:
+            return replace(unknown, verdict="vacuous", reason=reason, assumptions=used)
+        numbers = sorted({number % len(theory.rules) for number in core.rules})
+        if isinstance(model := self._setting.model, Subject):
+            rules = model.clauses({theory.rules[number].output for number in numbers})
+        else:
+            rules = [f"rule {number + 1}: {short_rule_text(theory, number)}" for number in numbers]
+        return replace(unknown, verdict="proved", assumptions=used, rules=tuple(rules))
+
+    def _with_table(
+        self, verdict: Verdict, claim: Claim, duty: Obligation, scope: list[Formula], rows: Rows
+    ) -> tuple[Verdict, Verdict | None]:
+        """The verdict with the table's figures and, if a row in scope violates it, refuted."""
+        found = rows.violations(claim, duty, scope)
+        groups = groups_for(rows, claim) if isinstance(claim, Independent) else ()
+        notes = (*found.notes, *verdict.notes)
+        verdict = replace(verdict, violations=found.count, groups=groups, notes=notes)
+        if found.row is None:
+            return verdict, None
+        return verdict, self._refuted(
+            replace(verdict, row=found.row), duty, found.inputs, found.answers
+        )
+
+    def _notes(self, claim: Claim) -> Iterator[str]:
+        if not isinstance(claim, Independent | Monotone):
+            return
+        twins = self._setting.fitted.twins if self._setting.fitted else ()
+        for column in claim.columns:
+            if column not in self._read and self._theory.relation in _UNREPLAYED:
+                yield f"The model's rules never read {value_text(column)}."
+            for other in (b if a == column else a for a, b in twins if column in (a, b)):
+                if other not in claim.columns:
+                    also = ", and the model reads it" * (other in self._read)
+                    yield (
+                        f"{value_text(other)} duplicates {value_text(column)} in the training "
+                        f"table{also}. This property holds it fixed."
+                    )
+        if isinstance(claim, Independent):
+            yield "Independence says nothing about proxies: other columns may give these away."
+        elif left := [
+            v for v in self._theory.vocabulary[claim.column].values if v not in claim.order
+        ]:
+            yield f"The order leaves out {', '.join(map(value_text, left))}."
+
+
+def short_rule_text(theory: Theory, number: int) -> str:
+    """A program's rule can be far too long to print."""
+    rule, sizes = theory.rules[number], dict[int, int]()
+    for node in walk([rule.body]):
+        sizes[id(node)] = 1 + sum(sizes[id(arg)] for arg in node.args)
+    if sizes[id(rule.body)] > 60:
+        return f"{value_text(rule.output)} = {value_text(rule.value)} if ..."
+    return rule_text(rule, theory.vocabulary)
+
+
+def covers(theory: Theory, *, as_trained: bool) -> str:
+    if as_trained:
+        return "every number, every category seen in training, and missing where training had it"
+    if any(concept.open for concept in theory.vocabulary) and all(
+        c.open for c in theory.vocabulary
+    ):
+        return "every number and category, named or not, and missing values"
+    selections = ", under every selection of a rule" if theory.choices else ""
+    return f"every combination of concept values{selections}; not whether concepts are read rightly"
+
+
+def _exported(title: str, duty: Obligation, scope: list[Formula]) -> str:
+    encoding = Encoding(duty.theory)
+    asserted = [*map(encoding.term, [*duty.assumptions, *scope, duty.broken]), *encoding.switches]
+    relation = duty.theory.relation
+    return "\n".join(
+        [
+            f"; {title}",
+            "; unsat means that the rules allow no violation. It may still be vacuous.",
+            *[f"; These rules {RELATIONS[relation]}."] * (relation not in _UNREPLAYED),
+            "(set-logic QF_LRA)",
+            *encoding.lines,
+            *(f"(assert {term})" for term in asserted),
+            "(check-sat)\n",
+        ]
+    )

@@ -1,0 +1,154 @@
+"""A table's rows as the model reads them, and those that violate a property."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import islice, pairwise, product
+from typing import Any
+
+import numpy as np
+
+from nesy.data.cells import Categories, Cells
+from nesy.errors import InputError
+from nesy.logic.formula import Comparison, Formula, Literal, all_of, names_in, walk
+from nesy.logic.properties import Claim, Independent, Monotone
+from nesy.logic.vocabulary import Concept, Value, World
+from nesy.model.crisp import cells_of, deciding_rules, heads_of, holding
+from nesy.model.tabular import columns_read, decide_table
+from nesy.proofs.pairs import Obligation, named_values
+from nesy.proofs.setting import Setting
+
+_MOST_CHANGES = 300
+
+
+@dataclass
+class Violations:
+    """`row` is the first that is in scope, with the model's `inputs` and `answers` there."""
+
+    count: int | None = None
+    row: int | None = None
+    inputs: list[World] = field(default_factory=list)
+    answers: list[World] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+class Rows:
+    """`cells` has the concepts, as the encoder predicts them if there is one, and the outputs."""
+
+    def __init__(self, setting: Setting) -> None:
+        assert setting.table is not None
+        self.theory, self.table, fitted = setting.theory, setting.table, setting.fitted
+        theory, table, self.count = self.theory, self.table, len(self.table)
+        self.cells: dict[str, Cells] = {}
+        if fitted and fitted.inputs:
+            module = setting.model.module
+            concepts = module.concepts(fitted.encoded(table))
+            positions = module.reasoner.positions(concepts).cpu().numpy()
+            self.cells = cells_of(module.reasoner.vocabulary, positions)
+            said = {y: x.cpu().numpy() for y, x in module.reasoner.predict(concepts).items()}
+        else:
+            theory.require("exact", purpose="Checking a table of concepts")
+            said = {y: heads_of(theory, y)[x] for y, x in decide_table(theory, table).items()}
+        self.cells |= {y.name: Categories(y.values, said[y.name]) for y in theory.outputs}
+        self.need(columns_read(theory))
+
+    def need(self, names: Iterable[str]) -> None:
+        for name in names:
+            if name not in self.cells and name in self.theory.vocabulary:
+                concept = self.theory.vocabulary[name]
+                try:
+                    self.cells[name] = self.table.matching(concept)
+                except InputError:
+                    # Rules that only ask whether a cell is missing do not say what it holds.
+                    if concept.values or concept.gaps is not None or self._is_compared(name):
+                        raise
+                    self.cells[name] = self.table.texts(name)
+
+    def _is_compared(self, name: str) -> bool:
+        nodes = walk([*(rule.body for rule in self.theory.rules), *self.theory.assumptions])
+        read = {x.concept: x.op for x in nodes if isinstance(x, Literal) and x.concept == name}
+        return read.get(name) not in ("missing", "decided")
+
+    def violations(self, claim: Claim, duty: Obligation, scope: Sequence[Formula]) -> Violations:
+        """For two inputs, the rows that some change of the columns makes a violating pair."""
+        self.need(names_in([duty.broken, *duty.assumptions]))
+        self.need(name for name in self.theory.vocabulary.names if self.table.has(name))
+        found, changes = Violations(), [{}]  # type: ignore[var-annotated]
+        if isinstance(claim, Independent | Monotone):
+            if self.theory.relation != "exact":
+                return found
+            changes = self._changes(claim, duty, found.notes)
+        violating, broken = np.zeros(self.count, bool), all_of([duty.broken, *duty.assumptions])
+        for change in changes:
+            second = self._changed(change) if duty.second else self.cells
+            cells = {**self.cells, **{new: second[old] for old, new in duty.second.items()}}
+            violating |= (here := holding(broken, cells, self.count))
+            if not here.any():
+                continue
+            rows = np.flatnonzero(here & holding(all_of(scope), cells, self.count))
+            if len(rows) and (found.row is None or rows[0] < found.row):
+                found.row, sides = int(rows[0]), [self.cells, second][: 1 + bool(duty.second)]
+                found.inputs = [row_of(x, self.theory.vocabulary.names, found.row) for x in sides]
+                found.answers = [row_of(x, self.theory.outputs.names, found.row) for x in sides]
+        found.count = int(violating.sum())
+        return found
+
+    def _changes(
+        self, claim: Independent | Monotone, duty: Obligation, notes: list[str]
+    ) -> list[Any]:
+        subject = claim.formula if isinstance(claim, Monotone) else claim.subject
+        formulas = [*(rule.body for rule in self.theory.rules), *duty.assumptions]
+        formulas += [] if isinstance(subject, str) else [subject]
+        summed = names_in(node for node in walk(formulas) if isinstance(node, Comparison))
+        options = [
+            self._options(self.theory.vocabulary[c], formulas, c in summed) for c in claim.columns
+        ]
+        if math.prod(map(len, options)) > _MOST_CHANGES or not summed.isdisjoint(claim.columns):
+            notes.append("Not every change was tried on each row, so more rows may violate it.")
+        changes = islice(product(*options), _MOST_CHANGES)
+        return [dict(zip(claim.columns, values, strict=True)) for values in changes]
+
+    def _options(self, concept: Concept, formulas: list[Formula], summed: bool) -> list[Any]:
+        """A value from each range within which the formulas cannot tell values apart."""
+        gap = [None] * (concept.open and concept.gaps is not False)
+        if concept.values:
+            return [*named_values(concept, formulas), *gap]
+        tests = (x for x in walk(formulas) if isinstance(x, Literal) and x.concept == concept.name)
+        cuts = {
+            v for x in tests for v in (x.value if isinstance(x.value, tuple) else [x.value])
+        } - {None}
+        numbers = self.cells[concept.name]
+        if summed and isinstance(numbers, np.ndarray) and not np.isnan(numbers).all():
+            cuts.update(np.nanquantile(numbers, np.linspace(0, 1, 21), method="nearest").tolist())
+        points = sorted(cuts) or [0]
+        between = [min(a + 1, (a + b) / 2) for a, b in pairwise(points)]
+        return [*sorted([points[0] - 1, *points, *between, points[-1] + 1]), *gap]
+
+    def _changed(self, change: Mapping[str, Value | None]) -> dict[str, Cells]:
+        cells, theory = dict(self.cells), self.theory
+        for name, value in change.items():
+            if theory.vocabulary[name].values:
+                codes = np.full(self.count, -1 if value is None else 0)
+                cells[name] = Categories(() if value is None else (value,), codes)
+            else:
+                cells[name] = np.full(self.count, math.nan if value is None else value, float)
+        for y in theory.outputs:
+            deciding = deciding_rules(theory, y.name, cells, self.count)
+            cells[y.name] = Categories(y.values, heads_of(theory, y.name)[deciding])
+        return cells
+
+
+def row_of(cells: Mapping[str, Cells], names: Sequence[str], row: int) -> World:
+    def value(column: Cells) -> Value | None:
+        if isinstance(column, Categories):
+            return [*column.values, None][column.codes[row]]
+        number = float(column[row])
+        return (
+            None
+            if math.isnan(number)
+            else int(number)
+            if number % 1 == 0 and abs(number) < 2**53
+            else number
+        )
+
+    return {name: value(cells[name]) for name in names if name in cells}

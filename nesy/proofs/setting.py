@@ -1,0 +1,145 @@
+"""A model and some properties, read together."""
+
+import difflib
+import os
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+from nesy.data.cells import Categories
+from nesy.data.numbers import plain_number
+from nesy.errors import InputError
+from nesy.language.atoms import names_in
+from nesy.language.properties import paired_columns, read_properties
+from nesy.language.reading import source_of
+from nesy.language.syntax import Source
+from nesy.logic.formula import Formula, Literal, any_of
+from nesy.logic.properties import Property
+from nesy.logic.theory import Theory, theory_of
+from nesy.logic.vocabulary import Concept, Vocabulary, World
+from nesy.model.model import Stored
+from nesy.model.tabular import Fitted, table_for
+from nesy.programs import source as program_source
+from nesy.programs.claims import Subject
+from nesy.programs.program import Program
+
+if TYPE_CHECKING:
+    from nesy.data.table import Table
+
+Replay = Callable[[World], World]
+
+
+@dataclass(frozen=True)
+class Setting:
+    """`theory` also has any columns that the properties name and the model does not take.
+
+    `replay` runs the real model on concepts, and is None if concepts alone do not decide.
+    """
+
+    model: Any
+    theory: Theory
+    fitted: Fitted | None
+    replay: Replay | None
+    properties: tuple[Property, ...] = ()
+    assumed: tuple[Formula, ...] = ()
+    table: "Table | None" = None
+    unread: frozenset[str] = frozenset()
+
+    def scope(self, strict: bool = False, names: Collection[str] | None = None) -> list[Formula]:
+        """That each column holds what training showed, and no number that reads as missing."""
+        codes = tuple(
+            x
+            for x in map(plain_number, self.fitted.missing if self.fitted else ())
+            if x is not None
+        )
+        found: list[Formula] = []
+        for concept in self.theory.vocabulary:
+            if concept.gaps is None or (names is not None and concept.name not in names):
+                continue
+            if codes and not concept.values:
+                found.append(Literal(concept.name, "not in", codes))
+            if not strict:
+                found.append(seen(concept))
+        return found
+
+
+def seen(concept: Concept) -> Formula:
+    """That a column holds any number, a category seen in training, or a gap if it had one."""
+    name = concept.name
+    known = Literal(name, "in", concept.values) if concept.values else Literal(name, "decided")
+    return any_of([known, *[Literal(name, "missing")] * bool(concept.gaps)])
+
+
+def setting_for(model: Any, table: Any = None, reading: Mapping[str, Any] | None = None) -> Setting:
+    stored = model if isinstance(model, Stored) else getattr(model, "_stored", None)
+    theory = model.theory if isinstance(model, Stored) else theory_of(model)
+    fitted = stored.fitted if stored else None
+    # A replay needs the network that goes with the rules, and can give it nothing but concepts.
+    if isinstance(model, Stored | Theory):
+        replay = theory.decide if theory.relation == "exact" else None
+    else:
+        replay = None if theory.reads_input else model.decide
+    rows = None if table is None else table_for(theory, fitted, table, **(reading or {}))
+    return Setting(model, theory, fitted, replay, table=rows)
+
+
+def source_for(properties: Source | str | os.PathLike[str]) -> Source:
+    if isinstance(properties, str) and properties.endswith(".props") and ":" not in properties[2:]:
+        raise InputError(f"Text is read as properties. To name a file, pass Path({properties!r}).")
+    if isinstance(properties, Source):
+        return properties
+    return Source(properties, "text") if isinstance(properties, str) else source_of(properties)
+
+
+def read_setting(
+    model: Any, source: Source, table: Any = None, reading: Mapping[str, Any] | None = None
+) -> Setting:
+    mentioned = list(names_in(source))
+    if isinstance(model, Program):
+        text = program_source.Source(source.text, source.name)
+        model = Subject(model, [(name, program_source.Place(text, at)) for name, at in mentioned])
+    setting = setting_for(model, table, reading)
+    own, replay = setting.theory, setting.replay
+    if unread := _unread(setting, source, dict(mentioned)):
+        theory = replace(own, vocabulary=own.vocabulary + Vocabulary(unread))
+
+        def narrowed(world: World) -> World:
+            return replay({name: world[name] for name in own.vocabulary.names})  # type: ignore[misc]
+
+        setting = replace(
+            setting,
+            theory=theory,
+            replay=replay and narrowed,
+            unread=frozenset(c.name for c in unread),
+        )
+    inputs = setting.fitted.inputs.columns.names if setting.fitted and setting.fitted.inputs else ()
+    properties, assumed = read_properties(source, setting.theory, inputs)
+    return replace(setting, properties=tuple(properties), assumed=tuple(assumed))
+
+
+def _unread(setting: Setting, source: Source, mentioned: Collection[str]) -> list[Concept]:
+    """Columns that the text names and the model does not take, where they are surely no typos."""
+    theory, fitted, table = setting.theory, setting.fitted, setting.table
+    taken = {*theory.vocabulary.names, *theory.outputs.names}
+    taken.update(fitted.inputs.columns.names if fitted and fitted.inputs else ())
+    found = {c.name: c for c in (fitted.ignored if fitted else ()) if c.name in mentioned}
+    is_bare = not fitted and all(concept.open for concept in theory.vocabulary)
+    # Nothing says which inputs a network of the user's own reads.
+    if table is not None and (fitted or is_bare):
+        for name in table.names:
+            if name in mentioned and not any(
+                map(table.find(name).__eq__, _spellings(table, taken))
+            ):
+                cells = table.inferred(name)
+                values = cells.values if isinstance(cells, Categories) else ()
+                found.setdefault(name, Concept(name, values, open=True))
+    # A .rules file lists only the columns that it reads.
+    folded = [name.casefold() for name in taken]
+    for name, order in paired_columns(source) if is_bare and table is None else ():
+        if not difflib.get_close_matches(name.casefold(), folded):
+            found.setdefault(name, Concept(name, order, open=True))
+    return [concept for name, concept in found.items() if name not in taken]
+
+
+def _spellings(table: "Table", names: Collection[str]) -> list[str]:
+    return [table.find(name) for name in names if table.has(name)]

@@ -2,7 +2,9 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -29,6 +31,7 @@ from nesy.model.model import Stored
 from nesy.model.scores import Scores, as_classes
 from nesy.model.tabular import Fitted, can_abstain, decide_table
 from nesy.training import features
+from nesy.training.other_columns import with_other_columns
 from nesy.training.rulebooks import Examples, Goal, learn
 
 
@@ -49,6 +52,8 @@ class RuleClassifier(ClassifierMixin, BaseEstimator):
         class_weight: None, "balanced", or weights by class. They steer learning only.
         rules: text, or the path of a `.rules` file, of rules that come first and stay as they are.
         learn: whether to learn more rules after those. If not, the model may abstain.
+        require: text, or the path of a `.props` file, of properties that the rules must have.
+            `fit` raises unless each is proved, and keeps the proofs in `verdicts_`.
         ignore: columns to leave out.
         categorical: columns of numbers that are categories.
         missing: spellings of a missing cell besides "", "?" and "NA".
@@ -63,6 +68,7 @@ class RuleClassifier(ClassifierMixin, BaseEstimator):
         class_weight: str | Mapping[Any, float] | None = None,
         rules: str | os.PathLike[str] | None = None,
         learn: bool = True,
+        require: str | os.PathLike[str] | None = None,
         ignore: Sequence[str] = (),
         categorical: Sequence[str] = (),
         missing: Sequence[str] = (),
@@ -73,6 +79,7 @@ class RuleClassifier(ClassifierMixin, BaseEstimator):
         self.class_weight = class_weight
         self.rules = rules
         self.learn = learn
+        self.require = require
         self.ignore = ignore
         self.categorical = categorical
         self.missing = missing
@@ -119,12 +126,22 @@ class RuleClassifier(ClassifierMixin, BaseEstimator):
         vocabulary, outputs = features.vocabulary_of(examples.cells), Vocabulary([target])
         theory = Theory(vocabulary, outputs)
         if self.rules is not None:
-            source = (
-                Source(self.rules, "rules")
-                if isinstance(self.rules, str) and not re.fullmatch(r"[^%\n]*\.rules", self.rules)
-                else source_of(self.rules)
-            )
-            theory = read_theory(source, vocabulary, outputs)
+            theory = read_theory(_source(self.rules, "rules", "rules"), vocabulary, outputs)
+        fitted = with_other_columns(
+            Fitted(None, _names(self.missing)),
+            table,
+            weights > 0,
+            cells,
+            roles=[name],
+            categorical=_names(self.categorical),
+        )
+        source = None if self.require is None else _source(self.require, "require", "props")
+        learner: Callable[[Examples, Goal], Theory] = partial(learn, theory)
+        if source is not None:
+            from nesy.training.requirements import Requirements, certified
+
+            if self.learn:
+                learner = Requirements.of(source, theory, fitted, examples.labels).learn
         if self.learn:
             seed = self.random_state
             goal = Goal(
@@ -133,11 +150,12 @@ class RuleClassifier(ClassifierMixin, BaseEstimator):
                 class_weights=features.class_weights_of(self.class_weight, target, examples),
                 seed=seed if isinstance(seed, int) else check_random_state(seed).randint(2**31),
             )
-            theory = learn(theory, examples, goal)
+            theory = learner(examples, goal)
         elif not theory.rules:
             raise InputError("learn=False needs rules to keep. Give them as rules=.")
+        stored = Stored(theory, fitted=replace(fitted, counts=examples.counts(theory)))
+        self._stored, self.verdicts_ = (stored, []) if source is None else certified(stored, source)
         self.classes_ = classes
-        self._stored = Stored(theory, fitted=Fitted(examples.counts(theory), _names(self.missing)))
         self.rules_ = _Text(self._stored.text())
         return self
 
@@ -199,6 +217,14 @@ class RuleClassifier(ClassifierMixin, BaseEstimator):
             ).infer_objects()
         names = getattr(self, "feature_names_in_", [f"x{i}" for i in range(X.shape[1])])
         return Table(X.set_axis(names, axis=1), "X", missing=_names(self.missing))
+
+
+def _source(given: str | os.PathLike[str], name: str, suffix: str) -> Source:
+    if not isinstance(given, str | os.PathLike):
+        raise InputError(f"{name}= takes text or a path, not {type(given).__name__}.")
+    if isinstance(given, str) and not re.fullmatch(rf"[^%\n]*\.{suffix}", given):
+        return Source(given, name)
+    return source_of(given)
 
 
 def _names(given: str | Sequence[Any] | None) -> tuple[str, ...]:

@@ -1,7 +1,9 @@
 """`nesy fit`: from a table's file to a saved model, with an honest measure of it."""
 
 import sys
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -22,7 +24,7 @@ from nesy.model.tabular import Fitted, decide_table, table_for
 from nesy.report.scores import scores_text
 from nesy.training.features import vocabulary_of
 from nesy.training.holdout import held_out
-from nesy.training.rulebooks import Examples, learn, literal_count
+from nesy.training.rulebooks import Examples, Goal, learn, literal_count
 
 _FEWEST_TO_SPLIT = 10
 
@@ -32,8 +34,7 @@ def run(request: Request) -> tuple[str, dict[str, Any]]:
     request.check()
     table = request.read()
     target, examples = request.examples(table)
-    names = tuple(table.names) if request.reading["names"] else ()
-    fitted = Fitted(None, tuple(request.reading["missing"]), names)
+    fitted = request.fitted(table, examples)
     if request.concepts:
         from nesy.cli.fit_concepts import fit_and_save
     else:
@@ -57,7 +58,9 @@ def run(request: Request) -> tuple[str, dict[str, Any]]:
     summary = f"Saved {request.output}"
     if count := sum(not rule.is_default and not score_of(rule.body) for rule in theory.rules):
         summary += f": {counted(count, 'rule')}, {counted(literals, 'literal')}"
-    parts = stored.text(), text, *outcome.lines, f"{summary}."
+    proofs = ["\n".join(map(str, outcome.verdicts))] if outcome.verdicts else []
+    report["verdicts"] = [verdict.to_json() for verdict in outcome.verdicts]
+    parts = stored.text(), text, *outcome.lines, *proofs, f"{summary}."
     return "\n\n".join(parts), stored.rules_json() | report | (outcome.figures or {})
 
 
@@ -80,13 +83,22 @@ def _fit_and_save(
         validation = table_for(written, fitted, request.validation, **request.reading)
         labels, weights = request.labels_in(validation, target)
 
+    source = None if request.required is None else source_of(request.required)
+    learner: Callable[[Examples, Goal], Theory] = partial(learn, written)
+    if source is not None:
+        from nesy.training.requirements import Requirements, certified
+
+        if request.learns:
+            learner = Requirements.of(source, written, fitted, examples.labels).learn
+
     def fit(rows: Examples) -> Theory:
-        return learn(written, rows, goal) if request.learns else written
+        return learner(rows, goal) if request.learns else written
 
     size = f"{counted(len(examples), 'row')} of {counted(len(vocabulary), 'column')}"
     print(f"Learning from {size}...", file=sys.stderr)
     theory = fit(examples)
     stored = Stored(theory, fitted=replace(fitted, counts=examples.counts(theory)))
+    stored, verdicts = (stored, []) if source is None else certified(stored, source)
     if validation is not None:
         predicted = heads_of(theory, target.name)[decide_table(theory, validation)[target.name]]
         measure = f"the validation table {validation.name}"
@@ -103,4 +115,4 @@ def _fit_and_save(
             f"No rule gives {listed(repr(target.values[k]) for k in sorted(unnamed))}: none was "
             "worth its length. More rows, better columns or --class-weight may help."
         )
-    return Outcome(stored, Scores.of(labels, predicted, weights), measure)
+    return Outcome(stored, Scores.of(labels, predicted, weights), measure, verdicts=verdicts)

@@ -2,13 +2,14 @@
 
 import sys
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
-from nesy.cli.fit_request import Outcome, Request
+from nesy.cli.fit_request import Networks, Outcome, Request
 from nesy.data.cells import MISSING, Categories
 from nesy.data.inputs import Inputs
 from nesy.data.table import Table
@@ -17,16 +18,21 @@ from nesy.language.printing import theory_text, value_text
 from nesy.language.reading import read_theory, source_of
 from nesy.logic.theory import Theory
 from nesy.logic.vocabulary import Concept, Vocabulary
+from nesy.model.crisp import cells_of
+from nesy.model.model import Model, Stored
 from nesy.model.scores import Scores
 from nesy.model.tabular import Fitted, concept_labels, table_for
 from nesy.nn import CEM, CMR, ConceptModel, RuleLayer, intervention_curve
-from nesy.nn.architecture import ENCODERS, REASONERS, store
+from nesy.nn.architecture import ENCODERS, REASONERS, restore, store
 from nesy.nn.encoders.tables import TableNetwork
+from nesy.proofs.results import Verdict
+from nesy.proofs.setting import read_setting
 from nesy.training.checkpoints import OtherRunError
 from nesy.training.concept_columns import concepts_of
 from nesy.training.features import vocabulary_of
 from nesy.training.fit import FEWEST_TO_SPLIT, Training, fit
 from nesy.training.holdout import held_out
+from nesy.training.requirements import Requirements, certified
 from nesy.training.rulebooks import Examples
 
 
@@ -46,7 +52,14 @@ def fit_and_save(
     inputs = Inputs.of(vocabulary_of(examples[kept].cells), examples[kept].cells)
     fitted, outputs = replace(fitted, inputs=inputs), Vocabulary([target])
     torch.manual_seed(seed)
-    model = _model(request, vocabulary, outputs, inputs.width)
+    written = _written(request, vocabulary, outputs)
+    model = _model(request, written, inputs.width)
+    source = None if request.required is None else source_of(request.required)
+    requirements = None
+    if source is not None and request.learns and _ends_in_rules(request.networks):
+        requirements = Requirements.of(source, written, fitted, labels[labels != MISSING])
+    elif source is not None:
+        read_setting(Stored(written, fitted=fitted), source)  # A typo must not wait for training.
 
     arrays = (
         inputs.encode(examples.cells, len(table)),
@@ -97,7 +110,20 @@ def fit_and_save(
         else:
             theory = head.exact_theory()
         model = ConceptModel(model.encoder, RuleLayer(theory))
-    stored = replace(store(model, model.theory()), fitted=fitted)
+    lines = []
+    if requirements is not None and not requirements.are_met_by(model.theory()):
+        positions = model.reasoner.positions(model.concepts(x)).cpu().numpy()
+        read = Examples(cells_of(vocabulary, positions), y[:, 0].numpy(), row_weights.numpy())
+        theory = requirements.learn(
+            read[(read.labels != MISSING) & (read.weights > 0)], request.goal
+        )
+        model = ConceptModel(model.encoder, RuleLayer(theory))
+        lines.append(
+            "The trained rules broke a requirement. These were learnt from predicted concepts."
+        )
+    stored, verdicts = replace(store(model, model.theory()), fitted=fitted), list[Verdict]()
+    if source is not None:
+        stored, verdicts = certified(stored, source, Model(stored, partial(restore, networks={})))
     stored.write(request.output)
     checkpoint.unlink(missing_ok=True)
 
@@ -111,7 +137,7 @@ def fit_and_save(
         "interventions": curve,
     }
     measure += ", which also told when to stop"
-    return Outcome(stored, scores, measure, _lines(training, curve), figures)
+    return Outcome(stored, scores, measure, _lines(training, curve) + lines, figures, verdicts)
 
 
 def _check_options(request: Request) -> None:
@@ -139,16 +165,26 @@ def _check_options(request: Request) -> None:
         raise InputError("With --no-learn the written rules are the model, so it has no selector.")
 
 
-def _model(
-    request: Request, vocabulary: Vocabulary, outputs: Vocabulary, inputs: int
-) -> ConceptModel:
+def _ends_in_rules(networks: Networks) -> bool:
+    """Whether the reasoner that is saved is an exact rulebook, for which another can stand."""
+    if (networks.reasoner or "cmr") == "cmr" and networks.selector in (None, "none"):
+        return True
+    return bool(networks.exact) and networks.reasoner != "linear"
+
+
+def _written(request: Request, vocabulary: Vocabulary, outputs: Vocabulary) -> Theory:
+    if request.written is None:
+        return Theory(vocabulary, outputs)
+    written = read_theory(source_of(request.written), vocabulary, outputs)
+    if not written.rules:
+        raise InputError(f"{request.written} holds no rule.")
+    return written
+
+
+def _model(request: Request, written: Theory, inputs: int) -> ConceptModel:
     networks, backbone = request.networks, TableNetwork(inputs=inputs)
+    vocabulary, outputs = written.vocabulary, written.outputs
     encoder = ENCODERS[networks.encoder or "cbm"](vocabulary, backbone, features=backbone.features)
-    written = Theory(vocabulary, outputs)
-    if request.written is not None:
-        written = read_theory(source_of(request.written), vocabulary, outputs)
-        if not written.rules:
-            raise InputError(f"{request.written} holds no rule.")
     if not request.learns:
         return ConceptModel(encoder, RuleLayer(written))
     embedding = encoder.options["embedding"] if isinstance(encoder, CEM) else 0

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -16,8 +16,13 @@ from nesy.errors import InputError, listed, suggestion, warn
 from nesy.logic.vocabulary import Concept, Value
 from nesy.model.model import Stored
 from nesy.model.scores import Scores, as_classes
+from nesy.model.tabular import Fitted
 from nesy.training import features
+from nesy.training.other_columns import with_other_columns
 from nesy.training.rulebooks import Examples, Goal
+
+if TYPE_CHECKING:
+    from nesy.proofs.results import Verdict
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,7 +63,7 @@ class Request:
             raise InputError(f"Cannot write {output}: it must be a file in a folder that exists.")
         if output.suffix.lower() == ".rules":
             raise InputError(f"{output} would be read back as text. Name a model file NAME.nesy.")
-        for path in (self.table, self.written, self.validation):
+        for path in (self.table, self.written, self.required, self.validation):
             if path is not None and output.exists() and path.exists() and output.samefile(path):
                 raise InputError(f"-o would overwrite {path}. Name the model NAME.nesy.")
         if not self.learns and self.written is None:
@@ -120,6 +125,18 @@ class Request:
             features.warn_of_leaks(target, labelled)
         return target, examples
 
+    def fitted(self, table: Table, examples: Examples) -> Fitted:
+        """What the model is to remember of the table, besides what learning gives."""
+        names = tuple(table.names) if self.reading["names"] else ()
+        return with_other_columns(
+            Fitted(None, tuple(self.reading["missing"]), names),
+            table,
+            examples.weights > 0,
+            examples.cells,
+            roles=set(map(table.find, [self.target, *self.concepts])),
+            categorical=self.categorical,
+        )
+
     def row_weights(self, table: Table, kept: np.ndarray) -> np.ndarray:
         if self.weights is None or (not table.has(self.weights) and table.name != str(self.table)):
             return kept * 1.0
@@ -158,6 +175,7 @@ class Outcome:
     measure: str
     lines: Sequence[str] = ()
     figures: dict[str, Any] | None = None
+    verdicts: Sequence["Verdict"] = ()
 
 
 _PLAIN = (("reasoner", "cmr"), ("selector", "none"), ("exact", True))

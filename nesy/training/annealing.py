@@ -16,6 +16,7 @@ from nesy.training.conditions import (
     NUMBERS,
     allowed_rows,
     compiled,
+    follows,
     improve,
     price,
     weight_of,
@@ -152,19 +153,22 @@ def _insert(
     Gives the count of rules and the work done.
     """
     rule, own, words = book.masks[new], data.in_class[book.heads[new]], scratch.shape[1]
-    literal, caution = terms
+    (literal, caution), slopes = terms, data.slopes[book.heads[new]]
     allowed, good, bad, cover = scratch[3:], scratch[0], scratch[1], book.covers[new]
     place = np.random.randint(count + 1)
     for w in range(words):
         good[w] = book.reached[place, w] & own[w] & ~book.right[0, w]
         bad[w] = book.reached[place, w] & ~own[w] & book.right[0, w]
     for c in range(len(rule)):
+        if not follows(rule[c], data.sizes[c], slopes[c]):
+            rule[c] = ANY
         if rule[c] != ANY:
             allowed_rows(data, c, rule[c], allowed[c])
     # A few bold steps first let a rule grow through a stage where it would not yet pay.
     bold = np.exp(np.random.uniform(-3, 1))
-    work = improve(data, rule, allowed, good, bad, bold, literal / 2, room, np.random.randint(3))
-    work += improve(data, rule, allowed, good, bad, caution, literal, room, np.int64(12))
+    steps = np.random.randint(3)
+    work = improve(data, rule, slopes, allowed, good, bad, bold, literal / 2, room, steps)
+    work += improve(data, rule, slopes, allowed, good, bad, caution, literal, room, np.int64(12))
     book.literals[new], book.costs[new] = 0, 0
     cover[:] = -1
     for c in range(len(rule)):

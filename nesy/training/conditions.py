@@ -34,6 +34,9 @@ class Data(NamedTuple):
     """`[columns, 63, words]`: the rows in each bin."""
     in_class: np.ndarray
     """`[classes, words]`."""
+    slopes: np.ndarray
+    """`[classes, columns]`: 1 where a class's rules may only bound a number from below, -1 where
+    only from above, and otherwise 0."""
 
 
 compiled = njit(nogil=True, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
@@ -72,8 +75,16 @@ def price(mask: int, kind: int, size: int) -> tuple[int, float]:
 
 
 @compiled
+def follows(mask: int, size: int, slope: int) -> bool:
+    """Whether a condition that holds goes on holding as a number moves the way of `slope`."""
+    every = (1 << size) - 1
+    low = mask & every if slope < 0 else ~mask & every
+    return slope == 0 or low & (low + 1) == 0
+
+
+@compiled
 def _best_condition(
-    gains: Any, kind: int, size: int, literal: float, room: int
+    gains: Any, kind: int, size: int, literal: float, room: int, slope: int
 ) -> tuple[int, float]:
     """The mask with the most gain less cost, and that amount. A literal costs `literal`."""
     total = 0.0
@@ -92,9 +103,9 @@ def _best_condition(
             below += gains[b - 1]
             low = (1 << b) - 1
             for mask, gain in ((low, below), (every ^ low, total - missing - below)):
-                if gain - literal > most:
+                if gain - literal > most and follows(mask, size, slope):
                     best, most = mask, gain - literal
-            if kind == NUMBERS and room > 1 and below - least - 2 * literal > most:
+            if kind == NUMBERS and room > 1 and not slope and below - least - 2 * literal > most:
                 best, most = low ^ start, below - least - 2 * literal
             if below < least:
                 least, start = below, low
@@ -129,6 +140,7 @@ def allowed_rows(data: Any, column: int, mask: int, rows: Any) -> None:
 def improve(
     data: Any,
     rule: Any,
+    slopes: Any,
     allowed: Any,
     good: Any,
     bad: Any,
@@ -180,7 +192,9 @@ def improve(
             c = (first + turn) % columns
             literals, cost = price(rule[c], data.kinds[c], data.sizes[c])
             left, work = room - used + literals, work + 4 * data.sizes[c] + len(good)
-            mask, gain = _best_condition(gains[c], data.kinds[c], data.sizes[c], literal, left)
+            mask, gain = _best_condition(
+                gains[c], data.kinds[c], data.sizes[c], literal, left, slopes[c]
+            )
             if gain - covered + literal * cost > most + 1e-9:
                 column, chosen, most = c, mask, gain - covered + literal * cost
         if column < 0:

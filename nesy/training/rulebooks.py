@@ -1,13 +1,14 @@
 """Learning a short, ordered rulebook from a table's columns."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
+from itertools import compress
 
 import numpy as np
 
 from nesy.data.cells import Cells
 from nesy.errors import InputError, listed, warn
-from nesy.logic.formula import TRUE, Comparison, Literal, all_of, conjuncts, fold
+from nesy.logic.formula import TRUE, Comparison, Literal, all_of, conjuncts, fold, names_in
 from nesy.logic.theory import Rule, Theory
 from nesy.model.crisp import ABSTAIN, deciding_rules, heads_of, holding
 from nesy.training.binning import bins_of
@@ -72,11 +73,21 @@ def literal_count(rules: tuple[Rule, ...]) -> int:
     return sum(fold(bodies, lambda node, args: sum(args) + isinstance(node, Literal | Comparison)))
 
 
-def learn(written: Theory, examples: Examples, goal: Goal) -> Theory:
+def learn(
+    written: Theory,
+    examples: Examples,
+    goal: Goal,
+    *,
+    unread: Collection[str] = (),
+    slopes: Mapping[str, np.ndarray] | None = None,
+) -> Theory:
     """The written rules as they are, then learnt ones, then the written or a learnt `otherwise`.
 
-    `written` gives the vocabulary and the one output, and may have no rules.
+    `written` gives the vocabulary and the one output, and may have no rules. No learnt rule reads
+    the columns `unread`. `slopes` has, for some numeric columns, a number for each class: with 1
+    its rules may only bound the column from below, and with -1 only from above.
     """
+    slopes = slopes or {}
     [output] = written.outputs
     first = tuple(rule for rule in written.rules if not rule.is_default)
     default = next((output.position(r.value) for r in written.rules if r.is_default), None)
@@ -94,7 +105,8 @@ def learn(written: Theory, examples: Examples, goal: Goal) -> Theory:
     )
     left = (examples.deciding(replace(written, rules=first)) == ABSTAIN) & (predicted != ABSTAIN)
     rest, classes = examples[left], len(output.values)
-    evidence = _evidence(examples.weights)
+    rest = replace(rest, cells={name: x for name, x in rest.cells.items() if name not in unread})
+    evidence = evidence_of(examples.weights)
     totals = np.bincount(examples.labels, evidence, classes)
     if not len(rest) or not rest.cells:
         commonest = np.bincount(rest.labels, evidence[left], classes) + 1e-9 * totals
@@ -102,6 +114,8 @@ def learn(written: Theory, examples: Examples, goal: Goal) -> Theory:
         return replace(written, rules=(*first, Rule(output.name, value, TRUE)))
 
     columns = [bins_of(name, x, rest.labels, evidence[left]) for name, x in rest.cells.items()]
+    columns = [replace(c, kind=NUMBERS) if c.name in slopes else c for c in columns]
+    by_class = np.stack([slopes.get(c.name, np.zeros(classes, int)) for c in columns], axis=1)
     bins = np.stack([column.rows for column in columns], axis=1)
     kinds, sizes = np.array([[c.kind for c in columns], [c.size for c in columns]])
 
@@ -118,7 +132,9 @@ def learn(written: Theory, examples: Examples, goal: Goal) -> Theory:
         settled = weights[~left & (predicted != examples.labels)].sum()
         pricing = Pricing(np.bincount(examples.labels, weights), choices)
         budgets = most_rules, most_literals
-        task = Task(bins, kinds, sizes, rest.labels, classes, pricing, settled, *budgets, default)
+        task = Task(
+            bins, kinds, sizes, rest.labels, classes, pricing, settled, *budgets, default, by_class
+        )
         found, last = search(task, weights[left], goal.seed)
         rules = [
             Rule(
@@ -160,7 +176,7 @@ def learn(written: Theory, examples: Examples, goal: Goal) -> Theory:
     return theory
 
 
-def _evidence(sample_weights: np.ndarray) -> np.ndarray:
+def evidence_of(sample_weights: np.ndarray) -> np.ndarray:
     """Weights under which a heavy row is still one witness, so that no rule is made for it alone.
 
     Small whole numbers count as repeated rows. Other sample weights are put on the scale of Kish's
@@ -201,8 +217,9 @@ def _polished(theory: Theory, examples: Examples, task: Task, lightest: float) -
         reached &= ~holding(rules[place].body, examples.cells, len(examples))
     # Each rule names the commonest class among its rows, as its probabilities will.
     counts = examples.counts(replace(theory, rules=tuple(rules)))
+    sloped = set(compress(examples.cells, task.slopes.any(axis=0)))
     for place in range(len(rules) - (task.default is not None)):
-        if counts[place].any():
+        if counts[place].any() and not sloped & names_in([rules[place].body]):
             rules[place] = replace(rules[place], value=output.values[counts[place].argmax()])
     kept = [rule for rule, count in zip(rules[:-1], counts, strict=False) if count.any()]
     while kept and kept[-1].value == rules[-1].value:

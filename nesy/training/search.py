@@ -38,6 +38,8 @@ class Task:
     most_literals: int
     default: int | None
     """The class of `otherwise`, if that is given."""
+    slopes: np.ndarray
+    """As in `Data`."""
 
 
 def search(task: Task, weights: np.ndarray, seed: int) -> tuple[np.ndarray, int]:
@@ -129,6 +131,5 @@ def _data(task: Task, weights: np.ndarray, rng: np.random.Generator) -> Data:
         return sets
 
     in_bin = np.stack([row_sets(column, MOST_BINS + 2) for column in bins.T])
-    return Data(
-        bins, labels, weights, task.kinds, task.sizes, in_bin, row_sets(labels, task.classes)
-    )
+    in_class = row_sets(labels, task.classes)
+    return Data(bins, labels, weights, task.kinds, task.sizes, in_bin, in_class, task.slopes)

@@ -1,0 +1,162 @@
+"""From one row of a counterexample to the region of all rows that go wrong for the same reason."""
+
+import math
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
+from itertools import pairwise
+from typing import Any
+
+from nesy.logic.formula import (
+    FALSE,
+    TRUE,
+    Comparison,
+    Connective,
+    Formula,
+    Literal,
+    Term,
+    all_of,
+    any_of,
+    evaluate,
+    fold,
+    names_in,
+    negation,
+    walk,
+)
+from nesy.logic.vocabulary import Concept, Value, Vocabulary, World
+
+_Facts = dict[tuple[Formula, bool], None]
+"""Formulas with their truth, as a set that keeps its order."""
+
+
+def opposite(formula: Formula) -> Formula:
+    if formula is TRUE or formula is FALSE:
+        return FALSE if formula is TRUE else TRUE
+    return formula.args[0] if formula.op == "not" else negation(formula)
+
+
+def parts(formula: Formula, op: str) -> tuple[Formula, ...]:
+    """What "and" or "or" joins at the top of the formula, or else the formula alone."""
+    return formula.args if formula.op == op else (formula,)
+
+
+def joined(op: str, formulas: Iterable[Formula]) -> Formula:
+    """The "and" or the "or" of the formulas, flat and without constants."""
+    neutral, decisive = (TRUE, FALSE) if op == "and" else (FALSE, TRUE)
+    args = list(dict.fromkeys(part for formula in formulas for part in parts(formula, op)))
+    if any(arg.op == decisive.op and not arg.args for arg in args):
+        return decisive
+    return neutral if not args else args[0] if len(args) == 1 else Connective(op, tuple(args))
+
+
+def given(formula: Formula, output: str, value: Value) -> Formula:
+    """What the formula says of the inputs where the output has this value.
+
+    Negations are moved inward past "and", "or" and "->". A constant is `TRUE` or `FALSE` itself.
+    """
+
+    def terms(side: tuple[Term, ...]) -> Any:
+        return tuple((sign, value if operand == output else operand) for sign, operand in side)
+
+    def both(node: Formula, args: list[tuple[Formula, Formula]]) -> tuple[Formula, Formula]:
+        true, false = [arg[0] for arg in args], [arg[1] for arg in args]
+        if node.op == "not":
+            return false[0], true[0]
+        if node.op == "->":
+            return joined("or", [false[0], true[1]]), joined("and", [true[0], false[1]])
+        if node.op in ("and", "or"):
+            return joined(node.op, true), joined("or" if node.op == "and" else "and", false)
+        if node.op in ("<->", "xor") and len(args) == 2 and {TRUE, FALSE} & set(true):
+            fixed, free = args if true[0] in (TRUE, FALSE) else reversed(args)
+            return free if (fixed[0] is TRUE) == (node.op == "<->") else (free[1], free[0])
+        if isinstance(node, Comparison):
+            node = replace(node, left=terms(node.left), right=terms(node.right))
+        elif not isinstance(node, Literal):
+            node = replace(node, args=tuple(true))
+        if node.op != "score" and names_in([node]) <= {output}:
+            node = TRUE if evaluate([node], {output: value})[0] else FALSE
+        return node, opposite(node)
+
+    return fold([formula], both)[0][0]
+
+
+def reasons(formula: Formula, world: World, apart: Collection[str] = ()) -> list[Formula]:
+    """Few facts about the world that settle the formula's truth in it.
+
+    Counts and parities stay whole, unless they read one of the columns `apart`.
+    """
+    nodes = list(walk([formula]))
+    truths = dict(zip(map(id, nodes), evaluate(nodes, world), strict=True))
+
+    def facts(node: Formula, args: list[_Facts]) -> _Facts:
+        truth, own = truths[id(node)], [truths[id(arg)] for arg in node.args]
+        if node.op in ("and", "or", "->"):
+            deciding = [False, True] if node.op == "->" else [node.op == "or"] * len(args)
+            enough = [arg for arg, x, d in zip(args, own, deciding, strict=True) if x == d]
+            if enough:
+                return min(enough, key=len)
+        elif node.op not in ("not", "score", "highest") and not (
+            args and names_in([node]).intersection(apart)
+        ):
+            return {(node, truth): None}
+        return {fact: None for arg in args for fact in arg}
+
+    return [node if truth else negation(node) for node, truth in fold([formula], facts)[0]]
+
+
+def samples(concept: Concept, facts: Sequence[Formula]) -> list[Value]:
+    """A value of each kind that the facts' literals can tell apart. Numbers come in order."""
+    if concept.values and (concept.gaps is not None or not concept.open):
+        return list(concept.values)
+    named: list[Any] = []
+    for node in walk(facts):
+        if isinstance(node, Literal) and node.concept == concept.name and node.value is not None:
+            named += node.value if isinstance(node.value, tuple) else [node.value]
+    if concept.values:
+        return [*concept.values, *named]
+    cuts = sorted(set(named))
+    between = [low / 2 + high / 2 for low, high in pairwise(cuts)]
+    return sorted([-math.inf, *cuts, *between, math.inf])
+
+
+def beyond(concept: Concept, order: Sequence[Value], facts: Sequence[Formula], up: bool) -> Formula:
+    """That a column is at or above some value of which the facts hold, or at or below one."""
+    name, values = concept.name, list(order) or samples(concept, facts)
+    values = values if up else values[::-1]
+    first = next((i for i, x in enumerate(values) if all(evaluate(facts, {name: x}))), 0)
+    if order:
+        return among(concept, values[first:], missing=False)
+    if not first:
+        return Literal(name, "decided")
+    # Cuts have the odd places, and the numbers between them the even ones.
+    op = (">" if up else "<") + "=" * (first % 2)
+    return Literal(name, op, values[first - 1 + first % 2])
+
+
+def among(concept: Concept, values: Collection[Value], *, missing: bool) -> Literal:
+    """That a column has one of these categories or, with `missing`, no known one."""
+    listed = tuple(value for value in concept.values if (value in values) != missing)
+    if len(listed) == 1:
+        return Literal(concept.name, "!=" if missing else "=", listed[0])
+    return Literal(concept.name, "not in" if missing else "in", listed)
+
+
+def region(facts: Iterable[Formula], vocabulary: Vocabulary) -> Formula:
+    """All the facts, less each that the others on its column imply."""
+    kept = list(parts(joined("and", facts), "and"))
+    for fact in kept[::-1]:
+        names = names_in([fact])
+        if len(names) != 1 or not is_plain(fact):
+            continue
+        [name] = names
+        others = [x for x in kept if x is not fact and is_plain(x) and names_in([x]) == names]
+        concept = vocabulary[name]
+        values = [*samples(concept, [fact, *others]), *[None] * concept.open]
+        implied = any_of([fact, negation(all_of(others))])
+        if all(evaluate([implied], {name: value})[0] for value in values):
+            kept.remove(fact)
+    return joined("and", kept)
+
+
+def is_plain(formula: Formula) -> bool:
+    """Whether it has no arithmetic."""
+    return not any(isinstance(node, Comparison) for node in walk([formula]))

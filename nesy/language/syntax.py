@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from itertools import pairwise
 from typing import NoReturn
 
@@ -80,6 +80,10 @@ class Source:
         raise InputError(located(self.name, self.text, line, column, problem)) from None
 
     def statements(self) -> list[Syntax]:
+        return self._statements
+
+    @cached_property
+    def _statements(self) -> list[Syntax]:
         try:
             return _parser().parse(self.text)  # type: ignore[return-value]
         except UnexpectedCharacters as error:

@@ -156,6 +156,11 @@ def _searched(
 ) -> Bounds:
     """The lowest probability of the event is one minus the highest that it fails."""
     theory, conditional = distribution.theory, distribution.conditional
+    as_stated = {
+        name
+        for name, each in zip(theory.vocabulary.names, box, strict=True)
+        if each is distribution.stated.get(name) and each.lows == each.highs
+    }
     sides, stopped = [], False
     for may, cannot, must, until in (
         (0, 1, 3, (time.monotonic() + deadline) / 2),
@@ -177,7 +182,8 @@ def _searched(
             if conditional:  # Models divide by subtracting logarithms, whose error grows with them.
                 room *= 1 - math.log(min(1.0, values[may] + values[cannot]))
             reached = float(values[must]) if theory.choices else peak.reached
-            at = _named(peak.point, theory.vocabulary)
+            named = _named(peak.point, theory.vocabulary)
+            at = {name: probs for name, probs in named.items() if name not in as_stated}
         tight = reached is not None and peak.bound - reached <= 2 * GAP
         sides.append((peak.bound, room, tight, reached, at))
         stopped |= peak.stopped

@@ -75,10 +75,8 @@ class Difference:
         lines += map(str, self.rules)
         lines += ["They may differ elsewhere too."] * (bool(self.rules) and not self.complete)
         if self.example is not None:
-            lines.append(f"example: {row_text(self.example, frozenset())}")
-            lines.append(
-                f"the first {answers_text(self.answers[0])}; the second {answers_text(self.answers[1])}"
-            )
+            lines.append(f"example: {row_text(self.example)}")
+            lines.append("the first {}; the second {}".format(*map(answers_text, self.answers)))
         lines += [f"covers {self.covers}"] * bool(self.equivalent)
         if self.rows is not None:
             lines.append(f"{self.affected:,} of the table's {counted(self.rows, 'row')} affected")
@@ -262,14 +260,23 @@ class _Comparison:
             rest = all_of([*parts[:place], *parts[place + 1 :]])
             if self._find(rest, negation(parts[place])) is None:
                 del parts[place]
-            elif parts[place].op == "not" and len(inner := _conjuncts(parts[place].args[0])) > 1:
-                kept = [x for x in inner if self._find(rest, negation(x)) is not None]
-                parts[place] = negation(all_of(kept))
+            elif len(options := _disjuncts(parts[place])) > 1:
+                parts[place] = any_of(x for x in options if self._find(rest, x) is not None)
         return parts
 
 
 def _conjuncts(formula: Formula) -> list[Formula]:
-    return list(formula.args) if formula.op == "and" else [formula]
+    return _split(formula, "and", "or")
+
+
+def _disjuncts(formula: Formula) -> list[Formula]:
+    return _split(formula, "or", "and")
+
+
+def _split(formula: Formula, op: str, dual: str) -> list[Formula]:
+    if formula.op == "not" and formula.args[0].op == dual:
+        return [x.args[0] if x.op == "not" else negation(x) for x in formula.args[0].args]
+    return list(formula.args) if formula.op == op else [formula]
 
 
 def _deciding(theory: Theory, output: Concept, world: World) -> tuple[Value | None, list[Formula]]:

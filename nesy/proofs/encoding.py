@@ -141,7 +141,10 @@ class Encoding:
             if theory.relation == "selected":
                 turn = self._cell(selection(output.name)).equals(place)
             else:
-                turn, earlier = f"(not {earlier})", self._defined(f"(or {earlier} {fires})")
+                # z3 would flatten a chain of definitions, at a cost of the rules' number squared.
+                turn, so_far = f"(not {earlier})", self.flag()
+                self.lines.append(f"(assert (= {so_far} (or {earlier} {fires})))")
+                earlier = so_far
             ways[output.position(rule.value)].append(f"(and {turn} {fires})")
         cases = [self._defined(_any(some)) for some in ways]
         return _listed(output, cases, self._defined(_any(cases)), lambda _: None)

@@ -86,7 +86,7 @@ class _Checker:
             return
         found = self._solver.find(negation(self._assumed), self._deadline)
         if not isinstance(found, Core):
-            shown = row_text(found, frozenset(names_in([self._assumed])))
+            shown = row_text(found, names_in([self._assumed]))
             yield Finding("abstains", f"where an assumption fails, such as {shown}", (), found)
         for output in self._theory.outputs:
             own = {
@@ -142,9 +142,7 @@ class _Checker:
                 "unreachable", f"No input gives {name} = {listed(map(value_text, never))}."
             )
         if (gap := self._find(negation(before))) is not None:
-            yield Finding(
-                "abstains", f"No rule decides {name} for {row_text(gap, frozenset())}", (), gap
-            )
+            yield Finding("abstains", f"No rule decides {name} for {row_text(gap)}", (), gap)
         elif not self._ordered:
             yield Finding("abstains", f"on {name}, wherever the selector picks a rule that fails.")
 
@@ -162,7 +160,8 @@ class _Checker:
             if True not in holds or (first := earlier[holds.index(True)]) in covering:
                 break  # The world's numbers were rounded to floats.
             covering.append(first)
-        text = f"{self._named(number)} Rule {listed(n + 1 for n in sorted(covering))} always comes first."
+        firsts = " or ".join(str(n + 1) for n in sorted(covering))
+        text = f"{self._named(number)} Rule {firsts} always comes first."
         return Finding("shadowed", text, (number, *sorted(covering)))
 
     def _overlap(
@@ -175,7 +174,7 @@ class _Checker:
         if world is not None and True in holds:
             rival = rivals[holds.index(True)]
             read = names_in([rules[rival].body, rules[number].body])
-            shown = row_text({name: x for name, x in world.items() if name in read}, frozenset())
+            shown = row_text({name: x for name, x in world.items() if name in read})
             arbiter = "the first decides" if self._ordered else "the selector decides"
             text = f"Rules {rival + 1} and {number + 1} disagree, and {arbiter}, as for {shown}"
             yield Finding("overlap", text, (rival, number), world)

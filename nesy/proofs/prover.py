@@ -4,7 +4,7 @@ import contextlib
 import random
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 from nesy.errors import LimitError
@@ -39,8 +39,20 @@ _UNREPLAYED = {
     "selected": "it needs a rule that the selector may never pick. " + remedy("selected"),
 }
 
-Find = Callable[[Formula], World | Core]
-"""`Solver.find`, within the scope and the time allowed."""
+
+@dataclass(frozen=True)
+class _Search:
+    """A solver, within the scope and the time allowed."""
+
+    solver: Solver
+    scope: Formula
+    deadline: float
+
+    def find(self, *formulas: Formula, minimal: bool = False) -> World | Core:
+        return self.solver.find(all_of([*formulas, self.scope]), self.deadline, minimal=minimal)
+
+    def allows(self, formula: Formula) -> bool:
+        return self.solver.allows(all_of([formula, self.scope]), self.deadline)
 
 
 class Prover:
@@ -77,18 +89,9 @@ class Prover:
             verdict, real = self._with_table(verdict, claim, duty, scope, self._rows)
         if real is not None:
             return real
-        solver, in_scope = (
-            Solver(duty.theory, duty.assumptions) if duty.second else self._solver,
-            all_of(scope),
-        )
-
-        def find(formula: Formula) -> World | Core:
-            return solver.find(
-                all_of([formula, in_scope]), deadline, minimal=formula is duty.broken
-            )
-
+        solver = Solver(duty.theory, duty.assumptions) if duty.second else self._solver
         try:
-            verdict = self._decided(verdict, duty, find, deadline)
+            verdict = self._decided(verdict, duty, _Search(solver, all_of(scope), deadline))
         except LimitError as error:
             reason = (
                 f"{error}, with {self._seconds:g} seconds allowed. Allow more, or split the claim."
@@ -96,19 +99,19 @@ class Prover:
             return replace(verdict, reason=reason)
         if verdict.proved and len(scope) > len(widest):
             with contextlib.suppress(LimitError):
-                found = solver.find(all_of([duty.broken, *widest]), deadline)
-                verdict = replace(verdict, strictly=isinstance(found, Core))
+                breaks = solver.allows(all_of([duty.broken, *widest]), deadline)
+                verdict = replace(verdict, strictly=not breaks)
         if verdict.violations and verdict.proved:
             note = "Those rows hold missing or unseen values, which only --strict covers."
             verdict = replace(verdict, notes=(note, *verdict.notes))
         return verdict
 
-    def _decided(self, unknown: Verdict, duty: Obligation, find: Find, deadline: float) -> Verdict:
-        relation, found = self._theory.relation, find(duty.broken)
+    def _decided(self, unknown: Verdict, duty: Obligation, search: _Search) -> Verdict:
+        relation, found = self._theory.relation, search.find(duty.broken, minimal=True)
         if isinstance(found, Core) and relation in _UNREPLAYED:
-            return self._without_counterexample(unknown, duty, found, find)
-        for world in self._candidates(duty, found, find) if self._setting.replay else ():
-            if time.monotonic() > deadline:
+            return self._without_counterexample(unknown, duty, found, search)
+        for world in self._candidates(duty, found, search) if self._setting.replay else ():
+            if time.monotonic() > search.deadline:
                 raise LimitError("Replaying counterexamples ran out of time")
             if (refuted := self._replayed(unknown, duty, world)) is not None:
                 return refuted
@@ -121,7 +124,9 @@ class Prover:
         )
         return replace(unknown, reason=reason)
 
-    def _candidates(self, duty: Obligation, found: World | Core, find: Find) -> Iterator[World]:
+    def _candidates(
+        self, duty: Obligation, found: World | Core, search: _Search
+    ) -> Iterator[World]:
         tried: list[Formula] = []
         if not isinstance(found, Core) and None in found.values():  # A full row is easier to read.
             whole = (
@@ -129,7 +134,7 @@ class Prover:
                 for name in self._read | set(duty.second.values())
                 if name in found
             )
-            fuller = find(all_of([duty.broken, *sorted(whole, key=lambda test: test.concept)]))
+            fuller = search.find(duty.broken, *sorted(whole, key=lambda test: test.concept))
             found = found if isinstance(fuller, Core) else fuller
         while not isinstance(found, Core) and len(tried) < _REPLAYS:
             yield found
@@ -137,7 +142,7 @@ class Prover:
                 Literal(n, "missing") if v is None else Literal(n, "=", v) for n, v in found.items()
             )
             tried.append(negation(all_of(same)))
-            found = find(all_of([duty.broken, *tried]))
+            found = search.find(duty.broken, *tried)
         # Where a network has a say, it may break the claim in worlds that z3 does not suggest.
         rng, concepts = random.Random(0), duty.theory.vocabulary
         for _ in range(_SAMPLES if self._theory.relation != "exact" else 0):
@@ -155,10 +160,13 @@ class Prover:
     def _refuted(
         self, verdict: Verdict, duty: Obligation, rows: list[World], said: list[World]
     ) -> Verdict:
-        theory, relevant = self._theory, [duty.broken]
-        if theory.relation == "exact" and len(rows[0]) > 20:
-            deciding = (rule for row in rows for rule in theory.deciding_rules(row).values())
-            relevant += [rule.body for rule in deciding if rule]
+        def relevant(rows: list[World] = rows) -> set[str]:
+            theory, formulas = self._theory, [duty.broken]
+            if theory.relation == "exact" and all(len(x) == len(theory.vocabulary) for x in rows):
+                deciding = (rule for row in rows for rule in theory.deciding_rules(row).values())
+                formulas += [rule.body for rule in deciding if rule]
+            return names_in(formulas)
+
         unasked = self._setting.unread - names_in([duty.broken, *duty.assumptions])
         rows = [{name: x for name, x in row.items() if name not in unasked} for row in rows]
         other, other_said = (rows[1], said[1]) if duty.second else (None, None)
@@ -169,11 +177,11 @@ class Prover:
             prediction=said[0],
             other=other,
             other_prediction=other_said,
-            _relevant=frozenset(names_in(relevant)),
+            _relevant=relevant,
         )
 
     def _without_counterexample(
-        self, unknown: Verdict, duty: Obligation, core: Core, find: Find
+        self, unknown: Verdict, duty: Obligation, core: Core, search: _Search
     ) -> Verdict:
         theory, wordings = self._theory, self._theory.wordings
         used = tuple(
@@ -181,11 +189,9 @@ class Prover:
             for i in sorted({index % len(self._assumptions) for index in core.assumptions})
         )
         reason = None
-        if (duty.premise is None and not duty.assumptions) or not isinstance(
-            find(duty.premise or TRUE), Core
-        ):
+        if (duty.premise is None and not duty.assumptions) or search.allows(duty.premise or TRUE):
             pass
-        elif isinstance(find(TRUE), Core):
+        elif not search.allows(TRUE):
             reason = "The assumptions contradict one another, so anything would follow."
         elif duty.second:
             reason = "No two rows differ in that way and both meet the assumptions."

@@ -1,6 +1,6 @@
 """A verdict, and how it reads."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, fields
 from typing import Any, NoReturn
 
@@ -39,7 +39,7 @@ class Verdict:
     row: int | None = None
     violations: int | None = None
     groups: tuple[Groups, ...] = ()
-    _relevant: frozenset[str] = field(default=frozenset(), repr=False)
+    _relevant: Callable[[], set[str]] = field(default=set, repr=False, compare=False)
     _export: Callable[[], str] = field(default=str, repr=False, compare=False)
 
     @property
@@ -61,7 +61,7 @@ class Verdict:
         lines = [f"{self.verdict}: {value_text(self.name)}: {self.formula}"]
         if (first := self.counterexample) is not None:
             where = "" if self.row is None else f" (row {self.row} of the table, from 0)"
-            lines.append(f"counterexample{where}: {row_text(first, self._relevant)}")
+            lines.append(f"counterexample{where}: {row_text(first, self._relevant())}")
             lines += [f"the model {answers_text(self.prediction)}"] if self.prediction else []
             if self.other is not None:
                 changed = {name: x for name, x in self.other.items() if x != first[name]}
@@ -87,7 +87,7 @@ class Verdict:
         return "\n  ".join(lines)
 
 
-def row_text(row: World, relevant: frozenset[str]) -> str:
+def row_text(row: World, relevant: Collection[str] = ()) -> str:
     """A wide row shows only the columns that matter most."""
     if len(row) <= _MOST_SHOWN or not relevant:
         return world_text(row)

@@ -59,6 +59,11 @@ class Solver:
         rules = sorted(rule for switch in core for rule in encoding.switches.get(switch, ()))
         return Core([i for i, switch in enumerate(self._assumed) if switch in core], rules)
 
+    def allows(self, formula: Formula, deadline: float) -> bool:
+        """Whether `find` would give a world."""
+        goal = self._encoding.guarded(self._encoding.term(formula))
+        return self._check([goal, *self._assumed, *self._encoding.switches], deadline)
+
     def _check(self, switches: list[str], deadline: float) -> bool:
         lines = self._encoding.lines
         self._solver.from_string("\n".join([*lines[self._sent :], ""]).encode("ascii", "replace"))

@@ -94,6 +94,8 @@ def ambiguity(word: str) -> str:
 
 
 def _equal(one: Concept, other: Concept) -> Formula:
+    if one.is_numeric and other.is_numeric:
+        return Comparison(((1, one.name),), "=", ((1, other.name),))
     shared = (value for value in one.values if value in other.values)
     return any_of(all_of(Literal(c.name, "=", value) for c in (one, other)) for value in shared)
 
@@ -201,7 +203,7 @@ class Binder:
                     return Literal(concept.name, op, self.value(concept, right))
                 if not (concept.is_numeric and (other := self.concept(right)).is_numeric):
                     return self._same_category(concept, self.concept(right), right)
-                return Comparison(((1, concept.name),), op, ((1, other.name),))
+                return _equal(concept, other)
         return Comparison(self._terms(left), op, self._terms(right))
 
     def _items(self, node: Syntax) -> dict[str, Concept]:

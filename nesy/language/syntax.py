@@ -90,6 +90,8 @@ class Source:
             place = Token("", error.char, line=error.line, column=error.column)
             self.fail(place, _CHARACTERS.get(error.char, f"{error.char!r} {_STRAY}"))
         except UnexpectedToken as error:
+            if _is_bare_formula(error):
+                self.fail(error.token, _BARE)
             self.fail(error.token, _unexpected(error.token, error.expected))
 
     def name_of(self, leaf: Syntax) -> str:
@@ -116,6 +118,17 @@ _CHARACTERS = {
     **dict.fromkeys("&|!~", "The connectives are words: and, or, not."),
     "#": "A comment starts with %.",
 }
+_BARE = (
+    "A formula is no statement by itself. Write 'property NAME: FORMULA.', 'assume FORMULA.' or "
+    "'NAME = VALUE if FORMULA.'"
+)
+
+
+def _is_bare_formula(error: UnexpectedToken) -> bool:
+    """Whether an operator came before any keyword had opened the statement's formula."""
+    read = {part.type for part in error.state.value_stack if isinstance(part, Token)}
+    opened = read & {"ASSUME", "_PROPERTY", "_IF", "SIGN"}
+    return error.token.type in ("LPAR", "ORDER", "IMPLIES", "IFF") and bool(read) and not opened
 
 
 def _unexpected(token: Token, expected: set[str]) -> str:

@@ -137,3 +137,11 @@ def test_any_text_parses_or_gets_an_input_error(start, pieces):
         if theory is not None:
             text = theory_text(theory)
             assert theory_text(nesy.parse_theory(text, vocabulary)) == text
+
+
+@pytest.mark.parametrize(
+    "text", ["independent(y, a).", "a -> y = 1.", "property p: a. y = 1 -> a.", "n < 18 -> y = 1."]
+)
+def test_a_formula_alone_is_told_how_to_become_a_property(text):
+    with pytest.raises(nesy.InputError, match=r"line 1, .* Write 'property NAME: FORMULA\.'"):
+        nesy.verify(nesy.parse_theory("y = 1 if a and n > 3."), text)

@@ -117,3 +117,11 @@ def test_options_as_people_give_them(write):
 def test_columns_that_cannot_be_used_in_full_get_a_warning(column, message):
     with pytest.warns(nesy.InputWarning, match=message):
         nesy.RuleClassifier().fit(pd.DataFrame({"a": column, "b": 1}), [0, 1] * 100)
+
+
+def test_a_requirement_on_an_ignored_column_warns_that_it_binds_every_row():
+    X = pd.DataFrame({"age": range(20, 60), "pay": [1, 2, 3, 4] * 10})
+    require = "property adult: age < 18 -> class = 0."
+    with pytest.warns(nesy.InputWarning, match="'adult' tests 'age', which the rules cannot read"):
+        classifier = nesy.RuleClassifier(require=require, ignore=["age"]).fit(X, X.pay.values // 3)
+    assert not classifier.predict(X).any()

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from nesy.errors import InputError, LimitError
+from nesy.errors import InputError, LimitError, listed, warn
 from nesy.language.syntax import Source
-from nesy.logic.formula import TRUE, all_of, any_of, negation
+from nesy.logic.formula import TRUE, all_of, any_of, names_in, negation
 from nesy.logic.graph import to_table
 from nesy.logic.properties import Independent, Monotone
 from nesy.logic.theory import Rule, Theory
@@ -68,6 +68,7 @@ class Requirements:
                 failure = error
         if not plans:
             raise _given_up(failure)
+        _warn_of_ignored(demands)
         claims = [required.claim for required in demands.properties]
         named = {c for x in claims if isinstance(x, Independent | Monotone) for c in x.columns}
         twins = {name for pair in fitted.twins if named.intersection(pair) for name in pair}
@@ -195,6 +196,19 @@ def certified(stored: Stored, source: Source, model: Any = None) -> tuple[Stored
         refuted = any(verdict.verdict == "refuted" for verdict in failed)
         raise (InputError if refuted else LimitError)("\n".join(lines))
     return replace(stored, properties=source.text), verdicts
+
+
+def _warn_of_ignored(demands: Demands) -> None:
+    """Rules that cannot see whether a premise holds must always act as if it did."""
+    for required in demands.properties:
+        if isinstance(claim := required.claim, Independent | Monotone):
+            continue
+        if unread := sorted(names_in([claim]) & demands.ignored):
+            warn(
+                f"The requirement {required.name!r} tests {listed(map(repr, unread))}, which the "
+                "rules cannot read. It binds every row as if that could have any value, which may "
+                "cost much accuracy. Let the rules read what it tests, or drop it."
+            )
 
 
 def _attainable(examples: Examples, bars: Sequence[Bar], theory: Theory) -> Examples:

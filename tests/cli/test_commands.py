@@ -9,14 +9,10 @@ import pytest
 import nesy
 from nesy.files import Format
 from nesy.logic.formula import evaluate
+from tests.test_properties import expected_verdicts
 
 ROOT = Path(__file__).parents[2]
 LOAN = ROOT / "rules/loan.rules"
-
-
-def expected_verdicts(path):
-    pairs = re.findall(r"% expect (\w+)\nproperty (\w+)", path.read_text())
-    return {name: verdict for verdict, name in pairs}
 
 
 @pytest.fixture(scope="module")
@@ -77,7 +73,7 @@ def test_rules_are_read_and_proved_without_torch(demo):
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("rules/*.rules")), ids=lambda path: path.stem)
-def test_each_rulebook_gives_its_expected_answers_and_verdicts(path, command):
+def test_each_rulebook_gives_its_expected_answers(path):
     model = nesy.load(path)
     cases = re.findall(r"% expect (.*) => (.*)", path.read_text())
     assert cases
@@ -85,9 +81,6 @@ def test_each_rulebook_gives_its_expected_answers_and_verdicts(path, command):
         facts = nesy.parse_theory(f"assume {row.replace(', ', '. assume ')}.").assumptions
         [claim] = nesy.parse_theory(f"assume {answer}.", model.theory().outputs).assumptions
         assert evaluate([claim], model.decide({f.concept: f.value for f in facts})) == [True]
-    claims = ROOT / "verify" / f"{path.stem}.props"
-    verdicts = json.loads(command("verify", path, claims, "--json")[1])
-    assert {v["name"]: v["verdict"] for v in verdicts} == expected_verdicts(claims)
 
 
 @pytest.mark.parametrize(

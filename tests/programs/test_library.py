@@ -35,14 +35,6 @@ def test_each_program_gives_its_expected_answers(path, command):
     assert found == pytest.approx(expected, rel=1e-5)
 
 
-def test_the_driving_rules_have_their_expected_verdicts(command):
-    claims = ROOT / "verify/driving.props"
-    status, output, _ = command("verify", ROOT / "rules/driving.pl", claims, "--json")
-    expected = re.findall(r"% expect (\w+)", claims.read_text())
-    assert (status, [verdict["verdict"] for verdict in json.loads(output)]) == (1, expected)
-    assert json.loads(output)[-1]["counterexample"]["light(camera)"] == "off"
-
-
 def test_a_recursion_with_two_recursive_goals():
     # The value comes from listing all 2^15 graphs on six vertices.
     assert nesy.Program(closure(6)).query() == pytest.approx({"same(0,5)": 0.3721363806})

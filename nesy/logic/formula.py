@@ -234,6 +234,14 @@ def names_in(formulas: Iterable[Formula]) -> set[str]:
     return names
 
 
+def describing(world: World) -> Formula:
+    """That each name has its value in the world."""
+    return all_of(
+        Literal(name, "missing") if value is None else Literal(name, "=", value)
+        for name, value in world.items()
+    )
+
+
 def conjuncts(formula: Formula) -> tuple[Literal, ...] | None:
     """The literals of a conjunction, or None for any other formula."""
     literals = []

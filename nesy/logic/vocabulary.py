@@ -26,6 +26,11 @@ def exact(number: int | float) -> Fraction:
     return Fraction(repr(float(number)))
 
 
+def tidy(number: float) -> int | float:
+    """A whole number without its point."""
+    return int(number) if number % 1 == 0 and abs(number) < 2**53 else number
+
+
 def plain(value: object) -> Value:
     """The value as a built-in type, also where it came out of NumPy or torch."""
     if getattr(value, "ndim", None) == 0:

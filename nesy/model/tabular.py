@@ -1,18 +1,19 @@
 """What a model that was fitted to a table remembers besides its rules."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from nesy.data.cells import MISSING, Categories
+from nesy.data.cells import MISSING, Categories, Cells
 from nesy.data.inputs import Inputs
+from nesy.data.numbers import parse_numbers
 from nesy.errors import InputError, suggestion, warn
-from nesy.logic.formula import names_in, score_of, walk
+from nesy.logic.formula import Formula, names_in, score_of, walk
 from nesy.logic.theory import Theory, vocabulary_from_json, vocabulary_to_json
-from nesy.logic.vocabulary import Vocabulary
+from nesy.logic.vocabulary import Concept, Value, Vocabulary, tidy
 from nesy.model.crisp import deciding_rules, heads_of
 
 if TYPE_CHECKING:
@@ -33,6 +34,13 @@ class Fitted:
     """The training table's other columns, which properties may name."""
     twins: tuple[tuple[str, str], ...] = ()
     """Pairs of columns that gave each other away in training."""
+
+    def codes(self, concept: Concept) -> tuple[Value, ...]:
+        """The values that a column's cell cannot hold, since they are read as missing."""
+        if concept.values:
+            return tuple(value for value in concept.values if str(value) in self.missing)
+        numbers = parse_numbers([spelling.strip() for spelling in self.missing], ".")
+        return tuple(map(tidy, numbers[np.isfinite(numbers)].tolist()))
 
     def to_json(self) -> dict[str, Any]:
         counts = None if self.counts is None else self.counts.tolist()
@@ -163,14 +171,16 @@ def concept_labels(table: "Table", vocabulary: Vocabulary) -> np.ndarray:
 def decide_table(theory: Theory, table: "Table") -> dict[str, np.ndarray]:
     """For each output, which of its rules decides each row. Only the columns read are needed."""
     theory.require("exact", purpose="Deciding without a network")
-    # Rules that only ask whether a cell is missing do not say what kind of value it holds.
-    nodes = walk([*(rule.body for rule in theory.rules), *theory.assumptions])
-    compared = names_in(x for x in nodes if not x.args and x.op not in ("missing", "decided"))
-    cells = {
-        name: table.matching(concept)
-        if name in compared or concept.values or concept.gaps is not None
-        else table.texts(name)
-        for name in columns_read(theory)
-        for concept in [theory.vocabulary[name]]
-    }
+    compared = compared_in([*(rule.body for rule in theory.rules), *theory.assumptions])
+    cells = {n: column_for(table, theory.vocabulary[n], compared) for n in columns_read(theory)}
     return {name: deciding_rules(theory, name, cells, len(table)) for name in theory.outputs.names}
+
+
+def compared_in(formulas: Iterable[Formula]) -> set[str]:
+    return names_in(x for x in walk(formulas) if not x.args and x.op not in ("missing", "decided"))
+
+
+def column_for(table: "Table", concept: Concept, compared: Collection[str]) -> Cells:
+    """Rules that only ask whether a cell is missing do not say what kind of value it holds."""
+    is_typed = concept.name in compared or concept.values or concept.gaps is not None
+    return table.matching(concept) if is_typed else table.texts(concept.name)

@@ -9,20 +9,23 @@ import numpy as np
 
 from nesy.errors import InputError, LimitError, counted, listed
 from nesy.language.printing import formula_text, value_text
-from nesy.logic.checks import check_formulas
 from nesy.logic.formula import (
+    FALSE,
     Connective,
     Formula,
     Literal,
     all_of,
     any_of,
+    describing,
     evaluate,
     negation,
     walk,
 )
-from nesy.logic.renaming import renamed
+from nesy.logic.merging import merged
+from nesy.logic.renaming import blanked, renamed
 from nesy.logic.theory import RELATIONS, Theory, remedy
-from nesy.logic.vocabulary import Concept, Value, Vocabulary, World
+from nesy.logic.vocabulary import Concept, Value, Vocabulary, World, tidy
+from nesy.model.model import Model
 from nesy.model.tabular import columns_read
 from nesy.proofs.prover import covers
 from nesy.proofs.results import answers_text, row_text
@@ -105,6 +108,9 @@ def diff(
     except LimitError as error:
         result = replace(result, reason=f"{error}, with {seconds:g} seconds allowed.")
     if table is None:
+        if result.equivalent and comparison.has_encoder and not comparison.is_one_model:
+            reason = "That is their rules, on equal concepts. Give a table to compare the encoders."
+            return replace(result, reason=reason)
         return result
     sides = [Rows(setting) for setting in settings]
     differing = np.zeros(sides[0].count, bool)
@@ -114,108 +120,93 @@ def diff(
         differing |= old != new
     result = replace(result, affected=int(differing.sum()), rows=len(differing))
     if result.affected and result.equivalent is not False:
-        cause = (
-            "Their encoders read them differently"
-            if comparison.has_encoder
-            else "They hold missing or unseen values"
-        )
-        reason = f"Some rows of the table get different answers. {cause}."
-        return replace(result, equivalent=False, reason=reason)
+        cause = "They hold missing or unseen values."
+        cause = "The networks read them differently." if comparison.has_encoder else cause
+        reason = f"Some rows of the table get different answers. {cause}"
+        return replace(result, equivalent=False, complete=False, reason=reason)
     return result
 
 
-def _spelt(value: Value) -> str:
+def _spelt(value: Value | None) -> str | None:
     """One model may have read a label as a number, and another as text."""
-    return (
-        value
-        if isinstance(value, str)
-        else value_text(int(value) if value == int(value) and type(value) is float else value)
-    )
+    if value is None or isinstance(value, str):
+        return value
+    return value_text(tidy(value) if isinstance(value, float) else value)
 
 
 class _Comparison:
     def __init__(self, settings: Sequence[Setting], strict: bool, deadline: float) -> None:
         self._settings, self._deadline = settings, deadline
-        self._theories = theories = [setting.theory for setting in settings]
-        self.outputs = _paired(*(theory.outputs for theory in theories))
-        self._vocabulary = _merged(*(theory.vocabulary for theory in theories))
-        read = {name for theory in theories for name in columns_read(theory)}
-        scope = (
-            []
-            if strict
-            else [seen(c) for c in self._vocabulary if c.gaps is not None and c.name in read]
-        )
-        stored = (getattr(setting.model, "_stored", setting.model) for setting in settings)
+        self.outputs = _paired(*(setting.theory.outputs for setting in settings))
+        self._vocabulary = merged(*(setting.theory.vocabulary for setting in settings))
+        read = {name for setting in settings for name in columns_read(setting.theory)}
+        fitted = [c for c in self._vocabulary if c.gaps is not None and c.name in read]
+        scope = [] if strict else [seen(concept) for concept in fitted]
+        self.covers = covers(Theory(self._vocabulary, Vocabulary({})), as_trained=bool(scope))
+        # What both read as missing is no value. What just one does is part of its rules.
+        self._codes = [{c.name: s.fitted.codes(c) for c in fitted if s.fitted} for s in settings]
+        for name, codes in self._codes[0].items():
+            if codes and set(codes) == set(self._codes[1].get(name, ())):
+                scope.append(Literal(name, "not in", codes))
+                self._codes[0][name] = self._codes[1][name] = ()
+        self._theories = [
+            _blanked(setting.theory, codes, self._vocabulary)
+            for setting, codes in zip(settings, self._codes, strict=True)
+        ]
+        stored = [getattr(setting.model, "_stored", setting.model) for setting in settings]
         self.has_encoder = any(
             getattr(x, "architecture", None) or hasattr(x, "encoder") or hasattr(x, "networks")
             for x in stored
         )
-        self.covers = covers(Theory(self._vocabulary, Vocabulary({})), as_trained=bool(scope))
-        choices, self._cases = [], []
-        for side, theory in enumerate(theories):
+        self.is_one_model = _are_one(*(setting.model for setting in settings))
+        choices: list[Concept] = []
+        self._cases: list[dict[tuple[str, str | None], Formula]] = [{}, {}]
+        for side, theory in enumerate(self._theories):
             own = {name: f"{name} in model {side + 1}" for name in theory.choices.names}
             choices += [replace(concept, name=own[concept.name]) for concept in theory.choices]
             assumed = all_of(theory.assumptions)
-            self._cases.append(
-                {
-                    name: dict(
-                        zip(
-                            map(_spelt, theory.outputs[name].values),
-                            (all_of([assumed, x]) for x in renamed(cases, own)),
-                            strict=True,
-                        )
-                    )
-                    for name, cases in theory.definitions.items()
-                }
-            )
-        check_formulas(
-            [x for t in theories for x in (*t.assumptions, *(r.body for r in t.rules))],
-            self._vocabulary,
-        )
-        self._solver = Solver(
-            Theory(self._vocabulary + Vocabulary(choices), Vocabulary({})), [all_of(scope)]
-        )
+            for y in theory.outputs:
+                for value, x in zip(
+                    y.values, renamed(theory.definitions[y.name], own), strict=True
+                ):
+                    self._cases[side][y.name, _spelt(value)] = all_of([assumed, x])
+        both = Theory(self._vocabulary + Vocabulary(choices), Vocabulary({}))
+        self._solver = Solver(both, [all_of(scope)])
 
     def _find(self, *formulas: Formula) -> World | None:
         found = self._solver.find(all_of(formulas), self._deadline)
         return None if isinstance(found, Core) else {n: found[n] for n in self._vocabulary.names}
 
     def _differ(self, one: Concept, other: Concept) -> Formula:
-        old, new = self._cases[0][one.name], self._cases[1][other.name]
-        pairs = ((*filter(None, (old.get(value), new.get(value))),) for value in old | new)
-        return any_of(Connective("xor", pair) for pair in pairs)
+        old, new = self._cases
+        return any_of(
+            Connective("xor", (old.get((one.name, x), FALSE), new.get((other.name, x), FALSE)))
+            for x in dict.fromkeys(map(_spelt, (*one.values, *other.values)))
+        )
+
+    def _replayed(self, world: World) -> tuple[World, ...] | None:
+        """Each real model's answers, if they differ."""
+        said = []
+        for setting, codes in zip(self._settings, self._codes, strict=True):
+            assert setting.replay is not None
+            row = {name: world[name] for name in setting.theory.vocabulary.names}
+            said.append(
+                setting.replay({n: None if x in codes.get(n, ()) else x for n, x in row.items()})
+            )
+        pairs = ((said[0][one.name], said[1][other.name]) for one, other in self.outputs)
+        return tuple(said) if any(_spelt(old) != _spelt(new) for old, new in pairs) else None
 
     def decided(self, unknown: Difference) -> Difference:
+        if self.is_one_model:
+            return replace(unknown, equivalent=True, complete=True)
         differ, tried = any_of(self._differ(*pair) for pair in self.outputs), list[Formula]()
         relations = [theory.relation for theory in self._theories]
-        replays = [setting.replay for setting in self._settings]
-        while (
-            (world := self._find(differ, *tried)) is not None
-            and len(tried) < _REPLAYS
-            and all(replays)
-        ):
-            said = tuple(
-                replay(_narrowed(world, t))
-                for replay, t in zip(replays, self._theories, strict=True)
-            )  # type: ignore[misc]
-            spelt = [
-                [
-                    x[y.name] if x[y.name] is None else _spelt(x[y.name])
-                    for x, y in zip(said, pair, strict=True)
-                ]
-                for pair in self.outputs
-            ]  # type: ignore[arg-type]
-            if any(old != new for old, new in spelt):
+        replays = _REPLAYS * all(setting.replay for setting in self._settings)
+        while (world := self._find(differ, *tried)) is not None and len(tried) < replays:
+            if said := self._replayed(world):
                 found = replace(unknown, equivalent=False, example=world, answers=said)
                 return self._described(found) if set(relations) == {"exact"} else found
-            tried.append(
-                negation(
-                    all_of(
-                        Literal(n, "missing") if v is None else Literal(n, "=", v)
-                        for n, v in world.items()
-                    )
-                )
-            )
+            tried.append(negation(describing(world)))
         if world is None and not tried and set(relations) <= {"exact", "selected"}:
             return replace(unknown, equivalent=True, complete=True)
         for place, relation in zip(("first", "second"), relations, strict=True):
@@ -291,8 +282,29 @@ def _deciding(theory: Theory, output: Concept, world: World) -> tuple[Value | No
     return None, conditions
 
 
-def _narrowed(world: World, theory: Theory) -> World:
-    return {name: world[name] for name in theory.vocabulary.names}
+def _blanked(theory: Theory, codes: Mapping[str, tuple[Value, ...]], names: Vocabulary) -> Theory:
+    bodies = blanked([rule.body for rule in theory.rules], codes)
+    return replace(
+        theory,
+        vocabulary=names,
+        rules=tuple(replace(r, body=x) for r, x in zip(theory.rules, bodies, strict=True)),
+        assumptions=tuple(blanked(theory.assumptions, codes)),
+    )
+
+
+def _are_one(first: Any, second: Any) -> bool:
+    """Whether two models are the same object, or were read from files with the same networks."""
+    if first is second:
+        return True
+    if not all(isinstance(model, Model) and not model.is_built for model in (first, second)):
+        return False
+    one, other = first._stored, second._stored
+    described = [(x.theory, x.architecture, x.fitted and x.fitted.to_json()) for x in (one, other)]
+    return (
+        described[0] == described[1]
+        and one.arrays.keys() == other.arrays.keys()
+        and all(np.array_equal(x, other.arrays[name]) for name, x in one.arrays.items())
+    )
 
 
 def _paired(first: Vocabulary, second: Vocabulary) -> list[tuple[Concept, Concept]]:
@@ -302,29 +314,3 @@ def _paired(first: Vocabulary, second: Vocabulary) -> list[tuple[Concept, Concep
         names = (listed(outputs.names) or "nothing" for outputs in (first, second))
         raise InputError("The models must decide the same things, not {} and {}.".format(*names))
     return [(output, second[output.name]) for output in first]
-
-
-def _merged(first: Vocabulary, second: Vocabulary) -> Vocabulary:
-    merged = {concept.name: concept for concept in first}
-    for other in second:
-        one = merged.setdefault(other.name, other)
-        merged[one.name] = one if one == other else _either(one, other)
-    return Vocabulary(merged.values())
-
-
-def _either(one: Concept, other: Concept) -> Concept:
-    """A concept that ranges over all that either model was made for."""
-    one, other = sorted((one, other), key=lambda c: (c.open, c.gaps is None))
-    # Rules alone take a column that they test only with numbers, or not at all, for a numeric one.
-    vague = other.open and other.gaps is None and not other.values
-    alike = one.is_boolean == other.is_boolean and bool(one.values) == bool(other.values)
-    if one.open and (alike or vague):
-        gaps = None if one.gaps is None else bool(one.gaps or other.gaps)
-        return Concept(one.name, tuple(dict.fromkeys((*one.values, *other.values))), True, gaps)
-    own, others = set(one.values), set(other.values)
-    if vague or (
-        alike and (others <= own if other.open else (others, other.cuts) == (own, one.cuts))
-    ):
-        return one
-    kinds = (listed(c.values, most=4) or "numbers" for c in (one, other))
-    raise InputError("{!r} holds {} in one model, but {} in the other.".format(one.name, *kinds))

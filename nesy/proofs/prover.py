@@ -3,7 +3,7 @@
 import contextlib
 import random
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
@@ -14,6 +14,7 @@ from nesy.logic.formula import (
     Formula,
     Literal,
     all_of,
+    describing,
     evaluate,
     names_in,
     negation,
@@ -138,10 +139,7 @@ class Prover:
             found = found if isinstance(fuller, Core) else fuller
         while not isinstance(found, Core) and len(tried) < _REPLAYS:
             yield found
-            same = (
-                Literal(n, "missing") if v is None else Literal(n, "=", v) for n, v in found.items()
-            )
-            tried.append(negation(all_of(same)))
+            tried.append(negation(describing(found)))
             found = search.find(duty.broken, *tried)
         # Where a network has a say, it may break the claim in worlds that z3 does not suggest.
         rng, concepts = random.Random(0), duty.theory.vocabulary

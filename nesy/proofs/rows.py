@@ -9,12 +9,11 @@ from typing import Any
 import numpy as np
 
 from nesy.data.cells import Categories, Cells
-from nesy.errors import InputError
 from nesy.logic.formula import Comparison, Formula, Literal, all_of, names_in, walk
 from nesy.logic.properties import Claim, Independent, Monotone
-from nesy.logic.vocabulary import Concept, Value, World
+from nesy.logic.vocabulary import Concept, Value, World, tidy
 from nesy.model.crisp import cells_of, deciding_rules, heads_of, holding
-from nesy.model.tabular import columns_read, decide_table
+from nesy.model.tabular import column_for, columns_read, compared_in, decide_table
 from nesy.proofs.pairs import Obligation, named_values
 from nesy.proofs.setting import Setting
 
@@ -40,6 +39,7 @@ class Rows:
         self.theory, self.table, fitted = setting.theory, setting.table, setting.fitted
         theory, table, self.count = self.theory, self.table, len(self.table)
         self.cells: dict[str, Cells] = {}
+        self._compared = compared_in([*(r.body for r in theory.rules), *theory.assumptions])
         if fitted and fitted.inputs:
             module = setting.model.module
             concepts = module.concepts(fitted.encoded(table))
@@ -56,21 +56,11 @@ class Rows:
         for name in names:
             if name not in self.cells and name in self.theory.vocabulary:
                 concept = self.theory.vocabulary[name]
-                try:
-                    self.cells[name] = self.table.matching(concept)
-                except InputError:
-                    # Rules that only ask whether a cell is missing do not say what it holds.
-                    if concept.values or concept.gaps is not None or self._is_compared(name):
-                        raise
-                    self.cells[name] = self.table.texts(name)
-
-    def _is_compared(self, name: str) -> bool:
-        nodes = walk([*(rule.body for rule in self.theory.rules), *self.theory.assumptions])
-        read = {x.concept: x.op for x in nodes if isinstance(x, Literal) and x.concept == name}
-        return read.get(name) not in ("missing", "decided")
+                self.cells[name] = column_for(self.table, concept, self._compared)
 
     def violations(self, claim: Claim, duty: Obligation, scope: Sequence[Formula]) -> Violations:
         """For two inputs, the rows that some change of the columns makes a violating pair."""
+        self._compared |= compared_in([duty.broken, *duty.assumptions])
         self.need(names_in([duty.broken, *duty.assumptions]))
         self.need(name for name in self.theory.vocabulary.names if self.table.has(name))
         found, changes = Violations(), [{}]  # type: ignore[var-annotated]
@@ -142,13 +132,6 @@ def row_of(cells: Mapping[str, Cells], names: Sequence[str], row: int) -> World:
     def value(column: Cells) -> Value | None:
         if isinstance(column, Categories):
             return [*column.values, None][column.codes[row]]
-        number = float(column[row])
-        return (
-            None
-            if math.isnan(number)
-            else int(number)
-            if number % 1 == 0 and abs(number) < 2**53
-            else number
-        )
+        return None if math.isnan(number := float(column[row])) else tidy(number)
 
     return {name: value(cells[name]) for name in names if name in cells}

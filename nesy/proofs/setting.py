@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from nesy.data.cells import Categories
-from nesy.data.numbers import plain_number
 from nesy.errors import InputError
 from nesy.language.atoms import names_in
 from nesy.language.properties import paired_columns, read_properties
@@ -47,16 +46,11 @@ class Setting:
 
     def scope(self, strict: bool = False, names: Collection[str] | None = None) -> list[Formula]:
         """That each column holds what training showed, and no number that reads as missing."""
-        codes = tuple(
-            x
-            for x in map(plain_number, self.fitted.missing if self.fitted else ())
-            if x is not None
-        )
         found: list[Formula] = []
         for concept in self.theory.vocabulary:
             if concept.gaps is None or (names is not None and concept.name not in names):
                 continue
-            if codes and not concept.values:
+            if self.fitted and (codes := self.fitted.codes(concept)):
                 found.append(Literal(concept.name, "not in", codes))
             if not strict:
                 found.append(seen(concept))
@@ -122,7 +116,10 @@ def _unread(setting: Setting, source: Source, mentioned: Collection[str]) -> lis
     theory, fitted, table = setting.theory, setting.fitted, setting.table
     taken = {*theory.vocabulary.names, *theory.outputs.names}
     taken.update(fitted.inputs.columns.names if fitted and fitted.inputs else ())
-    found = {c.name: c for c in (fitted.ignored if fitted else ()) if c.name in mentioned}
+    spelt = [name.casefold() for name in mentioned]
+    # A near miss is kept too, so that the error can suggest it.
+    ignored = fitted.ignored if fitted else ()
+    found = {c.name: c for c in ignored if difflib.get_close_matches(c.name.casefold(), spelt)}
     is_bare = not fitted and all(concept.open for concept in theory.vocabulary)
     # Nothing says which inputs a network of the user's own reads.
     if table is not None and (fitted or is_bare):

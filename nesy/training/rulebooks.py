@@ -217,7 +217,7 @@ def _polished(theory: Theory, examples: Examples, task: Task, lightest: float) -
         reached &= ~holding(rules[place].body, examples.cells, len(examples))
     # Each rule names the commonest class among its rows, as its probabilities will.
     counts = examples.counts(replace(theory, rules=tuple(rules)))
-    sloped = set(compress(examples.cells, task.slopes.any(axis=0)))
+    sloped = set(compress(examples.cells, map(any, task.slopes.T)))
     for place in range(len(rules) - (task.default is not None)):
         if counts[place].any() and not sloped & names_in([rules[place].body]):
             rules[place] = replace(rules[place], value=output.values[counts[place].argmax()])

@@ -61,11 +61,11 @@ class Demands:
             if isinstance(claim, Independent | Monotone):
                 pair = doubled(theory, claim, within)
                 found = Solver(pair.theory, pair.assumptions).find(pair.broken, deadline)
-                rows = () if isinstance(found, Core) else pair.rows(found)
+                rows = [] if isinstance(found, Core) else pair.rows(found)
             else:
                 alone = alone or Solver(theory, within)
                 found = alone.find(negation(claim), deadline)
-                rows = () if isinstance(found, Core) else (found,)
+                rows = [] if isinstance(found, Core) else [found]
             if rows:
                 yield Violation(self, required, tuple(rows))
 

@@ -58,7 +58,8 @@ def test_monotone_and_independent():
         property c: monotone(y = yes, level, [low, mid, high]).  property d: independent(y, sex).
     """
     classifier = fitted(require)
-    assert all(holding(classifier)) and sum(holding(fitted(None))) == 1
+    assert all(holding(classifier))
+    assert sum(holding(fitted(None))) == 1
     assert [verdict.verdict for verdict in classifier.verdicts_] == ["proved"] * 4
     assert classifier.score(*table()) > 0.7
     assert clone(classifier).require == require
@@ -76,13 +77,15 @@ def test_what_one_requirement_forces_spreads_by_the_others():
     )
     given = classifier.predict(GRID)
     assert (given[(GRID.pay >= 2) & (GRID.debt > 8)] == "yes").all()
-    assert rises(cube(classifier) == "yes", 0) and "no" in given
+    assert rises(cube(classifier) == "yes", 0)
+    assert "no" in given
 
 
 def test_arithmetic_and_counts():
     classifier = fitted(
         "property a: y = yes -> pay - debt > -3."
-        "property b: at_least(2, pay > 9, debt < 1, level = low) and pay > 8 and debt < 5 -> y = yes."
+        "property b: at_least(2, pay > 9, debt < 1, level = low) "
+        "and pay > 8 and debt < 5 -> y = yes."
     )
     yes = classifier.predict(GRID) == "yes"
     assert not yes[GRID.pay - GRID.debt <= -3].any()
@@ -99,7 +102,8 @@ def test_ordered_classes():
     grade = np.digitize(X.pay.where(X.pay != 8, 0) + (X.level == "mid"), [2.5, 5, 7.5])
     require = "".join(f"property p{k}: monotone(y >= {k}, pay)." for k in (1, 2, 3))
     classifier = fitted(require + "property q: debt > 8 -> y != 3.", pd.Series(grade, name="y"))
-    assert rises(cube(classifier), 0) and (classifier.predict(GRID)[GRID.debt > 8] != 3).all()
+    assert rises(cube(classifier), 0)
+    assert (classifier.predict(GRID)[GRID.debt > 8] != 3).all()
     assert classifier.score(X, grade) > 0.8
 
 
@@ -257,7 +261,8 @@ def test_rules_behind_an_encoder(fit, tmp_path):
     require = "property a: level = mid -> y = no. property b: level = low -> y = yes."
     options = "--concepts", "level,sex", "--epochs", "2"
     status, _, err = fit(require, *options, "--reasoner", "senn")
-    assert status in (2, 3) and not (tmp_path / "m.nesy").exists(), err
+    assert status in (2, 3), err
+    assert not (tmp_path / "m.nesy").exists()
     status, _, err = fit(require, *options)
     assert status == 0, err
     model = nesy.load(tmp_path / "m.nesy")

@@ -1,0 +1,106 @@
+"""Two-input properties, and verdicts beside a table."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import nesy
+
+
+@pytest.fixture(scope="module")
+def people():
+    rng = np.random.default_rng(0)
+    sex = rng.choice(["f", "m"], 600)
+    frame = pd.DataFrame({"sex": sex, "age": rng.integers(18, 80, 600)})
+    frame["title"] = np.where(sex == "m", "mr", "ms")
+    frame["months"] = frame.age * 12
+    frame["town"] = rng.choice(["north", "south"], 600)
+    frame["hired"] = np.where((frame.title == "mr") & frame.age.between(30, 60), "yes", "no")
+    return frame
+
+
+BOOK = nesy.parse_theory(
+    "hired = yes if title = mr and age >= 30 and age <= 55. hired = no otherwise."
+)
+
+
+def test_a_pair_differs_in_the_named_column_alone():
+    [verdict] = nesy.verify(BOOK, "property it: monotone(hired = yes, age).")
+    first, second = verdict.counterexample, verdict.other
+    assert first["age"] < second["age"]
+    assert first | {"age": 0} == second | {"age": 0}
+    assert (BOOK.decide(first), BOOK.decide(second)) == ({"hired": "yes"}, {"hired": "no"})
+    assert nesy.verify(BOOK, "assume age <= 55. property it: monotone(hired = yes, age).")[0].proved
+
+
+def test_with_no_pair_the_verdict_is_vacuous():
+    [verdict] = nesy.verify(BOOK, "assume age = 40. property it: independent(hired, age).")
+    assert verdict.verdict == "vacuous"
+
+
+def test_a_real_row_is_preferred_and_violations_are_counted(people):
+    text = "property one: age > 50 -> hired = no. property two: monotone(hired = yes, age)."
+    one, two = nesy.verify(BOOK, text, table=people)
+    hired = (people.title == "mr") & people.age.between(30, 55)
+    assert one.violations == (hired & (people.age > 50)).sum()
+    assert one.row == (hired & (people.age > 50)).idxmax()
+    assert one.counterexample == people.loc[one.row, ["title", "age"]].to_dict()
+    assert (two.violations, two.row) == (hired.sum(), hired.idxmax())
+
+
+def test_independence_comes_with_group_rates_and_proxies(people):
+    [verdict] = nesy.verify(BOOK, "property blind: independent(hired, sex).", table=people)
+    assert verdict.proved
+    [found] = verdict.groups
+    said = np.where((people.title == "mr") & people.age.between(30, 55), "yes", "no")
+    for group in found.groups:
+        own = people.sex == group.name
+        assert group.rows == own.sum()
+        assert group.decisions["yes"] == pytest.approx((said[own] == "yes").mean())
+        assert group.error_rate == pytest.approx((said != people.hired)[own].mean())
+    assert found.proxies == {"title": 1.0}
+    assert "never read sex" in str(verdict)
+    assert "nothing about proxies" in str(verdict)
+
+
+def test_a_fitted_model_knows_its_ignored_columns_and_twins(people, tmp_path, command, write):
+    people.to_csv(table := tmp_path / "people.csv", index=False)
+    model = tmp_path / "m.nesy"
+    assert command("fit", table, "--target", "hired", "--ignore", "sex", "-o", model)[0] == 0
+    claims = write("a.props", "property blind: independent(hired, sex).")
+    status, out, _ = command("verify", model, claims)
+    assert status == 0
+    assert "title duplicates sex" in out
+    status, _, err = command(
+        "verify", model, write("b.props", "property b: independent(hired, sx).")
+    )
+    assert status == 2
+    assert "Did you mean 'sex'" in err
+
+
+@pytest.mark.parametrize("code", ["0", "0.00"])
+def test_counterexamples_replay_through_predict(people, tmp_path, command, write, code):
+    people.to_csv(table := tmp_path / "people.csv", index=False)
+    model = tmp_path / "m.nesy"
+    arguments = "--target", "hired", "--ignore", "sex,months", "--missing", code, "-o", model
+    assert command("fit", table, *arguments)[0] == 0
+    claims = write(
+        "a.props",
+        "property young: age < 1 and age > -1 -> hired = yes. property old: hired = no. "
+        "property rises: monotone(hired = yes, age). property blind: independent(hired, title).",
+    )
+    status, out, _ = command("verify", model, claims, "--json", "--smt2", tmp_path / "out")
+    assert status == 1
+    pairs = [
+        (verdict[row], verdict[said]["hired"])
+        for verdict in json.loads(out)
+        for row, said in (("counterexample", "prediction"), ("other", "other_prediction"))
+        if verdict[row]
+    ]
+    assert len(pairs) == 6
+    assert all(row["age"] != 0 for row, _ in pairs)
+    pd.DataFrame([row for row, _ in pairs]).to_csv(rows := tmp_path / "rows.csv", index=False)
+    assert command("predict", model, rows)[1].split()[1:] == [said for _, said in pairs]
+    assert len(list((tmp_path / "out").glob("*.smt2"))) == 4

@@ -1,0 +1,43 @@
+"""`export`: a model's rules in another notation."""
+
+import json
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from nesy.errors import InputError, suggestion
+from nesy.exports.latex import latex_text
+from nesy.exports.problog import problog_text
+from nesy.exports.smt2 import smt2_text
+from nesy.exports.sql import sql_text
+from nesy.exports.sympy import sympy_text
+from nesy.logic.theory import remedy, theory_of
+from nesy.model.model import Stored
+
+FORMATS: dict[str, Callable[[Stored], str]] = {
+    "text": Stored.text,
+    "json": lambda stored: json.dumps(stored.rules_json(), indent=2),
+    "problog": problog_text,
+    "sympy": sympy_text,
+    "smt2": smt2_text,
+    "sql": sql_text,
+    "latex": latex_text,
+}
+
+
+def export(model: Any, format: str) -> str:
+    """The rules of a model, classifier, reasoner, program or theory, as text in a format.
+
+    The formats are "text", "json", "problog", "sympy", "smt2", "sql" and "latex". One that can be
+    run decides as the rules do, and starts with a comment on how to give it a row. Rules that it
+    cannot express raise `InputError`, or `LimitError` if they are too large.
+    """
+    name = str(format).lower()
+    if name not in FORMATS:
+        raise InputError(f"There is no format {format!r}. {suggestion(format, FORMATS)}")
+    if not isinstance(model, Stored):
+        theory = theory_of(model)  # A loaded model may have been trained since it was stored.
+        model = replace(getattr(model, "_stored", None) or Stored(theory), theory=theory)
+    if model.theory.relation == "opaque" and name not in ("text", "json"):
+        raise InputError(f"The model is a network, and has no rules to export. {remedy('opaque')}")
+    return FORMATS[name](model)

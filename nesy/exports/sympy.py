@@ -1,0 +1,129 @@
+"""Rules as Python text that builds sympy formulas. Nothing here imports sympy or simplifies."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from nesy.exports.decisions import Decisions
+from nesy.exports.notation import translated
+from nesy.logic.formula import Comparison
+from nesy.logic.vocabulary import Vocabulary
+from nesy.model.model import Stored
+
+_ORDERS = {"=": "Eq", "<": "Lt", "<=": "Le", ">": "Gt", ">=": "Ge"}
+_USAGE = """Run this as Python, then call decide({"size": 2.5, "colour": "red"}). Leave a missing
+cell out, or give None. An output of None is no answer. `rules` has a value and a sympy formula for
+each rule, in order. The first that holds decides, provided that `admissible` holds."""
+_START = """
+from sympy import Add, And, Dummy, Eq, Ge, Gt, Le, Lt, Not, Or, Rational, S, Symbol, Xor
+
+cells = {}  # For a symbol, its column and how to read it from the cell.
+parts = {}  # For a symbol, the formula that it stands for.
+bits = set()  # The parts that count as 1 or 0.
+
+
+def cell(label, name, read):
+    symbol = Symbol(label.replace("_", name if name.isidentifier() else repr(name), 1))
+    cells[symbol] = name, read
+    return symbol
+
+
+def equals(name, value):
+    return cell("_" if value is True else f"_ = {value!r}", name, lambda x: x == value)
+
+
+def decided(name):
+    return cell("decided(_)", name, lambda x: x is not None)
+
+
+def number(name):
+    return cell("_", name, lambda x: Rational(repr(float(x or 0))))
+
+
+def part(formula):
+    symbol = Dummy(f"part{len(parts)}")
+    parts[symbol] = formula
+    return symbol
+
+
+def bit(formula):
+    symbol = part(formula)
+    bits.add(symbol)
+    return symbol
+
+
+def decide(row):
+    known = {symbol: S(read(row.get(name))) for symbol, (name, read) in cells.items()}
+    for symbol, formula in parts.items():
+        value = formula.xreplace(known)
+        known[symbol] = S(1 if value else 0) if symbol in bits else value
+    if not admissible.xreplace(known):
+        return dict.fromkeys(rules)
+    return {
+        output: next((value for value, formula in own if formula.xreplace(known)), None)
+        for output, own in rules.items()
+    }
+
+"""
+
+
+def sympy_text(stored: Stored) -> str:
+    decisions = Decisions.of(stored.theory)
+    python, required = _Python(decisions.columns), [*decisions.domains, *stored.theory.assumptions]
+    texts = iter(translated([*required, *decisions.bodies], python))
+    lines = ["admissible = And(", *(f"    {next(texts)}," for _ in required), ")", "rules = {"]
+    for output, rules in decisions.rules.items():
+        pairs = (f"        ({r.value!r}, {text})," for r, text in zip(rules, texts, strict=False))
+        lines += [f"    {output!r}: [", *pairs, "    ],"]
+    return "\n".join([*decisions.comment("#", [_USAGE]), _START, *python.lines, *lines, "}"])
+
+
+class _Python:
+    """A shared formula is a symbol of its own, since sympy walks a graph as if it were a tree."""
+
+    def __init__(self, columns: Vocabulary) -> None:
+        self._columns = columns
+        self.lines: list[str] = []
+
+    def test(self, name: str, op: str, value: Any) -> str:
+        if op == "decided":
+            return f"decided({name!r})"
+        if op != "in":
+            return self._given([name], f"{_ORDERS[op]}(number({name!r}), {_number(value)})")
+        if not self._columns[name].is_numeric:
+            return self.joined("or", [f"equals({name!r}, {x!r})" for x in value])
+        return self.joined("or", [self.test(name, "=", x) for x in value])
+
+    def comparison(self, node: Comparison) -> str:
+        coefficients, constant = node.difference()
+        terms = ", ".join(f"{k} * " * (k != 1) + f"number({n!r})" for n, k in coefficients.items())
+        test = f"{_ORDERS[node.op]}(Add({terms}), Rational('{-constant}'))"
+        return self._given(list(coefficients), test)
+
+    def negation(self, condition: str) -> str:
+        return f"Not({condition})"
+
+    def joined(self, op: str, conditions: Sequence[str]) -> str:
+        if not conditions:
+            return "S.true" if op == "and" else "S.false"
+        return conditions[0] if len(conditions) == 1 else f"{op.title()}({', '.join(conditions)})"
+
+    def total(self, constant: int, weights: Sequence[int], conditions: Sequence[str]) -> str:
+        terms = [
+            f"{w} * " * (w != 1) + f"bit({x})" for w, x in zip(weights, conditions, strict=True)
+        ]
+        return f"Add({', '.join([str(constant)] * bool(constant) + terms)})"
+
+    def ordered(self, total: str, op: str, other: str | int) -> str:
+        return f"{_ORDERS[op]}({total}, {other})"
+
+    def named(self, text: str, *, is_total: bool = False) -> str:
+        name = f"part_{len(self.lines)}"
+        self.lines.append(f"{name} = part({text})")
+        return name
+
+    def _given(self, names: Sequence[str], test: str) -> str:
+        return self.joined("and", [*(f"decided({name!r})" for name in names), test])
+
+
+def _number(value: int | float) -> str:
+    return str(value) if isinstance(value, int) else f"Rational('{value!r}')"

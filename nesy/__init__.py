@@ -11,6 +11,9 @@ if TYPE_CHECKING:
     from nesy.circuit.circuit import Circuit
     from nesy.errors import InputError, InputWarning, LimitError, NesyError
     from nesy.estimator import RuleClassifier
+    from nesy.explanation.distillation import distil
+    from nesy.explanation.explain import explain, shorten
+    from nesy.exports.formats import export
     from nesy.language.reading import parse_theory
     from nesy.logic.vocabulary import Vocabulary
     from nesy.programs.program import Program
@@ -35,6 +38,9 @@ __all__ = [
     "Vocabulary",
     "check_rules",
     "diff",
+    "distil",
+    "explain",
+    "export",
     "find_shortcuts",
     "fit",
     "load",
@@ -42,6 +48,7 @@ __all__ = [
     "parse_theory",
     "probability_bounds",
     "save",
+    "shorten",
     "verify",
 ]
 
@@ -57,12 +64,16 @@ _HOMES = {
     "Vocabulary": "logic.vocabulary",
     "check_rules": "proofs.findings",
     "diff": "proofs.differences",
+    "distil": "explanation.distillation",
+    "explain": "explanation.explain",
+    "export": "exports.formats",
     "find_shortcuts": "shortcuts.search",
     "fit": "training.fit",
     "load": "saving",
     "parse_theory": "language.reading",
     "probability_bounds": "proofs.bounds",
     "save": "saving",
+    "shorten": "explanation.explain",
     "verify": "proofs.verdicts",
 }
 

@@ -22,6 +22,7 @@ from sklearn.utils.validation import (
 from nesy.data.cells import Categories
 from nesy.data.table import Table
 from nesy.errors import InputError
+from nesy.language.display import Shown
 from nesy.language.reading import read_theory, source_of
 from nesy.language.syntax import Source
 from nesy.logic.theory import Theory
@@ -35,7 +36,7 @@ from nesy.training.other_columns import with_other_columns
 from nesy.training.rulebooks import Examples, Goal, learn
 
 
-class _Text(str):
+class _Text(str, Shown):
     """Text that a notebook shows as it prints."""
 
     __repr__ = str.__str__
@@ -154,10 +155,13 @@ class RuleClassifier(ClassifierMixin, BaseEstimator):
         elif not theory.rules:
             raise InputError("learn=False needs rules to keep. Give them as rules=.")
         stored = Stored(theory, fitted=replace(fitted, counts=examples.counts(theory)))
-        self._stored, self.verdicts_ = (stored, []) if source is None else certified(stored, source)
+        stored, self.verdicts_ = (stored, []) if source is None else certified(stored, source)
         self.classes_ = classes
-        self.rules_ = _Text(self._stored.text())
+        self._keep(stored)
         return self
+
+    def _keep(self, stored: Stored) -> None:
+        self._stored, self.rules_ = stored, _Text(stored.text())
 
     def predict(self, X: Any) -> np.ndarray:
         """Each row's class. Where written rules abstain, it is None."""

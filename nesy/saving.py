@@ -44,6 +44,10 @@ def load(path: FilePath, *, networks: Mapping[str, Any] | None = None) -> Model:
     return model
 
 
+def model_of(stored: Stored) -> Model:
+    return Model(stored, partial(_build, networks={}))
+
+
 def read_stored(path: FilePath) -> Stored:
     if Path(path).suffix.lower() == ".pl":
         return Stored(Program.from_file(path).theory())

@@ -115,7 +115,7 @@ class Circuit:
     def model_count(self, output: Output = None, *, evidence: Evidence = None) -> int:
         """Exactly how many worlds satisfy the output and agree with the evidence."""
         allowed = self._log_weights(None, evidence)[0][0] > -np.inf
-        return self._queries.count(allowed, self._output(output))
+        return self._queries.counts(allowed)[self._output(output)]
 
     def log_probability(
         self, probs: ArrayLike | None = None, *, evidence: Evidence = None
@@ -276,6 +276,12 @@ class Circuit:
             values = np.array(concept.values, object if mixed else None)[chosen]
             result[concept.name] = values.reshape(batch + each) if batch + each else values.item()
         return result
+
+
+def model_counts(circuit: Circuit) -> dict[str, int]:
+    """The `model_count` of every output, in one pass."""
+    counts = circuit._queries.counts(np.ones(sum(circuit._sizes), bool))
+    return dict(zip(circuit.outputs, counts, strict=True))
 
 
 def _numbered(count: int) -> Vocabulary:

@@ -22,9 +22,9 @@ class Queries:
         self._roots = moved[roots]
         self._sums = self._layers.sums
 
-    def count(self, allowed: np.ndarray, output: int) -> int:
-        """The number of worlds that satisfy the output and use only the allowed values."""
-        return int(self._counts(allowed)[self._roots[output]])
+    def counts(self, allowed: np.ndarray) -> list[int]:
+        """For each output, the number of its worlds that use only the allowed values."""
+        return self._counts(allowed)[self._roots].tolist()
 
     def counts_by_value(self, allowed: np.ndarray, output: int) -> list[int]:
         """For each value, the count if its variable were allowed that value alone."""

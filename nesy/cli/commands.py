@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 import nesy
-from nesy.cli import proving
+from nesy.cli import explaining, proving
 from nesy.cli.bounds import bounds
 from nesy.cli.options import (
     BAD_INPUT,
@@ -122,20 +122,6 @@ def predict(model: Path, table: Path, as_json: bool, **options: Any) -> None:
 
 
 @app.command()
-@file("model")
-@option("--format form", "text", "The notation.", default="text")
-@as_json
-def rules(model: Path, form: str, as_json: bool) -> None:
-    """Print the rules of a .nesy, .rules or .pl file."""
-    from nesy.saving import read_stored
-
-    if form != "text":
-        raise InputError(f"{form!r} is not a format that nesy can print. Choose text, or --json.")
-    stored = read_stored(model)
-    print_json(stored.rules_json()) if as_json else print(stored.text())
-
-
-@app.command()
 @file("program")
 @option("--query goals", "GOAL", "Ask this, in place of the file's queries.", multiple=True)
 @option("--evidence", "GOAL", "More evidence, such as rain or 'not rain'.", multiple=True)
@@ -200,7 +186,7 @@ def compile_(source: Path, output: Path | None, as_json: bool, **options: Any) -
             print(f"models of {name}: {count}")
 
 
-for command in (proving.verify, proving.diff, bounds):
+for command in (explaining.rules, explaining.explain, proving.verify, proving.diff, bounds):
     app.add_command(command)
 
 

@@ -9,7 +9,7 @@ import torch
 
 from nesy.alignment.confusion import Confusion
 from nesy.data.images import Images, handwritten_digits
-from nesy.explanation.reasons import sufficient_reason
+from nesy.explanation.explain import explain
 from nesy.files import write_atomically
 from nesy.language.printing import world_text
 from nesy.logic.formula import conjuncts
@@ -128,7 +128,7 @@ def _train_through_circuit(
     )
     a, b = model.concepts(unseen.pixels[:1]).logits.view(2, -1).argmax(dim=1).tolist()
     if (total := model.decide({"a": a, "b": b})["sum"]) is not None:
-        reason = sufficient_reason(circuit, {"a": a, "b": b}, f"sum = {total}")
+        reason = explain(model, {"a": a, "b": b}).sufficient
         paragraph(
             f"For the pair drawn above it says sum = {total}, with probability "
             f"{probs[0, int(total)]:.3f}, because it reads {world_text(reason)}."

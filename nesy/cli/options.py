@@ -9,6 +9,7 @@ from typing import Any
 
 import click
 
+import nesy
 from nesy.errors import InputError
 
 FINE, REFUTED, BAD_INPUT, UNDECIDED = range(4)
@@ -86,6 +87,11 @@ def reading_from(options: dict[str, Any]) -> dict[str, Any]:
 def _listed(options: Iterable[str]) -> list[str]:
     """Names with commas between. One that holds a comma takes double quotes."""
     return [name.strip() for row in csv.reader(options, skipinitialspace=True) for name in row]
+
+
+def subject_at(path: Path) -> Any:
+    """A program as itself, and any other file as a model."""
+    return nesy.Program.from_file(path) if path.suffix.lower() == ".pl" else nesy.load(path)
 
 
 def print_json(result: Any) -> None:

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from nesy.data.table import ALWAYS_MISSING, Table
+from nesy.data.spellings import ALWAYS_MISSING
+from nesy.data.table import Table
 from nesy.errors import InputError, counted, listed, warn
 from nesy.language.printing import rule_text
 from nesy.logic.theory import Rule

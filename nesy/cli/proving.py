@@ -22,6 +22,7 @@ from nesy.cli.options import (
     option,
     print_json,
     reading_from,
+    subject_at,
     table_options,
 )
 from nesy.errors import InputError
@@ -52,9 +53,8 @@ def verify(
     MODEL is a .nesy, .rules or .pl file. Without PROPS, this checks its rules for faults, and
     proves the properties that it was fitted to have.
     """
-    reading, is_program = reading_from(options), model.suffix.lower() == ".pl"
-    subject: Any = nesy.Program.from_file(model) if is_program else nesy.load(model)
-    stated = properties is not None or (not is_program and subject._stored.properties)
+    reading, subject = reading_from(options), subject_at(model)
+    stated = properties is not None or (hasattr(subject, "_stored") and subject._stored.properties)
     if not stated and (table or smt2):
         raise InputError("--table and --smt2 go with properties. Name a file of them.")
     verdicts = (
@@ -100,6 +100,6 @@ def _export(verdicts: Sequence[Any], folder: Path) -> None:
 def diff(first: Path, second: Path, table: Path | None, as_json: bool, **options: Any) -> None:
     """Prove two models equivalent, or say where they differ."""
     reading = reading_from(options)
-    found = nesy.diff(nesy.load(first), nesy.load(second), table, reading=reading, **options)
+    found = nesy.diff(subject_at(first), subject_at(second), table, reading=reading, **options)
     print_json(dataclasses.asdict(found)) if as_json else print(found)
     sys.exit({True: FINE, False: REFUTED, None: UNDECIDED}[found.equivalent])

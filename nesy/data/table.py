@@ -2,10 +2,8 @@
 
 import math
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from datetime import datetime
 from functools import cached_property
 from typing import Any
 
@@ -14,10 +12,10 @@ import pandas as pd
 
 from nesy.data.cells import MISSING, Categories, Cells
 from nesy.data.numbers import looks_numeric, parse_numbers, plain_number
+from nesy.data.spellings import ALWAYS_MISSING, cell_text, reader_for
 from nesy.errors import InputError, listed, suggestion, warn
-from nesy.logic.vocabulary import Concept, Value
+from nesy.logic.vocabulary import Concept, Value, folded
 
-ALWAYS_MISSING = ("", "?", "NA")
 _MAYBE_MISSING = {"na", "n/a", "#n/a", "nan", "null", "-", "--", ".", "<na>", "missing"}
 
 
@@ -72,7 +70,7 @@ class Table:
     def _matches(self, name: str) -> list[str]:
         if name in self._places:
             return [name]
-        return [other for other in self._places if _folded(other) == _folded(name)]
+        return [other for other in self._places if folded(other) == folded(name)]
 
     def _column(self, name: str) -> pd.Series:
         return self._frame.iloc[:, self._places[self.find(name)]]
@@ -87,7 +85,7 @@ class Table:
                     f"Cells of {name!r} hold lists or objects. Flatten or ignore it."
                 ) from None
             distinct = distinct.tolist()
-            spelt = [_text(value) for value in distinct]
+            spelt = [cell_text(value) for value in distinct]
             self._typed[name] = {
                 text for text, x in zip(spelt, distinct, strict=True) if not isinstance(x, str)
             }
@@ -216,18 +214,12 @@ class Table:
         if not concept.values:
             return self.numbers(concept.name)
         cells = self.texts(concept.name)
-        own = {_text(value): value for value in concept.values}
-        folded = Counter(map(_folded, own))
-        loose = {_folded(text): v for text, v in own.items() if folded[_folded(text)] == 1}
-        if concept.is_boolean:
-            loose |= {"0": False, "1": True}
-        values, respelt = [], []
-        for text in map(str, cells.values):
-            number = plain_number(text)
-            key = text if text in own or number is None else _text(number)
-            if key not in own and _folded(key) in loose and not concept.is_boolean:
-                respelt.append(f"{text!r} as {loose[_folded(key)]!r}")
-            values.append(own.get(key, loose.get(_folded(key), text)))
+        values: list[Any] = list(map(reader_for(concept), cells.values))
+        respelt = [
+            f"{text!r} as {value!r}"
+            for text, value in zip(cells.values, values, strict=True)
+            if isinstance(value, str) and cell_text(value) != text
+        ]
         if respelt:
             warn(
                 f"In {concept.name!r}, read {listed(respelt, most=3)}: only letter case differs, "
@@ -266,23 +258,10 @@ class Table:
 def warn_of_case(name: str, cells: Categories) -> None:
     first: dict[str, Value] = {}
     for value in cells.values:
-        if (other := first.setdefault(re.sub(r"\.0*$", "", _folded(str(value))), value)) != value:
+        if (other := first.setdefault(re.sub(r"\.0*$", "", folded(str(value))), value)) != value:
             warn(
                 f"{name!r} has both {other!r} and {value!r}. They differ only in letter case, "
                 "spacing, Unicode form or a final point, and are kept apart; respell one if they "
                 "are the same."
             )
             return
-
-
-def _folded(text: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
-
-
-def _text(value: Any) -> str:
-    """A spreadsheet's 2.0 and a CSV file's 2 are one category, as are a date and its midnight."""
-    if isinstance(value, datetime):
-        return str(value).removesuffix(" 00:00:00")
-    if isinstance(value, float) and value % 1 == 0 and abs(value) < 2**53:
-        return str(int(value))
-    return str(value).strip()

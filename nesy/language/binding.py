@@ -1,11 +1,11 @@
 """Syntax trees to formulas: deciding which words are names and which are values."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from nesy.errors import InputError, listed, suggestion
-from nesy.language.printing import COUNTS
+from nesy.language.printing import COUNTS, value_text
 from nesy.language.syntax import Source, Syntax
 from nesy.logic.checks import check_node
 from nesy.logic.formula import (
@@ -32,6 +32,9 @@ PRESENCE = ("decided", "missing")
 PAIRED = ("independent", "monotone")
 FUNCTIONS = (*COUNTS, *PRESENCE, *PAIRED)
 _TRUTHS = {"true": True, "false": False}
+
+
+Reader = Callable[[Concept, Value], Value | None]
 
 
 def is_name(node: Syntax) -> bool:
@@ -103,8 +106,8 @@ def _equal(one: Concept, other: Concept) -> Formula:
 class Binder:
     """Reads formulas in which each name must be one of `names`."""
 
-    def __init__(self, source: Source, names: Vocabulary) -> None:
-        self._source, self._names = source, names
+    def __init__(self, source: Source, names: Vocabulary, read: Reader | None = None) -> None:
+        self._source, self._names, self._read = source, names, read
 
     def formula(self, root: Syntax) -> Formula:
         return self._as_formula(*fold([root], self._bind))
@@ -140,6 +143,9 @@ class Binder:
             value = bool(value)
         with self.at(node):
             check_node(Literal(concept.name, "=", value), Vocabulary([concept]))
+        if self._read and concept.values and (read := self._read(concept, value)) != value:
+            meant = f"missing({value_text(concept.name)})" if read is None else repr(read)
+            self._source.fail(node.token, f"No cell is read as {value!r}. Did you mean {meant}?")
         return value
 
     def _bind(self, node: Syntax, args: list[Formula | Syntax]) -> Formula | Syntax:

@@ -38,6 +38,8 @@ _MEASURES = {
     "selector_decides": "On {} of held-out rows the selector decides what the concepts do not: "
     "a rule for another answer holds too.",
     "coverage": "For {} of held-out rows, the model makes one of these rules.",
+    "black_box_agreement": "These rules imitate a black box, and give its answer on {} of held-out "
+    "rows. Proofs are about them, not about it.",
     "agreement": "On {} of held-out rows, the first rule that holds gives the model's answer.",
 }
 _BINDING = {"<->": 0, "->": 1, "xor": 2, "or": 3, "and": 4, "not": 5}

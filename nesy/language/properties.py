@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from nesy.errors import InputError
 from nesy.language.atoms import with_atoms
-from nesy.language.binding import PAIRED, Binder, is_name, value_of
+from nesy.language.binding import PAIRED, Binder, Reader, is_name, value_of
 from nesy.language.syntax import Source, Syntax
 from nesy.logic.formula import Formula, walk
 from nesy.logic.properties import Claim, Independent, Monotone, Property
@@ -16,16 +16,17 @@ _DIRECTIONS = ("increasing", "decreasing")
 
 
 def read_properties(
-    source: Source, theory: Theory, inputs: Collection[str] = ()
+    source: Source, theory: Theory, inputs: Collection[str] = (), read: Reader | None = None
 ) -> tuple[list[Property], list[Formula]]:
     """The properties in the text, and the assumptions under which all of them are claimed.
 
-    `inputs` are the columns that an encoder reads, of which nothing can be claimed.
+    `inputs` are the columns that an encoder reads, of which nothing can be claimed. `read` gives
+    the value that a table's cell would be read as.
     """
     names = theory.vocabulary + theory.outputs
     functors = {name.partition("(")[0] for name in names.names if "(" in name}
     binder, statements = (
-        Binder(source, names),
+        Binder(source, names, read),
         with_atoms(source.statements(), functors.__contains__),
     )
     values = {value for concept in names for value in concept.values} if inputs else set()
@@ -60,6 +61,10 @@ def paired_columns(source: Source) -> Iterator[tuple[str, tuple[Value, ...]]]:
             yield source.name_of(node.args[1]), tuple(dict.fromkeys(order))
         elif _function(node) == "independent":
             yield from ((source.name_of(arg), ()) for arg in node.args[1:] if is_name(arg))
+
+
+def is_paired(node: Syntax) -> bool:
+    return _function(node) in PAIRED
 
 
 def _function(node: Syntax) -> str:

@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from itertools import compress
 from typing import Any, ClassVar, Protocol, TypeVar
@@ -195,6 +195,12 @@ def fold(roots: Sequence[Node], combine: Callable[[Node, list[Result]], Result])
     return [results[id(root)] for root in roots]
 
 
+def with_args(node: Any, args: Sequence[Formula]) -> Formula:
+    """The node over other arguments, or the same object if they are its own."""
+    same = all(new is old for new, old in zip(args, node.args, strict=True))
+    return node if same else replace(node, args=tuple(args))
+
+
 _TRUTH: dict[str, Callable[[list[bool]], bool]] = {
     "not": lambda args: not args[0],
     "and": all,
@@ -232,6 +238,13 @@ def names_in(formulas: Iterable[Formula]) -> set[str]:
         elif isinstance(node, Comparison):
             names.update(node.difference()[0])
     return names
+
+
+def size_of(formulas: Sequence[Formula]) -> int:
+    """How many tests they have when written out, with a shared part counted each time."""
+    return sum(
+        fold(formulas, lambda node, args: sum(args) + isinstance(node, Literal | Comparison))
+    )
 
 
 def describing(world: World) -> Formula:

@@ -2,9 +2,18 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
 
-from nesy.logic.formula import Comparison, Formula, Literal, Term, all_of, any_of, fold, names_in
+from nesy.logic.formula import (
+    Comparison,
+    Formula,
+    Literal,
+    Term,
+    all_of,
+    any_of,
+    fold,
+    names_in,
+    with_args,
+)
 from nesy.logic.vocabulary import Value
 
 
@@ -20,25 +29,24 @@ def renamed(formulas: Sequence[Formula], names: Mapping[str, str]) -> list[Formu
         if isinstance(node, Comparison):
             other = Comparison(terms(node.left), node.op, terms(node.right))
             return node if other == node else other
-        return _with_args(node, args)
+        return with_args(node, args)
 
     return fold(formulas, node_for)
 
 
-def blanked(formulas: Sequence[Formula], codes: Mapping[str, tuple[Value, ...]]) -> list[Formula]:
-    """The formulas for a reader who takes each column's `codes` for missing."""
+def reread(
+    formulas: Sequence[Formula], readings: Mapping[str, Mapping[Value, Value | None]]
+) -> list[Formula]:
+    """The formulas for one who reads some values of each column as others, or as missing."""
 
     def node_for(node: Formula, args: list[Formula]) -> Formula:
         if not isinstance(node, Literal | Comparison):
-            return _with_args(node, args)
-        names = sorted(name for name in names_in([node]) if codes.get(name))
-        if isinstance(node, Literal) and node.negated:
-            return any_of([node, *(Literal(name, "in", codes[name]) for name in names)])
-        return all_of([node, *(Literal(name, "not in", codes[name]) for name in names)])
+            return with_args(node, args)
+        names = sorted(name for name in names_in([node]) if readings.get(name))
+        plain = all_of([node, *(Literal(name, "not in", (*readings[name],)) for name in names)])
+        if not names or isinstance(node, Comparison):
+            return plain
+        also = tuple(x for x, read in readings[node.concept].items() if node.holds(read))
+        return any_of([plain, *[Literal(node.concept, "in", also)] * bool(also)])
 
     return fold(formulas, node_for)
-
-
-def _with_args(node: Any, args: list[Formula]) -> Formula:
-    same = all(new is old for new, old in zip(args, node.args, strict=True))
-    return node if same else replace(node, args=tuple(args))

@@ -2,6 +2,7 @@
 
 import math
 import numbers
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -29,6 +30,19 @@ def exact(number: int | float) -> Fraction:
 def tidy(number: float) -> int | float:
     """A whole number without its point."""
     return int(number) if number % 1 == 0 and abs(number) < 2**53 else number
+
+
+def folded(text: str) -> str:
+    """What texts share that differ only in letter case, spacing or Unicode form."""
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+
+
+def another(values: Iterable[Value]) -> str:
+    """A category that no one would take for one of these."""
+    other, taken = "other", {folded(str(value)) for value in values}
+    while other in taken:
+        other += "_"
+    return other
 
 
 def plain(value: object) -> Value:

@@ -1,5 +1,6 @@
 """Applying crisp rules to many rows at once."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from itertools import islice
 from typing import Any
@@ -20,7 +21,7 @@ from nesy.logic.formula import (
     walk,
 )
 from nesy.logic.theory import Theory
-from nesy.logic.vocabulary import Vocabulary
+from nesy.logic.vocabulary import Concept, Value, Vocabulary, World, tidy
 
 ABSTAIN = -1
 _MOST_CELLS = 10**7
@@ -39,6 +40,23 @@ _CONNECTIVES: dict[str, Callable[[np.ndarray], Any]] = {
 def cells_of(vocabulary: Vocabulary, positions: np.ndarray) -> dict[str, Cells]:
     """Columns from `[rows, concepts]` of the positions of values."""
     return {c.name: Categories(c.values, x) for c, x in zip(vocabulary, positions.T, strict=True)}
+
+
+def column_of(concept: Concept, values: Sequence[Value | None]) -> Cells:
+    if not concept.values and not any(isinstance(value, str | bool) for value in values):
+        return np.array(values, float)
+    known = dict.fromkeys([*concept.values, *(value for value in values if value is not None)])
+    codes = {value: code for code, value in enumerate(known)}
+    return Categories(tuple(known), np.array([codes.get(x, ABSTAIN) for x in values], int))  # type: ignore[arg-type]
+
+
+def row_of(cells: Mapping[str, Cells], names: Sequence[str], row: int) -> World:
+    def value(column: Cells) -> Value | None:
+        if isinstance(column, Categories):
+            return [*column.values, None][column.codes[row]]
+        return None if math.isnan(number := float(column[row])) else tidy(number)
+
+    return {name: value(cells[name]) for name in names if name in cells}
 
 
 def holding(formula: Formula, cells: Mapping[str, Cells], rows: int) -> np.ndarray:
@@ -130,7 +148,16 @@ def heads_of(theory: Theory, output: str) -> np.ndarray:
 
 def decide_rows(theory: Theory, positions: np.ndarray) -> np.ndarray:
     """From `[rows, concepts]` to `[rows, outputs]` of the positions of values, or `ABSTAIN`."""
-    cells, rows = cells_of(theory.vocabulary, positions), len(positions)
+    return decide_cells(theory, cells_of(theory.vocabulary, positions), len(positions))
+
+
+def decide_cells(theory: Theory, cells: Mapping[str, Cells], rows: int) -> np.ndarray:
     names = theory.outputs.names
     deciding = zip(names, _deciding(theory, names, cells, rows), strict=True)
     return np.stack([heads_of(theory, name)[rules] for name, rules in deciding], 1)
+
+
+def answers_of(theory: Theory, positions: np.ndarray, outputs: Sequence[str]) -> list[World]:
+    """Some outputs' values in each row of `[rows, outputs]` positions."""
+    named = [(y, theory.outputs.index(y), (*theory.outputs[y].values, None)) for y in outputs]
+    return [{y: values[row[place]] for y, place, values in named} for row in positions.tolist()]

@@ -9,6 +9,7 @@ import numpy as np
 
 from nesy.errors import InputError, listed
 from nesy.files import FilePath, Format
+from nesy.language.display import Shown
 from nesy.language.printing import amount_text, rules_json, theory_text
 from nesy.logic.theory import Theory
 from nesy.logic.vocabulary import World
@@ -92,7 +93,7 @@ def program_text(described: Any) -> str:
     return "\n".join([*texts, *(f"% {' '.join(note.split())}" for note in notes)]).rstrip()
 
 
-class Model:
+class Model(Shown):
     """What `nesy.load` returns. Printing it gives its rules."""
 
     def __init__(self, stored: Stored, build: Callable[[Stored], Any]) -> None:
@@ -156,7 +157,8 @@ class Model:
                 probs = np.stack([1 - probs, probs], axis=1) if y.is_boolean else probs
                 found[y.name] = np.hstack([probs, (1 - probs.sum(axis=1, keepdims=True)).clip(0)])
             return found
-        if (fitted := self._stored.fitted) is None or fitted.inputs or intervene is not None:
+        fitted = self._stored.fitted
+        if fitted is None or fitted.counts is None or intervene is not None:
             return self._run("predict_proba", inputs, intervene)
         return {
             y: fitted.probabilities(self.theory(), x) for y, x in self._deciding(inputs).items()

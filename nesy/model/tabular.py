@@ -10,6 +10,7 @@ import numpy as np
 from nesy.data.cells import MISSING, Categories, Cells
 from nesy.data.inputs import Inputs
 from nesy.data.numbers import parse_numbers
+from nesy.data.spellings import reader_for
 from nesy.errors import InputError, suggestion, warn
 from nesy.logic.formula import Formula, names_in, score_of, walk
 from nesy.logic.theory import Theory, vocabulary_from_json, vocabulary_to_json
@@ -34,13 +35,6 @@ class Fitted:
     """The training table's other columns, which properties may name."""
     twins: tuple[tuple[str, str], ...] = ()
     """Pairs of columns that gave each other away in training."""
-
-    def codes(self, concept: Concept) -> tuple[Value, ...]:
-        """The values that a column's cell cannot hold, since they are read as missing."""
-        if concept.values:
-            return tuple(value for value in concept.values if str(value) in self.missing)
-        numbers = parse_numbers([spelling.strip() for spelling in self.missing], ".")
-        return tuple(map(tidy, numbers[np.isfinite(numbers)].tolist()))
 
     def to_json(self) -> dict[str, Any]:
         counts = None if self.counts is None else self.counts.tolist()
@@ -104,6 +98,20 @@ class Fitted:
         table = np.zeros((rules + 1, classes + 1))
         table[:-1, :-1], table[-1, -1] = smoothed / smoothed.sum(axis=1, keepdims=True), 1
         return table[deciding]
+
+
+def misread(
+    concept: Concept, fitted: Fitted | None, among: Iterable[Value] = ()
+) -> dict[Value, Value | None]:
+    """Those of a column's values, and of others, that a cell is not read as, and what it is."""
+    missing = [spelling.strip() for spelling in fitted.missing] if fitted else []
+    if not concept.open or concept.is_boolean:
+        return {}
+    if not concept.values:
+        numbers = parse_numbers(missing, ".")
+        return dict.fromkeys(map(tidy, numbers[np.isfinite(numbers)].tolist()))
+    read = reader_for(concept, missing)
+    return {x: read(x) for x in (*concept.values, *among) if read(x) != x}
 
 
 def columns_read(theory: Theory) -> list[str]:
@@ -178,6 +186,13 @@ def decide_table(theory: Theory, table: "Table") -> dict[str, np.ndarray]:
 
 def compared_in(formulas: Iterable[Formula]) -> set[str]:
     return names_in(x for x in walk(formulas) if not x.args and x.op not in ("missing", "decided"))
+
+
+def untyped_in(theory: Theory) -> set[str]:
+    """The columns of which rules alone ask only whether they are missing."""
+    vague = {c.name for c in theory.vocabulary if not c.values and c.gaps is None}
+    formulas = [*(rule.body for rule in theory.rules), *theory.assumptions]
+    return vague and vague - compared_in(formulas)
 
 
 def column_for(table: "Table", concept: Concept, compared: Collection[str]) -> Cells:

@@ -30,6 +30,8 @@ class Subject:
         self._database = database = program._database
         grounder, wiring = Grounder(database, program._steps), Wiring()
         atoms: dict[str, Answer] = {}
+        asked: list[Term] = []
+        chosen: list[tuple[Term, Place]] = []
         for name, place in names:
             try:
                 atom = read_term(Source(name, name))
@@ -47,9 +49,17 @@ class Subject:
                     place.fail(f"A property names ground atoms, and {brief(atom)} has a variable.")
                 atoms[name] = Answer((answer,) for _, answer in grounder.solve(atom, place))
                 if wiring.gate(atoms[name]) == wiring.gates.false:
-                    _check_spelling(atom, database, place)
-            elif not choices and type(atom) is Struct:
+                    _check_spelling(atom, "never holds", (), database, place)
+                is_choice = wiring.gates[wiring.gate(atoms[name])].op == "in" and any(
+                    parts(head)[0] == key[0] for x in database.disjunctions for head in x.heads
+                )
+                chosen.append((atom, place)) if is_choice else asked.append(atom)
+            elif choices:
+                chosen.append((atom, place))
+            elif type(atom) is Struct:
                 place.fail(database.unknown(key).split(" If it is meant")[0])
+        for atom, place in chosen if asked else ():
+            _check_spelling(atom, "bears on nothing that is asked", asked, database, place)
         evidence = {wiring.gate(seen.holds): seen.text for seen in ground_evidence(grounder, None)}
         self._choices = in_order(wiring.variables, database)
         vocabulary = vocabulary_for(self._choices, database, ())
@@ -85,7 +95,10 @@ class Subject:
         lines: dict[str, set[int]] = {}
         for place in places:
             lines.setdefault(place.source.name, set()).add(place.line)
-        return [f"{name}, lines {listed(sorted(lines[name]), most=40)}" for name in sorted(lines)]
+        return [
+            f"{name}, line{'s' * (len(some) > 1)} {listed(sorted(some), most=40)}"
+            for name, some in sorted(lines.items())
+        ]
 
     def decide(self, concepts: World) -> World:
         """The atoms' truth, from the derivations themselves and not from the theory."""
@@ -106,14 +119,17 @@ def _with_value(atom: Term, database: Database) -> Iterator[Term]:
                     yield compound(name, (*args[:at], Var(), *args[at:]))
 
 
-def _check_spelling(atom: Term, database: Database, place: Place) -> None:
-    """An atom that is false only because it is misspelt would let anything be proved of it."""
+def _check_spelling(
+    atom: Term, fault: str, asked: Iterable[Term], database: Database, place: Place
+) -> None:
+    """A misspelt atom is false or free, which would let the wrong things be proved of it."""
     texts = (Source(file.text, file.name) for file in database.files)
     known = _constants(term for text in texts for term, _ in read_terms(text))
+    known |= _constants(asked)
     for constant in _constants(parts(atom)[1]):
         if constant not in known:
             place.fail(
-                f"{brief(atom)} never holds, and the program never mentions {brief(constant)}. "
+                f"{brief(atom)} {fault}, and the program never mentions {brief(constant)}. "
                 f"{suggestion(constant, known)}"
             )
 

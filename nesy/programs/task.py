@@ -177,7 +177,7 @@ class Task:
             True
         )
         counts = circuit._queries.counts_by_value(allowed, 0)
-        stack = [(part, circuit._queries.count(allowed, 0)) for part in query.roots]
+        stack = [(part, circuit._queries.counts(allowed)[0]) for part in query.roots]
         while stack:
             part, worlds = stack.pop()
             if part.is_output:

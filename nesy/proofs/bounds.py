@@ -185,6 +185,8 @@ def _searched(
             named = _named(peak.point, theory.vocabulary)
             at = {name: probs for name, probs in named.items() if name not in as_stated}
         tight = reached is not None and peak.bound - reached <= 2 * GAP
+        if theory.choices and not tight:  # What is reached there depends on the selector.
+            reached = at = None
         sides.append((peak.bound, room, tight, reached, at))
         stopped |= peak.stopped
     (high, above, high_is_tight, high_reached, high_at), fails = sides

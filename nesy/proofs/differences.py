@@ -1,13 +1,17 @@
 """Whether two models give the same answers, and where they do not."""
 
+import re
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import product
 from typing import Any, NoReturn
 
 import numpy as np
 
 from nesy.errors import InputError, LimitError, counted, listed
+from nesy.language.display import Shown
 from nesy.language.printing import formula_text, value_text
 from nesy.logic.formula import (
     FALSE,
@@ -17,24 +21,26 @@ from nesy.logic.formula import (
     all_of,
     any_of,
     describing,
-    evaluate,
     negation,
-    walk,
 )
 from nesy.logic.merging import merged
-from nesy.logic.renaming import blanked, renamed
+from nesy.logic.renaming import renamed, reread
 from nesy.logic.theory import RELATIONS, Theory, remedy
 from nesy.logic.vocabulary import Concept, Value, Vocabulary, World, tidy
 from nesy.model.model import Model
-from nesy.model.tabular import columns_read
+from nesy.model.tabular import columns_read, misread, untyped_in
+from nesy.programs.program import Program
+from nesy.proofs.covers import prime_cover
 from nesy.proofs.prover import covers
 from nesy.proofs.results import answers_text, row_text
 from nesy.proofs.rows import Rows
 from nesy.proofs.setting import Setting, seen, setting_for
 from nesy.proofs.solver import Core, Solver
+from nesy.proofs.space import Region, Space
 from nesy.proofs.verdicts import SECONDS, check_seconds
+from nesy.simplify.grid import Grid
 
-_MOST_RULES, _MOST_NODES, _REPLAYS = 100, 30_000, 20
+_MOST_RULES, _MOST_TESTS, _REPLAYS, _DESCRIBING = 200, 2000, 20, 10.0
 
 
 @dataclass(frozen=True)
@@ -52,7 +58,7 @@ class Change:
 
 
 @dataclass(frozen=True)
-class Difference:
+class Difference(Shown):
     """`equivalent` is None, with a `reason`, if that could not be settled.
 
     `rules` describe inputs on which the models differ, and all such inputs if `complete`. Both real
@@ -68,6 +74,7 @@ class Difference:
     answers: tuple[World, ...] = ()
     affected: int | None = None
     rows: int | None = None
+    notes: tuple[str, ...] = ()
 
     def __bool__(self) -> NoReturn:
         raise TypeError("A difference is not just true or false. Use .equivalent.")
@@ -83,7 +90,7 @@ class Difference:
         lines += [f"covers {self.covers}"] * bool(self.equivalent)
         if self.rows is not None:
             lines.append(f"{self.affected:,} of the table's {counted(self.rows, 'row')} affected")
-        return "\n  ".join(lines)
+        return "\n  ".join([*lines, *self.notes])
 
 
 def diff(
@@ -95,14 +102,15 @@ def diff(
     strict: bool = False,
     reading: Mapping[str, Any] | None = None,
 ) -> Difference:
-    """Compare two models on everything that either's proofs would cover.
+    """Compare two models on every input or, if one was fitted to a table, on what proofs cover.
 
-    Behind encoders that compares the rules, on equal concepts. Only a `table` runs the encoders.
+    Behind encoders it compares the rules, on equal concepts. Only a `table` runs the encoders.
     """
     check_seconds(seconds)
     settings = [setting_for(model, table, reading) for model in (first, second)]
+    settings[1] = _with_lines_of(*settings)
     comparison = _Comparison(settings, strict, time.monotonic() + seconds)
-    result = Difference(None, comparison.covers)
+    result = Difference(None, comparison.covers, notes=tuple(comparison.notes()))
     try:
         result = comparison.decided(result)
     except LimitError as error:
@@ -136,21 +144,28 @@ def _spelt(value: Value | None) -> str | None:
 
 class _Comparison:
     def __init__(self, settings: Sequence[Setting], strict: bool, deadline: float) -> None:
-        self._settings, self._deadline = settings, deadline
+        self._settings, self._strict, self._deadline = settings, strict, deadline
         self.outputs = _paired(*(setting.theory.outputs for setting in settings))
         self._vocabulary = merged(*(setting.theory.vocabulary for setting in settings))
         read = {name for setting in settings for name in columns_read(setting.theory)}
         fitted = [c for c in self._vocabulary if c.gaps is not None and c.name in read]
         scope = [] if strict else [seen(concept) for concept in fitted]
         self.covers = covers(Theory(self._vocabulary, Vocabulary({})), as_trained=bool(scope))
-        # What both read as missing is no value. What just one does is part of its rules.
-        self._codes = [{c.name: s.fitted.codes(c) for c in fitted if s.fitted} for s in settings]
+        # What both read as missing is no value. What just one misreads is part of its rules.
+        self._codes: list[dict[str, dict[Any, Any]]] = [
+            {
+                c.name: misread(c, x.fitted, self._vocabulary[c.name].values)
+                for c in x.theory.vocabulary
+            }
+            for x in settings
+        ]
+        self._readable: list[Formula] = []
         for name, codes in self._codes[0].items():
-            if codes and set(codes) == set(self._codes[1].get(name, ())):
-                scope.append(Literal(name, "not in", codes))
-                self._codes[0][name] = self._codes[1][name] = ()
+            if set(codes.values()) == {None} and codes == self._codes[1].get(name):
+                self._readable.append(Literal(name, "not in", tuple(codes)))
+                self._codes[0][name] = self._codes[1][name] = {}
         self._theories = [
-            _blanked(setting.theory, codes, self._vocabulary)
+            _rewritten(setting.theory, partial(reread, readings=codes), self._vocabulary)
             for setting, codes in zip(settings, self._codes, strict=True)
         ]
         stored = [getattr(setting.model, "_stored", setting.model) for setting in settings]
@@ -170,8 +185,16 @@ class _Comparison:
                     y.values, renamed(theory.definitions[y.name], own), strict=True
                 ):
                     self._cases[side][y.name, _spelt(value)] = all_of([assumed, x])
-        both = Theory(self._vocabulary + Vocabulary(choices), Vocabulary({}))
-        self._solver = Solver(both, [all_of(scope)])
+        self._both = Theory(self._vocabulary + Vocabulary(choices), Vocabulary({}))
+        self._scope = [*scope, *self._readable]
+        self._solver = Solver(self._both, [all_of(self._scope)])
+
+    def notes(self) -> Iterator[str]:
+        for one, other in self.outputs:
+            if one.name != other.name:
+                yield f"The first decides {one.name!r}, and the second {other.name!r}."
+        if any(isinstance(setting.model, Program) for setting in self._settings):
+            yield "This compares the logic of programs, and not their probabilities."
 
     def _find(self, *formulas: Formula) -> World | None:
         found = self._solver.find(all_of(formulas), self._deadline)
@@ -190,9 +213,8 @@ class _Comparison:
         for setting, codes in zip(self._settings, self._codes, strict=True):
             assert setting.replay is not None
             row = {name: world[name] for name in setting.theory.vocabulary.names}
-            said.append(
-                setting.replay({n: None if x in codes.get(n, ()) else x for n, x in row.items()})
-            )
+            row |= {name: 0 for name in untyped_in(setting.theory) if row[name] is not None}
+            said.append(setting.replay({n: codes.get(n, {}).get(x, x) for n, x in row.items()}))
         pairs = ((said[0][one.name], said[1][other.name]) for one, other in self.outputs)
         return tuple(said) if any(_spelt(old) != _spelt(new) for old, new in pairs) else None
 
@@ -208,7 +230,9 @@ class _Comparison:
                 return self._described(found) if set(relations) == {"exact"} else found
             tried.append(negation(describing(world)))
         if world is None and not tried and set(relations) <= {"exact", "selected"}:
-            return replace(unknown, equivalent=True, complete=True)
+            wider = Solver(self._both, self._readable).allows(differ, self._deadline)
+            note = ["They differ on missing or unseen values, which --strict covers."] * wider
+            return replace(unknown, equivalent=True, complete=True, notes=(*note, *unknown.notes))
         for place, relation in zip(("first", "second"), relations, strict=True):
             if relation != "exact":
                 return replace(
@@ -218,78 +242,58 @@ class _Comparison:
         return replace(unknown, reason="The rules differ only at numbers that no float64 may hold.")
 
     def _described(self, found: Difference) -> Difference:
-        """One rule for each two rules that decide differently, each with all that it needs."""
-        bodies = (rule.body for theory in self._theories for rule in theory.rules)
-        if sum(1 for _ in walk(bodies)) > _MOST_NODES:
-            return found
+        """Prime implicants of each change of an answer."""
+        formulas = [x for t in self._theories for x in (*t.assumptions, *(r.body for r in t.rules))]
+        grid = Grid(self._vocabulary, [*formulas, *self._scope], self._strict)
+        deadline = min(self._deadline, time.monotonic() + _DESCRIBING)
+        space = Space(self._both, grid, self._scope, deadline)
         rules: list[Change] = []
         try:
-            for one, other in self.outputs:
-                differ, done = self._differ(one, other), list[Formula]()
-                while (world := self._find(differ, *done)) is not None:
-                    (old, first), (new, second) = (
-                        _deciding(t, y, world)
-                        for t, y in zip(self._theories, (one, other), strict=True)
-                    )
-                    if len(rules) == _MOST_RULES or not all(
-                        evaluate([*first, *second, differ], world)
+            for pair in self.outputs:
+                old, new = (self._answering(space, side, y) for side, y in enumerate(pair))
+                for before, after in product(old, new):
+                    if _spelt(before) == _spelt(after) or not space.meets(
+                        {}, old[before], new[after]
                     ):
+                        continue
+                    both = space.region(all_of([old[before].formula, new[after].formula]))
+                    cover = prime_cover(space, both, most=_MOST_TESTS)
+                    if cover is None or len(rules) + len(cover) > _MOST_RULES:
                         return replace(found, rules=tuple(rules))
-                    condition = all_of(self._shortened([*first, *second]))
-                    rules.append(
-                        Change(one.name, old, new, formula_text(condition, self._vocabulary))
-                    )
-                    done.append(negation(condition))
+                    for cube in cover:
+                        condition = formula_text(all_of(grid.tests(cube)), self._vocabulary)
+                        rules.append(Change(pair[0].name, before, after, condition))
         except LimitError:
             return replace(found, rules=tuple(rules))
         return replace(found, rules=tuple(rules), complete=True)
 
-    def _shortened(self, conditions: list[Formula]) -> list[Formula]:
-        """The same conjunction, less what the rest of it implies."""
-        parts = [part for condition in conditions for part in _conjuncts(condition)]
-        for place in reversed(range(len(parts))):
-            rest = all_of([*parts[:place], *parts[place + 1 :]])
-            if self._find(rest, negation(parts[place])) is None:
-                del parts[place]
-            elif len(options := _disjuncts(parts[place])) > 1:
-                parts[place] = any_of(x for x in options if self._find(rest, x) is not None)
-        return parts
+    def _answering(self, space: Space, side: int, output: Concept) -> dict[Value | None, Region]:
+        cases = {x: self._cases[side][output.name, _spelt(x)] for x in output.values}
+        return {
+            x: space.region(case)
+            for x, case in [*cases.items(), (None, negation(any_of(cases.values())))]
+        }
 
 
-def _conjuncts(formula: Formula) -> list[Formula]:
-    return _split(formula, "and", "or")
+def _rewritten(
+    theory: Theory, change: Callable[[Sequence[Formula]], list[Formula]], names: Vocabulary
+) -> Theory:
+    bodies = change([rule.body for rule in theory.rules])
+    rules = (replace(rule, body=x) for rule, x in zip(theory.rules, bodies, strict=True))
+    assumptions = tuple(change(theory.assumptions))
+    return replace(theory, vocabulary=names, rules=tuple(rules), assumptions=assumptions)
 
 
-def _disjuncts(formula: Formula) -> list[Formula]:
-    return _split(formula, "or", "and")
-
-
-def _split(formula: Formula, op: str, dual: str) -> list[Formula]:
-    if formula.op == "not" and formula.args[0].op == dual:
-        return [x.args[0] if x.op == "not" else negation(x) for x in formula.args[0].args]
-    return list(formula.args) if formula.op == op else [formula]
-
-
-def _deciding(theory: Theory, output: Concept, world: World) -> tuple[Value | None, list[Formula]]:
-    """The answer in a world, and the conditions under which it is reached in the same way."""
-    if not all(evaluate(theory.assumptions, world)):
-        return None, [negation(all_of(theory.assumptions))]
-    rules, conditions = theory.rules_for(output.name), list(theory.assumptions)
-    for rule, holds in zip(rules, evaluate([rule.body for rule in rules], world), strict=True):
-        if holds:
-            return rule.value, [rule.body, *conditions]
-        conditions.append(negation(rule.body))
-    return None, conditions
-
-
-def _blanked(theory: Theory, codes: Mapping[str, tuple[Value, ...]], names: Vocabulary) -> Theory:
-    bodies = blanked([rule.body for rule in theory.rules], codes)
-    return replace(
-        theory,
-        vocabulary=names,
-        rules=tuple(replace(r, body=x) for r, x in zip(theory.rules, bodies, strict=True)),
-        assumptions=tuple(blanked(theory.assumptions, codes)),
-    )
+def _with_lines_of(first: Setting, second: Setting) -> Setting:
+    """A program's choice may be named by its line, which means nothing to another program."""
+    old, new = second.theory.vocabulary.names, first.theory.vocabulary.names
+    plain = ([re.sub(r" at line \d+", "", name) for name in names] for names in (old, new))
+    if old == new or second.theory.relation != "exact" or next(plain) != next(plain):
+        return second
+    names = dict(zip(old, new, strict=True))
+    vocabulary = Vocabulary(replace(c, name=names[c.name]) for c in second.theory.vocabulary)
+    theory = _rewritten(second.theory, partial(renamed, names=names), vocabulary)
+    return replace(second, theory=theory, replay=theory.decide)
 
 
 def _are_one(first: Any, second: Any) -> bool:

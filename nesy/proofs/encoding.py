@@ -10,7 +10,7 @@ from typing import Any
 from nesy.language.printing import value_text
 from nesy.logic.formula import NEGATIONS, Comparison, Count, Formula, Literal, Score
 from nesy.logic.theory import Theory, selection
-from nesy.logic.vocabulary import Concept, Value, World, exact
+from nesy.logic.vocabulary import Concept, Value, World, another, exact, tidy
 
 Model = Mapping[str, Any]
 """The value of each constant that matters. Any other may be false, or 0."""
@@ -30,10 +30,12 @@ class _Cell:
 class Encoding:
     """Writes `lines` for what the formulas given to `term` need, and no more.
 
-    A rule fires when its body holds only while its switch is on, so a proof shows which it needs.
+    If `switched`, a rule fires when its body holds only while its switch is on, so that a proof
+    shows which it needs.
     """
 
-    def __init__(self, theory: Theory) -> None:
+    def __init__(self, theory: Theory, *, switched: bool = True) -> None:
+        self._switched = switched
         self.lines: list[str] = []
         self.switches: dict[str, list[int]] = {}
         self.numbers: list[str] = []
@@ -65,6 +67,12 @@ class Encoding:
         """A switch that makes the term hold."""
         switch = self.flag(note=note)
         self.lines.append(f"(assert (=> {switch} {text}))")
+        return switch
+
+    def standing_for(self, formula: Formula) -> Literal:
+        """A switch for the formula, as a formula that `term` knows."""
+        switch = Literal(self.guarded(self.term(formula)), "=", True)
+        self._terms[id(switch)] = switch.concept, switch
         return switch
 
     def world(self, model: Model) -> World:
@@ -106,29 +114,40 @@ class Encoding:
             return _listed(
                 concept, cases, present, lambda m: m.get(true, False) if m.get(present) else None
             )
-        # A category is a number too: its place among the values named so far, or any other.
-        listed = ", ".join(f"{code} is {value_text(v)}" for code, v in enumerate(concept.values))
-        number = self.flag("Real", f"{name}: {listed}" if listed else name)
-        codes = {value: code for code, value in enumerate(concept.values)}
-        self.numbers += [number] * (not concept.values)
+        if concept.values:
+            return self._categories(concept, present)
+        self.numbers.append(number := self.flag("Real", name))
 
         def equals(value: Any) -> str:
-            code = codes.setdefault(value, len(codes)) if concept.values else exact(value)
-            return f"(and {present} (= {number} {_real(code)}))"
+            return f"(and {present} (= {number} {_real(exact(value))}))"
 
         def read(model: Model) -> Value | None:
-            if not model.get(present):
-                return None
-            found = model.get(number, Fraction(0))
-            if not concept.values:
-                whole = found.denominator == 1 and abs(found) < 2**53
-                return int(found) if whole else float(max(-_LARGEST, min(found, _LARGEST)))
-            other = "other"
-            while other in codes:
-                other += "_"
-            return next((value for value, code in codes.items() if code == found), other)
+            found = max(-_LARGEST, min(model.get(number, Fraction(0)), _LARGEST))
+            return tidy(float(found)) if model.get(present) else None
 
         return _Cell(present, equals, lambda: number, read)
+
+    def _categories(self, concept: Concept, present: str) -> _Cell:
+        """Values get flags as they are named. Each leaves room for those after it, or another."""
+        flags: dict[Value, str] = {}
+        room = present
+
+        def equals(value: Any) -> str:
+            nonlocal room
+            if value not in flags:
+                note = f"{value_text(concept.name)} = {value_text(value)}"
+                flags[value], rest = self.flag(note=note), self.flag()
+                self.lines.append(f"(assert (=> {flags[value]} (and {room} (not {rest}))))")
+                self.lines.append(f"(assert (=> {rest} {room}))")
+                room = rest
+            return flags[value]
+
+        def read(model: Model) -> Value | None:
+            named = (value for value, flag in flags.items() if model.get(flag))
+            unnamed = [value for value in concept.values if value not in flags]
+            return next(named, [*unnamed, another(flags)][0]) if model.get(present) else None
+
+        return _Cell(present, equals, str, read)
 
     def _output(self, output: Concept) -> _Cell:
         theory, earlier = self._theory, "false"
@@ -150,6 +169,8 @@ class Encoding:
         return _listed(output, cases, self._defined(_any(cases)), lambda _: None)
 
     def _fires(self, number: int, body: Formula) -> str:
+        if not self._switched:
+            return self.term(body)
         if id(body) not in self._firing:
             holds, fires = self.term(body), self.flag(note=f"rule {number + 1} holds")
             self._firing[id(body)] = fires, self.guarded(f"(= {fires} {holds})")

@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from nesy.errors import LimitError, listed
+from nesy.language.display import Shown
 from nesy.language.printing import value_text
 from nesy.logic.formula import (
     FALSE,
@@ -31,7 +32,7 @@ _NOTES = ("overlap", "abstains")
 
 
 @dataclass(frozen=True)
-class Finding:
+class Finding(Shown):
     """`kind` is "never fires", "shadowed", "redundant", "unreachable", "contradiction", "overlap",
     "abstains", or "unknown" if time ran out. `rules` are places in the rulebook, from 0.
     """
@@ -132,10 +133,8 @@ class _Checker:
                 rivals = any_of(x for value, x in earlier.items() if value != rule.value)
                 if not rule.is_default and not score_of(rule.body):
                     yield from self._overlap(number, rules, self._find(rule.body, rivals))
-            before, earlier[rule.value] = (
-                any_of([before, rule.body]),
-                any_of([earlier[rule.value], rule.body]),
-            )
+            before = any_of([before, rule.body])
+            earlier[rule.value] = any_of([earlier[rule.value], all_of([turn, rule.body])])
         name = value_text(output.name)
         if never := [value for value in output.values if value not in given]:
             yield Finding(

@@ -1,6 +1,7 @@
 """Judging one property after another."""
 
 import contextlib
+import math
 import random
 import time
 from collections.abc import Iterator
@@ -18,7 +19,7 @@ from nesy.logic.formula import (
     evaluate,
     names_in,
     negation,
-    walk,
+    size_of,
 )
 from nesy.logic.properties import Claim, Independent, Monotone, Property
 from nesy.logic.theory import RELATIONS, Theory, remedy
@@ -62,6 +63,7 @@ class Prover:
         self._theory = setting.theory
         self._assumptions = [*setting.theory.assumptions, *setting.assumed]
         self._read = set(columns_read(setting.theory))
+        self._named: set[str] = set()
         self._rows = None if setting.table is None else Rows(setting)
 
     @cached_property
@@ -72,7 +74,8 @@ class Prover:
     def judge(self, stated: Property) -> Verdict:
         theory, claim, deadline = self._theory, stated.claim, time.monotonic() + self._seconds
         duty = obligation_for(theory, claim, self._assumptions)
-        names = self._read | names_in([duty.broken, *self._setting.assumed])
+        self._named |= names_in([duty.broken, *self._setting.assumed])  # The solver keeps them.
+        names = self._read | self._named
         scope, widest = (
             duty.in_each_row(self._setting.scope(x, names)) for x in (self._strict, True)
         )
@@ -139,7 +142,7 @@ class Prover:
             found = found if isinstance(fuller, Core) else fuller
         while not isinstance(found, Core) and len(tried) < _REPLAYS:
             yield found
-            tried.append(negation(describing(found)))
+            tried.append(all_of([negation(describing(found)), *_representable(found)]))
             found = search.find(duty.broken, *tried)
         # Where a network has a say, it may break the claim in worlds that z3 does not suggest.
         rng, concepts = random.Random(0), duty.theory.vocabulary
@@ -165,7 +168,12 @@ class Prover:
                 formulas += [rule.body for rule in deciding if rule]
             return names_in(formulas)
 
-        unasked = self._setting.unread - names_in([duty.broken, *duty.assumptions])
+        asked = names_in([duty.broken, *duty.assumptions])
+        unasked = self._setting.unread - asked
+        if isinstance(self._setting.model, Subject):  # It has the atoms of all the properties.
+            reached = names_in(rule.body for rule in self._theory.rules if rule.output in asked)
+            unasked = frozenset(self._theory.vocabulary.names) - reached - asked
+            said = [{name: x for name, x in some.items() if name in asked} for some in said]
         rows = [{name: x for name, x in row.items() if name not in unasked} for row in rows]
         other, other_said = (rows[1], said[1]) if duty.second else (None, None)
         return replace(
@@ -198,7 +206,9 @@ class Prover:
             reason = f"The premise {premise} never holds. If that is the claim, state its negation."
         if reason:
             return replace(unknown, verdict="vacuous", reason=reason, assumptions=used)
-        numbers = sorted({number % len(theory.rules) for number in core.rules})
+        asked = names_in([duty.broken, *duty.assumptions])  # Outputs can share a rule's body.
+        needed = (n for n in core.rules if duty.theory.rules[n].output in asked)
+        numbers = sorted({number % len(theory.rules) for number in needed})
         if isinstance(model := self._setting.model, Subject):
             rules = model.clauses({theory.rules[number].output for number in numbers})
         else:
@@ -241,12 +251,18 @@ class Prover:
             yield f"The order leaves out {', '.join(map(value_text, left))}."
 
 
-def short_rule_text(theory: Theory, number: int) -> str:
+def _representable(world: World) -> Iterator[Formula]:
+    """That no number lies between one of the world's and the next float64, as z3's may have."""
+    for name, x in world.items():
+        if isinstance(x, float) and 2**53 <= abs(x) < 1e308:
+            below, above = math.nextafter(x, -math.inf), math.nextafter(x, math.inf)
+            near = Literal(name, ">", below), Literal(name, "<", above), Literal(name, "!=", x)
+            yield negation(all_of(near))
+
+
+def short_rule_text(theory: Theory, number: int, *, most: int = 40) -> str:
     """A program's rule can be far too long to print."""
-    rule, sizes = theory.rules[number], dict[int, int]()
-    for node in walk([rule.body]):
-        sizes[id(node)] = 1 + sum(sizes[id(arg)] for arg in node.args)
-    if sizes[id(rule.body)] > 60:
+    if size_of([(rule := theory.rules[number]).body]) > most:
         return f"{value_text(rule.output)} = {value_text(rule.value)} if ..."
     return rule_text(rule, theory.vocabulary)
 

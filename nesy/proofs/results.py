@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, fields
 from typing import Any, NoReturn
 
 from nesy.errors import counted, listed
+from nesy.language.display import Shown
 from nesy.language.printing import value_text, world_text
 from nesy.logic.vocabulary import World
 from nesy.proofs.groups import Groups
@@ -13,7 +14,7 @@ _MOST_SHOWN = 20
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Verdict(Shown):
     """`verdict` is "proved", "refuted", "unknown" or "vacuous". The last two have a `reason`.
 
     A refutation has a `counterexample`, on which the real model gave `prediction`; for a property

@@ -11,8 +11,8 @@ import numpy as np
 from nesy.data.cells import Categories, Cells
 from nesy.logic.formula import Comparison, Formula, Literal, all_of, names_in, walk
 from nesy.logic.properties import Claim, Independent, Monotone
-from nesy.logic.vocabulary import Concept, Value, World, tidy
-from nesy.model.crisp import cells_of, deciding_rules, heads_of, holding
+from nesy.logic.vocabulary import Concept, Value, World, another
+from nesy.model.crisp import cells_of, deciding_rules, heads_of, holding, row_of
 from nesy.model.tabular import column_for, columns_read, compared_in, decide_table
 from nesy.proofs.pairs import Obligation, named_values
 from nesy.proofs.setting import Setting
@@ -89,7 +89,9 @@ class Rows:
         subject = claim.formula if isinstance(claim, Monotone) else claim.subject
         formulas = [*(rule.body for rule in self.theory.rules), *duty.assumptions]
         formulas += [] if isinstance(subject, str) else [subject]
-        summed = names_in(node for node in walk(formulas) if isinstance(node, Comparison))
+        if isinstance(claim, Monotone):
+            formulas.append(Literal(claim.column, "in", claim.order))
+        summed = names_in(x for x in walk(formulas) if isinstance(x, Comparison))
         options = [
             self._options(self.theory.vocabulary[c], formulas, c in summed) for c in claim.columns
         ]
@@ -102,7 +104,9 @@ class Rows:
         """A value from each range within which the formulas cannot tell values apart."""
         gap = [None] * (concept.open and concept.gaps is not False)
         if concept.values:
-            return [*named_values(concept, formulas), *gap]
+            named = named_values(concept, formulas)
+            is_wide = concept.open and concept.gaps is None and not concept.is_boolean
+            return [*named, *[another(named)] * is_wide, *gap]
         tests = (x for x in walk(formulas) if isinstance(x, Literal) and x.concept == concept.name)
         cuts = {
             v for x in tests for v in (x.value if isinstance(x.value, tuple) else [x.value])
@@ -126,12 +130,3 @@ class Rows:
             deciding = deciding_rules(theory, y.name, cells, self.count)
             cells[y.name] = Categories(y.values, heads_of(theory, y.name)[deciding])
         return cells
-
-
-def row_of(cells: Mapping[str, Cells], names: Sequence[str], row: int) -> World:
-    def value(column: Cells) -> Value | None:
-        if isinstance(column, Categories):
-            return [*column.values, None][column.codes[row]]
-        return None if math.isnan(number := float(column[row])) else tidy(number)
-
-    return {name: value(cells[name]) for name in names if name in cells}

@@ -6,10 +6,13 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from nesy.data.cells import Categories
 from nesy.errors import InputError
 from nesy.language.atoms import names_in
-from nesy.language.properties import paired_columns, read_properties
+from nesy.language.inference import infer_vocabulary
+from nesy.language.properties import is_paired, paired_columns, read_properties
 from nesy.language.reading import source_of
 from nesy.language.syntax import Source
 from nesy.logic.formula import Formula, Literal, any_of
@@ -17,7 +20,7 @@ from nesy.logic.properties import Property
 from nesy.logic.theory import Theory, theory_of
 from nesy.logic.vocabulary import Concept, Vocabulary, World
 from nesy.model.model import Stored
-from nesy.model.tabular import Fitted, table_for
+from nesy.model.tabular import Fitted, misread, table_for, untyped_in
 from nesy.programs import source as program_source
 from nesy.programs.claims import Subject
 from nesy.programs.program import Program
@@ -48,11 +51,11 @@ class Setting:
         """That each column holds what training showed, and no number that reads as missing."""
         found: list[Formula] = []
         for concept in self.theory.vocabulary:
-            if concept.gaps is None or (names is not None and concept.name not in names):
+            if names is not None and concept.name not in names:
                 continue
-            if self.fitted and (codes := self.fitted.codes(concept)):
+            if self.fitted and (codes := tuple(misread(concept, self.fitted))):
                 found.append(Literal(concept.name, "not in", codes))
-            if not strict:
+            if not strict and concept.gaps is not None:
                 found.append(seen(concept))
         return found
 
@@ -73,7 +76,10 @@ def setting_for(model: Any, table: Any = None, reading: Mapping[str, Any] | None
         replay = theory.decide if theory.relation == "exact" else None
     else:
         replay = None if theory.reads_input else model.decide
-    rows = None if table is None else table_for(theory, fitted, table, **(reading or {}))
+    if isinstance(table, np.ndarray) and hasattr(model, "_table"):
+        rows = model._table(table, reset=False)
+    else:
+        rows = None if table is None else table_for(theory, fitted, table, **(reading or {}))
     return Setting(model, theory, fitted, replay, table=rows)
 
 
@@ -82,6 +88,8 @@ def source_for(properties: Source | str | os.PathLike[str]) -> Source:
         raise InputError(f"Text is read as properties. To name a file, pass Path({properties!r}).")
     if isinstance(properties, Source):
         return properties
+    if not isinstance(properties, str | os.PathLike):
+        raise InputError(f"Properties are one text or a Path, not {type(properties).__name__}.")
     return Source(properties, "text") if isinstance(properties, str) else source_of(properties)
 
 
@@ -94,11 +102,18 @@ def read_setting(
         model = Subject(model, [(name, program_source.Place(text, at)) for name, at in mentioned])
     setting = setting_for(model, table, reading)
     own, replay = setting.theory, setting.replay
-    if unread := _unread(setting, source, dict(mentioned)):
-        theory = replace(own, vocabulary=own.vocabulary + Vocabulary(unread))
+    unread, untyped = _unread(setting, source, dict(mentioned)), untyped_in(own)
+    if unread or untyped:
+        told = untyped | {c.name for c in unread if not c.values and not setting.fitted}
+        concepts = [
+            _typed(c, source, setting.table) if c.name in told else c
+            for c in (*own.vocabulary, *unread)
+        ]
+        theory = replace(own, vocabulary=Vocabulary(concepts))
 
         def narrowed(world: World) -> World:
-            return replay({name: world[name] for name in own.vocabulary.names})  # type: ignore[misc]
+            present = {name: 0 for name in untyped if world[name] is not None}
+            return replay({n: world[n] for n in own.vocabulary.names} | present)  # type: ignore[misc]
 
         setting = replace(
             setting,
@@ -107,8 +122,23 @@ def read_setting(
             unread=frozenset(c.name for c in unread),
         )
     inputs = setting.fitted.inputs.columns.names if setting.fitted and setting.fitted.inputs else ()
-    properties, assumed = read_properties(source, setting.theory, inputs)
+    properties, assumed = read_properties(
+        source, setting.theory, inputs, lambda c, x: misread(c, setting.fitted, [x]).get(x, x)
+    )
     return replace(setting, properties=tuple(properties), assumed=tuple(assumed))
+
+
+def _typed(concept: Concept, source: Source, table: "Table | None") -> Concept:
+    """A column of which the rules do not say what it holds, as a table or the properties do."""
+    if table is not None and table.has(concept.name):
+        cells = table.inferred(concept.name)
+        return replace(concept, values=cells.values if isinstance(cells, Categories) else ())
+    claims = [statement.args[-1] for statement in source.statements()]
+    try:
+        used = infer_vocabulary(source, [x for x in claims if not is_paired(x)])
+    except InputError:
+        return concept
+    return next((found for found in used if found.name == concept.name), concept)
 
 
 def _unread(setting: Setting, source: Source, mentioned: Collection[str]) -> list[Concept]:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import z3
 
 from nesy.errors import LimitError
-from nesy.logic.formula import Formula
+from nesy.logic.formula import Formula, Literal, all_of
 from nesy.logic.theory import Theory
 from nesy.logic.vocabulary import World
 from nesy.proofs.encoding import Encoding, Model, is_flag
@@ -24,53 +24,25 @@ class Core(NamedTuple):
     rules: list[int]
 
 
-class Solver:
-    """Asks for worlds of a theory's concepts and choices in which `assumptions` hold."""
+class _Session:
+    """z3, kept up to date with an encoding's lines."""
 
-    def __init__(self, theory: Theory, assumptions: Sequence[Formula]) -> None:
-        self._encoding = encoding = Encoding(theory)
-        self._context = z3.Context()
+    def __init__(self, encoding: Encoding) -> None:
+        self._encoding, self._context = encoding, z3.Context()
         self._solver = z3.SimpleSolver(ctx=self._context)
-        self._sent = 0
+        self._sent, self._allowed = 0, 0.0
         self._flags: dict[str, Any] = {}
-        self._assumed = [encoding.guarded(encoding.term(x), "an assumption") for x in assumptions]
-
-    def find(self, formula: Formula, deadline: float, *, minimal: bool = False) -> World | Core:
-        """The concepts' values in a world where the formula holds, or why there is none.
-
-        Raises `LimitError` if z3 cannot tell by the deadline, a `time.monotonic` reading.
-        """
-        encoding = self._encoding
-        goal = encoding.guarded(encoding.term(formula))
-        switches = [*self._assumed, *encoding.switches]
-        try:
-            if self._check([goal, *switches], deadline):
-                return encoding.world(self._with_short_numbers([goal, *switches], deadline))
-            core = self._core(switches)
-            for switch in core[::-1] if minimal and len(core) <= _MOST_TRIED else ():
-                fewer = [other for other in core if other != switch]
-                try:
-                    if switch in core and not self._check([goal, *fewer], _soon(deadline)):
-                        core = self._core(fewer)
-                except LimitError:
-                    break
-        finally:
-            encoding.lines.append(f"(assert (not {goal}))")
-        rules = sorted(rule for switch in core for rule in encoding.switches.get(switch, ()))
-        return Core([i for i, switch in enumerate(self._assumed) if switch in core], rules)
-
-    def allows(self, formula: Formula, deadline: float) -> bool:
-        """Whether `find` would give a world."""
-        goal = self._encoding.guarded(self._encoding.term(formula))
-        return self._check([goal, *self._assumed, *self._encoding.switches], deadline)
 
     def _check(self, switches: list[str], deadline: float) -> bool:
         lines = self._encoding.lines
-        self._solver.from_string("\n".join([*lines[self._sent :], ""]).encode("ascii", "replace"))
-        self._sent = len(lines)
+        if new := lines[self._sent :]:
+            self._solver.from_string("\n".join([*new, ""]).encode("ascii", "replace"))
+            self._sent = len(lines)
         if (left := deadline - time.monotonic()) <= 0:
             raise LimitError("z3 ran out of time")
-        self._solver.set("timeout", int(min(left * 1000 + 1, 2**31)))
+        if abs(left - self._allowed) > left / 50:  # Setting it takes longer than a small query.
+            self._solver.set("timeout", int(min(left * 1000 + 1, 2**31)))
+            self._allowed = left
         for switch in switches:
             if switch not in self._flags:
                 self._flags[switch] = z3.Bool(switch, self._context)
@@ -121,6 +93,69 @@ class Solver:
             finally:
                 encoding.lines.append(f"(assert (not {switch}))")
         return model
+
+
+class Solver(_Session):
+    """Asks for worlds of a theory's concepts and choices in which `assumptions` hold."""
+
+    def __init__(self, theory: Theory, assumptions: Sequence[Formula]) -> None:
+        super().__init__(encoding := Encoding(theory))
+        self._assumed = [encoding.guarded(encoding.term(x), "an assumption") for x in assumptions]
+
+    def find(self, formula: Formula, deadline: float, *, minimal: bool = False) -> World | Core:
+        """The concepts' values in a world where the formula holds, or why there is none.
+
+        Raises `LimitError` if z3 cannot tell by the deadline, a `time.monotonic` reading.
+        """
+        encoding = self._encoding
+        goal = encoding.guarded(encoding.term(formula))
+        switches = [*self._assumed, *encoding.switches]
+        try:
+            if self._check([goal, *switches], deadline):
+                return encoding.world(self._with_short_numbers([goal, *switches], deadline))
+            core = self._core(switches)
+            for switch in core[::-1] if minimal and len(core) <= _MOST_TRIED else ():
+                fewer = [other for other in core if other != switch]
+                try:
+                    if switch in core and not self._check([goal, *fewer], _soon(deadline)):
+                        core = self._core(fewer)
+                except LimitError:
+                    break
+        finally:
+            encoding.lines.append(f"(assert (not {goal}))")
+        rules = sorted(rule for switch in core for rule in encoding.switches.get(switch, ()))
+        return Core([i for i, switch in enumerate(self._assumed) if switch in core], rules)
+
+    def allows(self, formula: Formula, deadline: float) -> bool:
+        """Whether `find` would give a world."""
+        goal = self._encoding.guarded(self._encoding.term(formula))
+        return self._check([goal, *self._assumed, *self._encoding.switches], deadline)
+
+
+class Oracle(_Session):
+    """For many small questions about one theory, each about some formulas that are switched on."""
+
+    def __init__(self, theory: Theory, assumptions: Sequence[Formula]) -> None:
+        super().__init__(encoding := Encoding(theory, switched=False))
+        encoding.lines.append(f"(assert {encoding.term(all_of(assumptions))})")
+        # One question's world is nearly the next one's, so each variable keeps its last value.
+        self._solver.set("phase_selection", 2, "relevancy", 0, "arith.solver", 2)
+
+    def switch(self, formula: Formula) -> Literal:
+        """What implies the formula. It may stand in other formulas, but not under a negation."""
+        return self._encoding.standing_for(formula)
+
+    def conflict(self, switches: Sequence[Literal], deadline: float) -> set[Literal] | None:
+        """Some of the switches that cannot be on together, or None if all can."""
+        named = {switch.concept: switch for switch in switches}
+        if self._check(list(named), deadline):
+            return None
+        return {named[name] for name in self._core(list(named))}
+
+    def world(self, switches: Sequence[Literal], deadline: float) -> World:
+        """A world for the switches, of which `conflict` has just found none."""
+        names = [switch.concept for switch in switches]
+        return self._encoding.world(self._with_short_numbers(names, deadline))
 
 
 def _soon(deadline: float) -> float:

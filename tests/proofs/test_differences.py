@@ -60,3 +60,21 @@ def test_models_of_different_things_are_refused():
         nesy.diff(
             nesy.parse_theory("y = a if x > 1.", {"x": [1, 2]}), nesy.parse_theory("y = a if x.")
         )
+
+
+def test_spellings_that_a_table_reads_alike_are_no_difference():
+    texts = (f"y = a if light = {red}. y = b otherwise." for red in ("red", "Red"))
+    assert nesy.diff(*map(nesy.parse_theory, texts)).equivalent
+
+
+def test_scores_are_described_by_rules():
+    texts = "y = a scores 1 * p. y = b scores 0.5.", "y = a if p and q. y = b otherwise."
+    found = nesy.diff(*(nesy.parse_theory(text, {"p": bool, "q": bool}) for text in texts))
+    assert list(map(str, found.rules)) == ["y changes from a to b if p and not q."]
+
+
+def test_programs_are_compared_whatever_lines_their_clauses_stand_on():
+    text = "0.5::a.\n0.1::q :- a.\nquery(q)."
+    found = nesy.diff(nesy.Program(text), nesy.Program(f"% A note.\n{text}"))
+    assert found.equivalent
+    assert "not their probabilities" in str(found)

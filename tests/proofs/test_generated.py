@@ -55,7 +55,7 @@ BREAKS = {
     "-> is <->": rewriting("_node", "(=> ", "(= "),
     "arithmetic loses a sign": rewriting("_node", "(- 1.0)", "1.0"),
     "rules have no order": with_lines(lambda line: line.replace("(and (not v", "(and (or true v")),
-    "categories overlap": with_lines(lambda line: "" if "(assert (=> " in line else line),
+    "values overlap": with_lines(lambda line: "" if "(assert (=> " in line else line),
     "training never had gaps": (setting, "seen", lambda c: encoding.Literal(c.name, "decided")),
     "raising is lowering": (pairs, "_raised", lambda a, b, o, f=pairs._raised: f(b, a, o)),
     "the second row shares outputs": (pairs, "renamed", lambda formulas, _: list(formulas)),

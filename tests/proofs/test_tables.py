@@ -104,3 +104,46 @@ def test_counterexamples_replay_through_predict(people, tmp_path, command, write
     pd.DataFrame([row for row, _ in pairs]).to_csv(rows := tmp_path / "rows.csv", index=False)
     assert command("predict", model, rows)[1].split()[1:] == [said for _, said in pairs]
     assert len(list((tmp_path / "out").glob("*.smt2"))) == 4
+
+
+LIGHTS = nesy.parse_theory("action = stop if light = red. action = go otherwise.")
+
+
+@pytest.mark.parametrize(
+    ("value", "meant"), [("Red", "'red'"), ("'red '", "'red'"), ("'NA'", r"missing\(light\)")]
+)
+def test_a_value_that_no_cell_is_read_as_is_an_error(value, meant):
+    with pytest.raises(nesy.InputError, match=f"column 22: No cell .* Did you mean {meant}"):
+        nesy.verify(LIGHTS, f"property it: light = {value} -> action = go.")
+
+
+def test_the_other_value_is_none_that_a_table_would_be_read_as():
+    theory = nesy.parse_theory("y = a if race = Other or missing(race). y = b otherwise.")
+    assert nesy.verify(theory, "property it: y = a.")[0].counterexample == {"race": "other_"}
+
+
+def test_rows_are_changed_to_values_that_the_rules_do_not_name():
+    text = (
+        "assume decided(light). property a: monotone(action = stop, light, [red, amber, green]). "
+        "property b: independent(action, light)."
+    )
+    table = {"light": ["red", "red", "green", "amber"]}
+    assert [verdict.violations for verdict in nesy.verify(LIGHTS, text, table=table)] == [2, 4]
+
+
+@pytest.mark.parametrize("table", [None, {"x": ["red", None]}])
+def test_a_column_that_is_only_asked_to_be_missing_may_hold_text(table):
+    theory = nesy.parse_theory("y = a if missing(x). y = b otherwise.")
+    text = "property a: x = red -> y = b. property b: independent(y, x)."
+    assert [x.verdict for x in nesy.verify(theory, text, table=table)] == ["proved", "refuted"]
+
+
+def test_a_threshold_past_the_whole_floats_is_crossed():
+    theory = nesy.parse_theory("y = a if x > 1e17. y = b otherwise.")
+    assert nesy.verify(theory, "property it: independent(y, x).")[0].verdict == "refuted"
+
+
+def test_a_misspelt_input_of_a_program_is_an_error():
+    program = nesy.Program("nn(net, [X]) :: person(X). stop(X) :- person(X). query(stop(camera)).")
+    with pytest.raises(nesy.InputError, match="Did you mean 'camera'"):
+        nesy.verify(program, "property it: independent(stop(camera), person(camrea)).")

@@ -1,0 +1,51 @@
+"""A short rulebook that imitates any classifier."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from sklearn.utils import _safe_indexing
+
+from nesy.errors import InputError
+from nesy.estimator import RuleClassifier
+
+_FEWEST_ROWS = 20
+
+
+def distil(
+    predict: Callable[[Any], Any],
+    X: Any,
+    *,
+    max_literals: int | None = 40,
+    name: str = "class",
+    random_state: int = 0,
+    **options: Any,
+) -> RuleClassifier:
+    """Rules learnt from `predict`'s answers for four fifths of the rows of `X`.
+
+    `agreement_` is the share of the other rows on which they give its answer, and their text says
+    so. `predict` takes `X` and gives a class for each row; `name` is what the rules call that.
+    The `options` are those of `RuleClassifier`.
+    """
+    import pandas as pd
+
+    if not callable(predict):
+        raise InputError(f"distil takes a function, such as model.predict, not {predict!r:.60}.")
+    if len(X) < _FEWEST_ROWS:
+        raise InputError(f"Measuring agreement takes at least {_FEWEST_ROWS} rows, not {len(X)}.")
+    said = np.asarray(predict(X))
+    is_score = said.dtype.kind == "f" and (said % 1 != 0).any()
+    if said.shape not in ((len(X),), (len(X), 1)) or is_score:
+        found = "scores" if is_score else f"an array of shape {list(said.shape)}"
+        raise InputError(
+            f"predict must give one class for each of the {len(X):,} rows, not {found}."
+        )
+    labels = pd.Series(said.ravel(), name=name)
+    test, train = np.split(np.random.default_rng(random_state).permutation(len(X)), [len(X) // 5])
+    rules = RuleClassifier(max_literals=max_literals, random_state=random_state, **options)
+    rules.fit(_safe_indexing(X, train), labels.iloc[train])
+    rules.agreement_ = rules.score(_safe_indexing(X, test), labels.iloc[test])
+    measured = (("black_box_agreement", rules.agreement_),)
+    rules._keep(replace(rules._stored, theory=replace(rules.theory(), measured=measured)))
+    return rules

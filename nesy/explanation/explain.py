@@ -1,0 +1,95 @@
+"""`explain` and `shorten`."""
+
+import time
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from nesy.data.spellings import reader_for
+from nesy.errors import InputError, listed, warn
+from nesy.explanation.classes import account
+from nesy.explanation.decisions import Question
+from nesy.explanation.readings import is_one_row, readings_for
+from nesy.explanation.rows import explanations
+from nesy.logic.vocabulary import Value
+from nesy.model.model import Model, Stored
+from nesy.proofs.setting import Setting, setting_for
+from nesy.proofs.shortening import shortened
+from nesy.proofs.verdicts import check_seconds
+from nesy.saving import model_of
+
+SECONDS = 8.0
+
+
+def explain(
+    model: Any,
+    inputs: Any = None,
+    *,
+    row: int | None = None,
+    output: str | None = None,
+    toward: Value | None = None,
+    fixed: Iterable[str] | str = (),
+    strict: bool = False,
+    seconds: float = SECONDS,
+    reading: Mapping[str, Any] | None = None,
+) -> Any:
+    """Why a model, a reasoner, a program or a theory decides as it does.
+
+    With no `inputs`, an `Account` with a formula for each class; `strict` makes those hold also of
+    missing and unseen values that training never had. With one row, as a dict of values, or with a
+    `row` number from 0, its `Explanation`. With a table, or the tensors that the model's networks
+    take, a list of them.
+
+    `output` picks one of several. A change is `toward` a class if one is given, and leaves the
+    `fixed` columns alone. Past `seconds`, for the model or for each row, a result is still true but
+    says that it may not be minimal.
+    """
+    check_seconds(seconds)
+    setting, fixed = setting_for(model), frozenset([fixed] if isinstance(fixed, str) else fixed)
+    theory = setting.theory
+    if not theory.outputs:
+        raise InputError("These are assumptions alone, so there is no decision to explain.")
+    outputs = theory.outputs.names if output is None else (theory.outputs[output].name,)
+    if inputs is None:
+        if row is not None or toward is not None or fixed:
+            raise InputError("row, toward and fixed are about an input. Give a row or a table.")
+        return account(theory, outputs, seconds, strict)
+    if strict:
+        raise InputError("strict is for a whole model. A row's reasons cover what a proof does.")
+    question = _question(setting, outputs, toward, fixed)
+    readings = readings_for(model, inputs, reading)
+    if row is None and not is_one_row(inputs):
+        return explanations(readings, question, seconds, range(readings.count))
+    readings = readings if row is None else readings.only(row)
+    return explanations(readings, question, seconds, [None if row is None else int(row)])[0]
+
+
+def _question(
+    setting: Setting, outputs: tuple[str, ...], toward: Value | None, fixed: frozenset[str]
+) -> Question:
+    theory, fitted = setting.theory, setting.fitted
+    for name in fixed:
+        if not (fitted and name in fitted.ignored):
+            theory.vocabulary.index(name)
+    if toward is not None:
+        if len(outputs) > 1:
+            raise InputError(f"Say which output to change, of {listed(map(repr, outputs))}.")
+        concept = theory.outputs[outputs[0]]
+        toward = concept.checked(reader_for(concept)(toward) if isinstance(toward, str) else toward)
+    return Question(outputs, toward, fixed)
+
+
+def shorten(model: Any, *, seconds: float = SECONDS) -> Model:
+    """Shorter rules that are proved to decide as the model's do, also on missing and unseen values.
+
+    No rule and no condition of them can go, unless `seconds` ran out, which gives a warning. The
+    result is a model of rules alone, with no encoder and no training counts.
+    """
+    check_seconds(seconds)
+    theory = (setting := setting_for(model)).theory
+    theory.require("exact", "local", "approximate", purpose="Simplifying")
+    short, finished = shortened(theory, time.monotonic() + seconds)
+    if not finished:
+        warn(f"These rules decide alike, but more than {seconds:g} seconds may find shorter ones.")
+    fitted = setting.fitted and replace(setting.fitted, counts=None, inputs=None)
+    return model_of(Stored(short, fitted=fitted))

@@ -1,0 +1,77 @@
+"""How often changing one concept changes whether a formula holds, counted on a circuit."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from fractions import Fraction
+
+from nesy.circuit.circuit import Circuit, model_counts
+from nesy.errors import LimitError
+from nesy.logic.formula import (
+    Formula,
+    Literal,
+    all_of,
+    any_of,
+    fold,
+    names_in,
+    negation,
+    walk,
+    with_args,
+)
+from nesy.logic.renaming import renamed
+from nesy.logic.theory import Rule, Theory
+from nesy.logic.vocabulary import Concept, Vocabulary
+from nesy.simplify.grid import Grid, cells_in
+
+_MOST_NODES = 100_000
+
+
+def influences(
+    grid: Grid, formulas: Sequence[Formula], assumptions: Sequence[Formula], deadline: float
+) -> list[dict[str, Fraction]]:
+    """For each formula and each concept in it: among the pairs of cells of the grid that differ in
+    that concept alone and meet the assumptions, the share that the formula tells apart.
+
+    Raises `LimitError` if compiling would pass the deadline.
+    """
+    concepts = {axis.concept.name: _closed(axis.concept, len(axis.points)) for axis in grid.columns}
+
+    def on_cells(node: Formula, args: list[Formula]) -> Formula:
+        if (
+            not isinstance(node, Literal)
+            or not (axis := grid.columns[grid.places[node.concept]]).concept.open
+        ):
+            return with_args(node, args)
+        return Literal(node.concept, "in", tuple(cells_in(axis.mask(node))))
+
+    assumed, *closed = fold([all_of(assumptions), *formulas], on_cells)
+    read = [names_in([formula]) for formula in formulas]
+    if sum(1 for _ in walk([assumed, *closed])) * len(concepts) > _MOST_NODES:
+        raise LimitError("The formulas are too large")
+    variables, bodies = list[Concept](), dict[tuple[str, int | None], Formula]()
+    for name, concept in concepts.items():
+        variables.append(concept)
+        if not (places := [place for place, names in enumerate(read) if name in names]):
+            continue
+        variables.append(second := replace(concept, name=f"{name}\0"))
+        also, *changed = renamed([assumed, *(closed[i] for i in places)], {name: second.name})
+        same = (all_of(Literal(c.name, "=", x) for c in (concept, second)) for x in concept.values)
+        bodies[name, None] = all_of([assumed, also, negation(any_of(same))])
+        for place, other in zip(places, changed, strict=True):
+            bodies[name, place] = all_of([assumed, also, closed[place], negation(other)])
+    if not bodies:
+        return [{} for _ in formulas]
+    outputs = Vocabulary({f"\0{number}": [1] for number in range(len(bodies))})
+    rules = (Rule(y, 1, body) for y, body in zip(outputs.names, bodies.values(), strict=True))
+    theory = Theory(Vocabulary(variables), outputs, tuple(rules))
+    seconds = max(deadline - time.monotonic(), 0.1)
+    counted = model_counts(Circuit.from_theory(theory, seconds=seconds))
+    counts = {key: counted[f"{y} = 1"] for key, y in zip(bodies, outputs.names, strict=True)}
+    return [
+        {n: Fraction(2 * counts[n, place], counts[n, None] or 1) for n in concepts if n in names}
+        for place, names in enumerate(read)
+    ]
+
+
+def _closed(concept: Concept, cells: int) -> Concept:
+    return Concept(concept.name, tuple(range(cells))) if concept.open else concept

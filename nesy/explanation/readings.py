@@ -1,0 +1,202 @@
+"""The concepts that a model reads from some inputs, and its answers when they are changed."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import accumulate, compress, pairwise, starmap
+from typing import Any
+
+import numpy as np
+
+from nesy.data.cells import Cells
+from nesy.data.spellings import ALWAYS_MISSING
+from nesy.errors import InputError, counted, listed
+from nesy.logic.theory import Rule, Theory
+from nesy.logic.vocabulary import Concept, Value, Vocabulary, World, plain
+from nesy.model.crisp import cells_of, column_of, decide_cells, row_of
+from nesy.model.model import Model
+from nesy.model.tabular import (
+    column_for,
+    columns_read,
+    compared_in,
+    concept_labels,
+    misread,
+    untyped_in,
+)
+from nesy.proofs.setting import Setting, setting_for
+
+_NOTHING = ("None", "nan", "<NA>", "NaT")
+
+
+@dataclass(frozen=True, eq=False)
+class Readings:
+    """`cells` has the concepts that matter. A `reasoner`, if one is needed, reads `concepts`.
+
+    `probs` is `[rows, values]`, with each value of each concept, where a network predicted them.
+    """
+
+    theory: Theory
+    cells: Mapping[str, Cells]
+    count: int
+    reasoner: Any = None
+    concepts: Any = None
+    probs: np.ndarray | None = None
+
+    @cached_property
+    def spans(self) -> dict[str, slice]:
+        """Each concept's columns of `probs`."""
+        ends = accumulate((len(concept.values) for concept in self.theory.vocabulary), initial=0)
+        return dict(zip(self.theory.vocabulary.names, starmap(slice, pairwise(ends)), strict=True))
+
+    def only(self, row: int) -> "Readings":
+        if not isinstance(row, int | np.integer) or not 0 <= row < self.count:
+            raise InputError(
+                f"There is no row {row!r}: the table has {counted(self.count, 'row')}, numbered "
+                "from 0."
+            )
+        span = slice(row, row + 1)
+        concepts, probs = (x if x is None else x[span] for x in (self.concepts, self.probs))
+        cells = {name: column[span] for name, column in self.cells.items()}
+        return replace(self, cells=cells, count=1, concepts=concepts, probs=probs)
+
+    def world(self, row: int) -> World:
+        return row_of(self.cells, list(self.cells), row)
+
+    def positions(self, row: int) -> np.ndarray:
+        """`[concepts]`, if they are all closed and all read."""
+        columns: list[Any] = [self.cells[name] for name in self.theory.vocabulary.names]
+        return np.array([column.codes[row] for column in columns], int)
+
+    def answers(self, rows: np.ndarray, cells: Mapping[str, Cells]) -> np.ndarray:
+        """`[rows, outputs]` of positions, from the real model, for these concepts in those rows."""
+        if self.reasoner is None:
+            return decide_cells(self.theory, cells, len(rows))
+        said = self.reasoner.predict(self._intervened(rows, cells))
+        return np.stack([column.cpu().numpy() for column in said.values()], axis=1)
+
+    def rules(self) -> dict[str, list[Rule | None]]:
+        """For each output of a reasoner, the rule behind each row's answer."""
+        return self.reasoner.local_rules(self._intervened(np.arange(self.count), self.cells))
+
+    def _intervened(self, rows: np.ndarray, cells: Mapping[str, Any]) -> Any:
+        import torch
+
+        known = np.stack([cells[name].codes for name in self.theory.vocabulary.names], axis=1)
+        return self.reasoner.intervene(self.concepts[torch.tensor(rows)], torch.tensor(known))
+
+
+def is_one_row(inputs: Any) -> bool:
+    """Whether they are a value for each name, as a dict or a row of a DataFrame has."""
+    return hasattr(inputs, "items") and all(
+        not hasattr(x, "__len__") or isinstance(x, str) or getattr(x, "ndim", 1) == 0
+        for _, x in inputs.items()
+    )
+
+
+def readings_for(model: Any, inputs: Any, reading: Mapping[str, Any] | None) -> Readings:
+    setting = setting_for(model)
+    theory, fitted = setting.theory, setting.fitted
+    if is_one_row(inputs):
+        given = dict(inputs.items())
+        if not (fitted and fitted.inputs and set(fitted.inputs.columns.names) <= given.keys()):
+            return _of_concepts(model, theory, _row(setting, given), 1)
+        inputs = {name: [value] for name, value in given.items()}
+    if _takes_tensors(model, inputs) and not fitted:
+        return _by_network(model, theory, inputs)
+    table = setting_for(model, inputs, reading).table
+    assert table is not None
+    if not len(table):
+        raise InputError(f"There are no rows in {table.name} to explain.")
+    if fitted and fitted.inputs:
+        return _by_network(model, theory, fitted.encoded(table))
+    concepts = [theory.vocabulary[name] for name in _needed(theory)]
+    compared = compared_in([*(rule.body for rule in theory.rules), *theory.assumptions])
+    cells = {c.name: column_for(table, c, compared) for c in concepts if c.open}
+    if closed := Vocabulary(concept for concept in concepts if not concept.open):
+        positions = concept_labels(table, closed)
+        for name in compress(closed.names, (min(column) < 0 for column in positions.T)):
+            raise InputError(f"The concept {table.find(name)!r} needs a value in every row.")
+        cells |= cells_of(closed, positions)
+    return _of_concepts(model, theory, cells, len(table))
+
+
+def _needed(theory: Theory) -> Sequence[str]:
+    return columns_read(theory) if theory.relation == "exact" else theory.vocabulary.names
+
+
+def _takes_tensors(model: Any, inputs: Any) -> bool:
+    if isinstance(inputs, Mapping):
+        return any(np.ndim(x) > 1 or hasattr(x, "dim") for x in inputs.values())
+    return not isinstance(inputs, str | os.PathLike) and not hasattr(inputs, "columns")
+
+
+def _row(setting: Setting, given: dict[str, Any]) -> dict[str, Cells]:
+    """A fitted model ignores other names, as in a table. For any other, they may be slips."""
+    theory, fitted, needed = setting.theory, setting.fitted, _needed(setting.theory)
+    for name in given if not fitted else ():
+        if name not in theory.outputs and not set(needed) <= given.keys():
+            theory.vocabulary.index(name)
+    concepts = [theory.vocabulary[name] for name in needed]
+    if absent := [c.name for c in concepts if c.name not in given and (fitted or not c.open)]:
+        raise InputError(f"The row lacks {listed(map(repr, absent))}, which the model reads.")
+    untyped = untyped_in(theory)
+
+    def value(concept: Concept, cell: Any) -> Value | None:
+        gaps = (*ALWAYS_MISSING, *(fitted.missing if fitted else ())) if concept.open else ()
+        if cell.strip() in gaps if isinstance(cell, str) else str(cell) in _NOTHING:
+            return Vocabulary([concept]).checked({})[concept.name]
+        if concept.name in untyped:
+            return plain(cell)
+        if concept.cuts and not isinstance(cell, str):
+            return concept.values[int(np.searchsorted(concept.cuts, plain(cell)))]
+        cell = concept.checked(cell)
+        return misread(concept, fitted, [cell]).get(cell, cell)
+
+    return {c.name: column_of(c, [value(c, given.get(c.name))]) for c in concepts}
+
+
+def _of_concepts(model: Any, theory: Theory, cells: Mapping[str, Any], count: int) -> Readings:
+    if theory.relation == "exact":
+        return Readings(theory, cells, count)
+    if isinstance(model, Theory):
+        theory.require("exact", purpose="Explaining an answer without the network")
+    import torch
+
+    from nesy.nn.concepts import Concepts
+
+    if isinstance(model, Model):
+        model = model.module if model.is_built else model._reasoner
+    reasoner = getattr(model, "reasoner", model)
+    if reasoner.embedding or reasoner.features:
+        raise InputError("This model also reads the input, so give that, and not just concepts.")
+    blank = next(reasoner.parameters(), torch.zeros(())).new_zeros(count, theory.vocabulary.width)
+    return Readings(theory, cells, count, reasoner, Concepts(blank))
+
+
+def _by_network(model: Any, theory: Theory, inputs: Any) -> Readings:
+    """From an encoder's or a program's inputs, or a reasoner's logits."""
+    is_saved = isinstance(model, Model) and model._stored.architecture is not None
+    module = model.module if is_saved else model
+    if not hasattr(module, "parameters"):
+        raise InputError(
+            "These rules read named columns: give a dict, a DataFrame or a file's path, not "
+            f"{type(inputs).__name__}."
+        )
+    import torch
+
+    from nesy.kernels.columns import Columns
+    from nesy.nn.concepts import Concepts
+
+    columns, reasoner, concepts = Columns(theory.vocabulary), None, None
+    if hasattr(module, "program"):
+        log_probs = module.answers(inputs)._log_weights
+        positions = torch.cat([x.argmax(-1) for _, x in columns.blocks(log_probs, values=True)], 1)
+    else:
+        reasoner = getattr(module, "reasoner", module)
+        given = Concepts.of(inputs) if reasoner is module else module.concepts(inputs)
+        concepts = reasoner._flat(given, validate=True)[0].map(torch.Tensor.detach)
+        log_probs, positions = columns.log_weights(concepts.logits), reasoner.positions(concepts)
+    cells = cells_of(theory.vocabulary, positions.cpu().numpy())
+    probs = log_probs.double().exp().cpu().numpy()
+    return Readings(theory, cells, len(probs), reasoner, concepts, probs)

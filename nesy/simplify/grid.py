@@ -1,0 +1,300 @@
+"""The finitely many kinds of input that some formulas can tell apart.
+
+Each column is an axis of cells: its categories, or the ranges between its thresholds. A set of
+cells is a bit mask, and a cube is a mask for each axis that it narrows.
+"""
+
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from decimal import Decimal
+from functools import cached_property
+from itertools import groupby
+
+from nesy.logic.formula import (
+    NEGATIONS,
+    Comparison,
+    Connective,
+    Formula,
+    Literal,
+    all_of,
+    any_of,
+    literal_for,
+    negation,
+    walk,
+)
+from nesy.logic.vocabulary import Concept, Value, Vocabulary, another, tidy
+
+Cube = dict[int, int]
+Edge = tuple[float, bool]
+"""A number, and whether the cut lies just above it and not just below."""
+_SIDES = {"<": (False,), ">=": (False,), "<=": (True,), ">": (True,)}
+
+
+def cells_in(mask: int) -> list[int]:
+    return [cell for cell in range(mask.bit_length()) if mask >> cell & 1]
+
+
+def mask_of(cells: Iterable[int]) -> int:
+    return sum(1 << cell for cell in cells)
+
+
+@dataclass(frozen=True, eq=False)
+class Values:
+    """A cell for each category. They may end in one that no formula names, and None for missing."""
+
+    concept: Concept
+    points: tuple[Value | None, ...]
+    has_other: bool = False
+    alike: Mapping[Value | None, Value] = field(default_factory=dict)
+
+    @property
+    def full(self) -> int:
+        return (1 << len(self.points)) - 1
+
+    def mask(self, test: Literal) -> int:
+        return mask_of(cell for cell, point in enumerate(self.points) if test.holds(point))
+
+    def cell(self, value: Value | None) -> int:
+        """-1 for a value that is off the axis."""
+        value = self.alike.get(value, value)
+        if value not in self.points and value is not None and self.has_other:
+            return len(self.concept.values)
+        return self.points.index(value) if value in self.points else -1
+
+    def tests(self, mask: int) -> list[Formula]:
+        """Formulas that together hold in just these cells."""
+        concept, name, count = self.concept, self.concept.name, len(self.concept.values)
+        inside = [cell for cell in cells_in(mask) if cell < count]
+        if mask == self.full:
+            return []
+        if not concept.open and concept.is_numeric and 1 < len(inside) < count - 1:
+            values, chosen = sorted(concept.values), sorted(concept.values[i] for i in inside)
+            for op, end, part in (
+                ("<=", -1, values[: len(chosen)]),
+                (">=", 0, values[-len(chosen) :]),
+            ):
+                if chosen == part:
+                    return [Literal(name, op, chosen[end])]
+        if len(self.points) == count:
+            return [literal_for(concept, inside)]
+        gap = self.points[-1] is None and bool(mask >> len(self.points) - 1)
+        if mask >> count & 1 and (inside or self.has_other):
+            outside = [value for cell, value in enumerate(concept.values) if cell not in inside]
+            return [*_excluding(name, outside), *[Literal(name, "decided")] * (not gap)]
+        named = _including(name, [concept.values[cell] for cell in inside])
+        return [any_of([*named, *[Literal(name, "missing")] * gap])]
+
+
+@dataclass(frozen=True, eq=False)
+class Ranges:
+    """A cell below each edge and one above the last, and then one for missing if it `has_gap`."""
+
+    concept: Concept
+    edges: tuple[Edge, ...]
+    has_gap: bool
+
+    @property
+    def full(self) -> int:
+        return (2 << len(self.edges) + self.has_gap) - 1
+
+    @property
+    def present(self) -> int:
+        return (2 << len(self.edges)) - 1
+
+    @cached_property
+    def points(self) -> tuple[Value | None, ...]:
+        return (*map(self.nearest, range(len(self.edges) + 1)), *[None] * self.has_gap)
+
+    def nearest(self, cell: int, start: float | None = None) -> int | float:
+        """The cell's number that is nearest to `start`, with no more decimals than it takes."""
+        low, high = [None, *self.edges][cell], [*self.edges, None][cell]
+        edge = high if low is None or (high and start is not None and start >= high[0]) else low
+        if edge is None:
+            return 0
+        for point in past(edge[0], upward=edge is low, start=start):
+            if self.cell(point) == cell:
+                break
+        return point
+
+    def mask(self, test: Literal) -> int:
+        op, mask = NEGATIONS.get(test.op, test.op), self.present
+        if op in ("=", "in"):
+            mask = mask_of(set(map(self.cell, test.value if op == "in" else [test.value])))
+        elif op != "decided":
+            below = (2 << bisect_left(self.edges, (test.value, *_SIDES[op]))) - 1
+            mask = below if op[0] == "<" else self.present ^ below
+        return self.full ^ mask if test.negated else mask
+
+    def cell(self, value: Value | None) -> int:
+        if value is None:
+            return len(self.edges) + 1 if self.has_gap else -1
+        return bisect_left(self.edges, (value, True))
+
+    def is_point(self, cell: int) -> bool:
+        return 0 < cell < len(self.edges) and self.edges[cell - 1][0] == self.edges[cell][0]
+
+    def tests(self, mask: int) -> list[Formula]:
+        name, cells, gap = self.concept.name, cells_in(mask & self.present), mask > self.present
+        missing = [Literal(name, "missing")] * gap
+        if all(map(self.is_point, cells)):
+            return [any_of([*_including(name, [self.edges[i][0] for i in cells]), *missing])]
+        holes = [cell for cell in range(cells[0], cells[-1]) if not mask >> cell & 1]
+        if not all(map(self.is_point, holes)):
+            runs = (
+                [c for _, c in run] for _, run in groupby(enumerate(cells), lambda x: x[1] - x[0])
+            )
+            return [any_of([*(all_of(self.tests(mask_of(run))) for run in runs), *missing])]
+        found: list[Formula] = []
+        for place, upward in ((cells[0] - 1, True), (cells[-1], False)):
+            if 0 <= place < len(self.edges):
+                number, above = self.edges[place]
+                test = Literal(name, (("<", "<="), (">=", ">"))[upward != gap][above], number)
+                found.append(negation(test) if gap else test)
+        found += [Literal(name, "decided")] * (self.has_gap and not gap and not found)
+        return [*found, *_excluding(name, [self.edges[cell][0] for cell in holes])]
+
+
+@dataclass(frozen=True, eq=False)
+class Truth:
+    """Whether a formula holds that the other axes do not settle, or that is kept whole."""
+
+    formula: Formula
+    points = (False, True)
+    full = 3
+
+    def tests(self, mask: int) -> list[Formula]:
+        return {1: [negation(self.formula)], 2: [self.formula], 3: []}[mask]
+
+
+Axis = Values | Ranges | Truth
+
+
+class Grid:
+    """With `strict`, a fitted column may be missing or unseen even if training never had that.
+
+    If `merged`, a column's categories that no formula tells apart are one cell, named by the first.
+    """
+
+    def __init__(
+        self,
+        vocabulary: Vocabulary,
+        formulas: Sequence[Formula],
+        strict: bool,
+        merged: bool = False,
+    ) -> None:
+        tests: dict[str, list[Literal]] = {}
+        sums: dict[Comparison, None] = {}
+        for node in walk(formulas):
+            if isinstance(node, Literal):
+                tests.setdefault(node.concept, []).append(node)
+            elif isinstance(node, Comparison):
+                names = node.difference()[0]
+                tests |= {name: [] for name in names if name not in tests}
+                sums |= {node: None} if any(vocabulary[name].open for name in names) else {}
+        self.columns = [_axis(c, tests[c.name], strict) for c in vocabulary if c.name in tests]
+        if merged:
+            self.columns = [_merged(axis, tests[axis.concept.name]) for axis in self.columns]
+        self.axes: list[Axis] = [*self.columns, *map(Truth, sums)]
+        self.sums = tuple(sums)
+        self.places = {axis.concept.name: place for place, axis in enumerate(self.columns)}
+        self._whole: dict[Formula, int] = {x: i for i, x in enumerate(sums, len(self.columns))}
+        self._tests: dict[tuple[int, int], list[Formula]] = {}
+
+    def tests(self, cube: Cube) -> list[Formula]:
+        for part in cube.items():
+            if part not in self._tests:
+                self._tests[part] = self.axes[part[0]].tests(part[1])
+        return [test for part in sorted(cube.items()) for test in self._tests[part]]
+
+    def cube(self, formula: Formula) -> Cube | None:
+        """A conjunction, or None if it is plainly false. Its other parts get axes of their own."""
+        cube, stack = Cube(), [formula]
+        while stack:
+            if (part := stack.pop()).op == "and":
+                stack += reversed(part.args)
+                continue
+            axis, mask = self._on_one_axis(part) or self._kept_whole(part)
+            cube[axis] = cube.get(axis, mask) & mask
+        narrowed = {axis: mask for axis, mask in cube.items() if mask != self.axes[axis].full}
+        return narrowed if all(cube.values()) else None
+
+    def is_plain(self, cube: Cube) -> bool:
+        return all(axis < len(self.columns) + len(self.sums) for axis in cube)
+
+    def _kept_whole(self, formula: Formula) -> tuple[int, int]:
+        inner = formula.args[0] if formula.op == "not" else formula
+        if (axis := self._whole.setdefault(inner, len(self.axes))) == len(self.axes):
+            self.axes.append(Truth(inner))
+        return axis, 2 if inner is formula else 1
+
+    def _on_one_axis(self, formula: Formula, depth: int = 4) -> tuple[int, int] | None:
+        if isinstance(formula, Literal):
+            place = self.places[formula.concept]
+            return place, self.columns[place].mask(formula)
+        if not (isinstance(formula, Connective) and formula.op in ("not", "and", "or") and depth):
+            return None
+        axis, mask = -1, -(formula.op == "and")
+        for arg in formula.args:
+            if (found := self._on_one_axis(arg, depth - 1)) is None or axis not in (-1, found[0]):
+                return None
+            axis, mask = found[0], mask & found[1] if formula.op == "and" else mask | found[1]
+        return None if axis < 0 else (axis, mask ^ self.axes[axis].full * (formula.op == "not"))
+
+
+def past(number: float, *, upward: bool, start: float | None = None) -> Iterator[int | float]:
+    """The number, and then ever closer ones on one side, from its and `start`'s last decimal."""
+    yield tidy(float(number))
+    exact = Decimal(repr(float(number)))
+    places = max(decimals(number), decimals(start or 0))
+    for digits in [*range(places, places + 18), *range(places - 1, -309, -1)]:
+        yield tidy(float(exact + Decimal(1 if upward else -1).scaleb(-digits)))
+
+
+def decimals(number: float) -> int:
+    return max(0, -int(Decimal(repr(tidy(float(number)))).as_tuple().exponent))
+
+
+def _axis(concept: Concept, tests: list[Literal], strict: bool) -> Values | Ranges:
+    wide = concept.open and (strict or concept.gaps is None)
+    has_gap = wide or bool(concept.gaps)
+    named = [
+        (value, test.op)
+        for test in tests
+        for value in (test.value if isinstance(test.value, tuple) else [test.value])
+        if value is not None
+    ]
+    if not concept.values:
+        edges = {(x, above) for x, op in named for above in _SIDES.get(op, (False, True))}
+        return Ranges(concept, tuple(sorted(edges)), has_gap)
+    if has_other := wide and not concept.is_boolean:
+        values = dict.fromkeys([*concept.values, *(value for value, _ in named)])
+        concept = Concept(concept.name, tuple(values), True, concept.gaps)
+    points = (*concept.values, *[another(concept.values)] * has_other, *[None] * has_gap)
+    return Values(concept, points, has_other)
+
+
+def _merged(axis: Values | Ranges, tests: list[Literal]) -> Values | Ranges:
+    if (
+        isinstance(axis, Ranges)
+        or not axis.concept.open
+        or axis.concept.is_boolean
+        or axis.has_other
+    ):
+        return axis
+    first: dict[tuple[bool, ...], Value] = {}
+    alike: dict[Value | None, Value] = {
+        x: first.setdefault(tuple(test.holds(x) for test in tests), x) for x in axis.concept.values
+    }
+    concept = replace(axis.concept, values=tuple(first.values()))
+    return Values(concept, (*concept.values, *axis.points[len(alike) :]), alike=alike)
+
+
+def _including(name: str, values: Sequence[Value]) -> list[Formula]:
+    if len(values) > 1:
+        return [Literal(name, "in", tuple(values))]
+    return [Literal(name, "=", value) for value in values]
+
+
+def _excluding(name: str, values: Sequence[Value]) -> list[Formula]:
+    return list(map(negation, _including(name, values)))

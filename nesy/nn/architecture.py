@@ -11,6 +11,7 @@ from torch import nn
 from nesy.errors import InputError, listed
 from nesy.logic.theory import Theory
 from nesy.model.model import Stored
+from nesy.model.supervision import supervision_of
 from nesy.nn.concept_model import ConceptModel
 from nesy.nn.encoders.cbm import CBM
 from nesy.nn.encoders.cem import CEM
@@ -35,7 +36,8 @@ _OWN = "encoder"
 
 def store(module: nn.Module, theory: Theory) -> Stored:
     if type(module) is ProgramModel:
-        return Stored(theory, describe_program(module, _describe), arrays_of(module.state_dict()))
+        described = describe_program(module, _describe) | _supervision(module)
+        return Stored(theory, described, arrays_of(module.state_dict()))
     reasoner = module.reasoner if type(module) is ConceptModel else module
     if type(reasoner) not in (*REASONERS.values(), RuleLayer):
         raise InputError(
@@ -55,7 +57,8 @@ def _describe(module: Any) -> dict[str, Any]:
     """A subclass may compute anything, so only the very classes count as nesy's own."""
     if type(module) is ConceptModel:
         encoder, reasoner = _describe(module.encoder), _describe(module.reasoner)
-        return {"kind": "concept model", "encoder": encoder, "reasoner": reasoner}
+        parts = {"kind": "concept model", "encoder": encoder, "reasoner": reasoner}
+        return parts | _supervision(module)
     if type(module) is SharedEncoder:
         return {"kind": "shared encoder", "network": _describe(module.network)}
     if type(module) is RuleLayer:
@@ -64,6 +67,10 @@ def _describe(module: Any) -> dict[str, Any]:
         return {"kind": "own", "class": type(module).__name__}
     backbone = {"backbone": _describe(module.backbone)} if kind in ENCODERS else {}
     return {"kind": kind, "options": module.options} | backbone
+
+
+def _supervision(model: ConceptModel | ProgramModel) -> dict[str, Any]:
+    return {"supervision": model.supervision.to_json()} if model.supervision else {}
 
 
 def restore(stored: Stored, networks: Mapping[str, nn.Module]) -> nn.Module:
@@ -103,6 +110,8 @@ def restore(stored: Stored, networks: Mapping[str, nn.Module]) -> nn.Module:
         module.load_state_dict(state)
     except (RuntimeError, TypeError, KeyError, json.JSONDecodeError) as error:
         raise InputError(f"The saved weights do not fit the network: {error}") from None
+    if isinstance(module, ConceptModel | ProgramModel) and (recorded := supervision_of(stored)):
+        module._keep(recorded)
     if unused:
         raise InputError(f"The model has no place for the network {listed(map(repr, unused))}.")
     if not (agrees(module, theory) if type(module) is ProgramModel else module.theory() == theory):

@@ -8,8 +8,9 @@ from torch import Tensor, nn
 from nesy.errors import InputError
 from nesy.logic.theory import Theory
 from nesy.logic.vocabulary import World
+from nesy.model.supervision import Supervision
 from nesy.nn.concepts import Concepts
-from nesy.nn.labels import Labels
+from nesy.nn.labels import Labels, label_rows, stacked_labels
 from nesy.nn.reasoners.reasoner import Reasoner, evaluating
 
 _BATCH = 1024
@@ -65,6 +66,25 @@ class ConceptModel(nn.Module):
         if (weight := next(self.parameters(), None)) is None:
             return inputs
         return inputs.to(weight.device, weight.dtype if inputs.is_floating_point() else None)
+
+    @property
+    def supervision(self) -> Supervision | None:
+        """The concept labels that the encoder was trained with, or None if that is not recorded."""
+        recorded = getattr(self.encoder, "_nesy_supervision", None)
+        return recorded and recorded.within(self.reasoner.vocabulary)
+
+    def record_supervision(self, concepts: Labels) -> None:
+        """Note the concept labels of the rows that your own loop trained on, or `{}` for none.
+
+        `nesy.fit` does this itself. Each call adds to the record, which shortcut analysis reads.
+        """
+        vocabulary = self.reasoner.vocabulary
+        known = stacked_labels(vocabulary, concepts, torch.empty(label_rows(concepts), 0))
+        self._keep(Supervision.of(vocabulary, known.numpy(), self.supervision))
+
+    def _keep(self, supervision: Supervision) -> None:
+        # It is a fact about the encoder, and so goes with it to any other reasoner.
+        vars(self.encoder)["_nesy_supervision"] = supervision
 
     def theory(self) -> Theory:
         return self.reasoner.theory()

@@ -26,6 +26,14 @@ def label_loss(log_probs: list[Tensor], labels: Tensor) -> Tensor:
     return -torch.cat(picked, dim=-1).sum(dim=-1)
 
 
+def label_rows(labels: Labels) -> int:
+    """How many rows the labels are for. One value for all rows counts as one."""
+    for column in labels.values() if isinstance(labels, Mapping) else [labels]:
+        if isinstance(column, list | tuple | range) or getattr(column, "ndim", 0) > 0:
+            return len(column)
+    return 1
+
+
 def stacked_labels(vocabulary: Vocabulary, labels: Labels, like: Tensor) -> Tensor:
     """`[..., concepts]` of positions, from labels for any of the concepts."""
     shape = (*like.shape[:-1], len(vocabulary))

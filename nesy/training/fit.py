@@ -134,6 +134,8 @@ def fit(
             checkpoint=checkpoint,
             show=show,
         )
+    if any(weight.requires_grad for weight in model.encoder.parameters()):
+        model.record_supervision(rows.known[rows.weights > 0])
     reasoner, read = model.reasoner, model.concepts(rows.inputs)
     # On the scale of Kish's effective sample, a heavy row is still one witness for a rule.
     rows = replace(rows, weights=rows.weights * (rows.weights.sum() / rows.weights.square().sum()))

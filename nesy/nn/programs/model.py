@@ -3,16 +3,19 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 
 from nesy.circuit.circuit import Circuit
 from nesy.circuit.sums import offsets
 from nesy.errors import InputError, listed, suggestion
-from nesy.kernels.columns import Columns
+from nesy.kernels.columns import UNKNOWN, Columns
 from nesy.kernels.evaluator import BACKENDS, evaluator_for
 from nesy.logic.theory import Theory
 from nesy.logic.vocabulary import Vocabulary, World
+from nesy.model.supervision import Supervision
+from nesy.nn.labels import label_rows
 from nesy.nn.programs.answers import Answers
 from nesy.nn.programs.labels import Labelling
 from nesy.nn.programs.networks import Networks
@@ -29,6 +32,9 @@ class ProgramModel(nn.Module):
     program's own are used. The networks return logits. Call the model with a tensor for each
     constant that a network reads.
     """
+
+    supervision: Supervision | None = None
+    """The concept labels that it was trained with, or None if that is not recorded."""
 
     def __init__(
         self,
@@ -104,6 +110,26 @@ class ProgramModel(nn.Module):
             self, answers._weights(positions)[0][:, : self._starts[len(self.vocabulary)]]
         )
 
+    def record_supervision(self, concepts: Mapping[str, Any]) -> None:
+        """Note the concept labels of the rows that you trained on, or `{}` for none.
+
+        Labels of outputs may be among them. Each call adds to the record, which shortcut analysis
+        reads.
+        """
+        positions, rows = self._labelling.positions(concepts), label_rows(concepts)
+        known = np.full((rows, len(self.vocabulary)), UNKNOWN)
+        for name, column in positions.items():
+            if isinstance(column, list) and len(column) != rows:
+                raise InputError(
+                    f"Expected {rows} labels for {name}, one for each row, not {len(column)}."
+                )
+            if name in self.vocabulary:
+                known[:, self.vocabulary.index(name)] = column
+        self._keep(Supervision.of(self.vocabulary, known, self.supervision))
+
+    def _keep(self, supervision: Supervision) -> None:
+        self.supervision = supervision
+
     def learnt(self) -> dict[str, float]:
         """The present value of each `t(..)` probability, by its clause's head."""
         return self.priors.learnt()
@@ -125,6 +151,7 @@ class ProgramModel(nn.Module):
             self.backend,
             self.priors.logits,
             self.training,
+            self.supervision,
         )
 
 
@@ -135,8 +162,9 @@ def _rebuilt(
     backend: str,
     logits: Any,
     training: bool,
+    supervision: Supervision | None = None,
 ) -> ProgramModel:
     with torch.random.fork_rng(devices=[]):
         model = ProgramModel(program, queries, networks=networks, backend=backend)
-    model.priors.logits, model.training = logits, training
+    model.priors.logits, model.training, model.supervision = logits, training, supervision
     return model

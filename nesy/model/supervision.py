@@ -1,0 +1,77 @@
+"""A record of the concept labels that a model was trained with. They rule shortcuts out."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from nesy.errors import InputError
+from nesy.logic.vocabulary import Value, Vocabulary
+from nesy.model.model import Model, Stored
+
+
+@dataclass(frozen=True)
+class Supervision:
+    """`values` has the values of each concept that had a label in some training row, and
+    `complete` the concepts that had one in every training row. Both are empty for a model that
+    learnt from the task's labels alone.
+    """
+
+    values: Mapping[str, tuple[Value, ...]]
+    complete: tuple[str, ...]
+
+    @staticmethod
+    def of(
+        vocabulary: Vocabulary, known: np.ndarray, earlier: "Supervision | None" = None
+    ) -> "Supervision":
+        """From `[rows, concepts]` value positions, negative for unknown, and any earlier rows."""
+        if earlier is not None and not len(known):
+            return earlier
+        values, complete = {}, []
+        for concept, column in zip(vocabulary, known.T, strict=True):
+            before = earlier.values.get(concept.name, ()) if earlier else ()
+            seen = {*np.unique(column).tolist(), *map(concept.position, before)}
+            if labelled := tuple(x for place, x in enumerate(concept.values) if place in seen):
+                values[concept.name] = labelled
+                if (column >= 0).all() and (earlier is None or concept.name in earlier.complete):
+                    complete.append(concept.name)
+        return Supervision(values, tuple(complete))
+
+    def within(self, vocabulary: Vocabulary) -> "Supervision":
+        """What it says of these concepts and their values."""
+        values = {
+            concept.name: kept
+            for concept in vocabulary
+            if (kept := tuple(x for x in concept.values if x in self.values.get(concept.name, ())))
+        }
+        return Supervision(values, tuple(name for name in values if name in self.complete))
+
+    def to_json(self) -> dict[str, Any]:
+        values = {name: list(labelled) for name, labelled in self.values.items()}
+        return {"values": values, "complete": list(self.complete)}
+
+
+def supervision_of(model: Any) -> Supervision | None:
+    """That of a `ConceptModel`, a `ProgramModel` or a saved model. None if it was not recorded."""
+    if isinstance(model, Model):
+        model = model.module if model.is_built else model._stored
+    if isinstance(model, Stored):
+        return _saved(model)
+    recorded = getattr(model, "supervision", None)
+    return recorded if isinstance(recorded, Supervision) else None
+
+
+def _saved(stored: Stored) -> Supervision | None:
+    if stored.architecture is None:
+        return None
+    vocabulary, data = stored.theory.vocabulary, stored.architecture.get("supervision")
+    if data is None:
+        # With no record, `nesy fit --concepts` still took each concept's values from its labels.
+        from_table = stored.fitted is not None and stored.fitted.inputs is not None
+        return Supervision({c.name: c.values for c in vocabulary}, ()) if from_table else None
+    try:
+        values = {name: tuple(labelled) for name, labelled in data["values"].items()}
+        return Supervision(values, tuple(data["complete"])).within(vocabulary)
+    except (AttributeError, KeyError, TypeError):
+        raise InputError("The model file's record of its concept labels is damaged.") from None

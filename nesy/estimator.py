@@ -120,7 +120,8 @@ class RuleClassifier(ClassifierMixin, BaseEstimator):
             name += "_"
         values = classes.tolist()
         target = Concept(name, (False, True) if classes.dtype == bool else tuple(values))
-        examples = Examples(cells, labels, weights)[weights > 0]
+        every = Examples(cells, labels, weights)
+        examples = every[weights > 0]
         features.check_classes(target, examples)
         features.warn_of_leaks(target, examples)
 
@@ -154,7 +155,8 @@ class RuleClassifier(ClassifierMixin, BaseEstimator):
             theory = learner(examples, goal)
         elif not theory.rules:
             raise InputError("learn=False needs rules to keep. Give them as rules=.")
-        stored = Stored(theory, fitted=replace(fitted, counts=examples.counts(theory)))
+        fitted = replace(fitted, counts=examples.counts(theory))
+        stored = Stored(theory, fitted=fitted, trained_on=(every.digest(target),))
         stored, self.verdicts_ = (stored, []) if source is None else certified(stored, source)
         self.classes_ = classes
         self._keep(stored)

@@ -67,6 +67,7 @@ def run(request: Request) -> tuple[str, dict[str, Any]]:
 def _fit_and_save(
     request: Request, table: Table, target: Concept, examples: Examples, fitted: Fitted
 ) -> Outcome:
+    trained_on = (examples.digest(target),)
     groups, examples = (
         request.row_groups(table)[examples.weights > 0],
         examples[examples.weights > 0],
@@ -97,7 +98,8 @@ def _fit_and_save(
     size = f"{counted(len(examples), 'row')} of {counted(len(vocabulary), 'column')}"
     print(f"Learning from {size}...", file=sys.stderr)
     theory = fit(examples)
-    stored = Stored(theory, fitted=replace(fitted, counts=examples.counts(theory)))
+    fitted = replace(fitted, counts=examples.counts(theory))
+    stored = Stored(theory, fitted=fitted, trained_on=trained_on)
     stored, verdicts = (stored, []) if source is None else certified(stored, source)
     if validation is not None:
         predicted = heads_of(theory, target.name)[decide_table(theory, validation)[target.name]]

@@ -121,6 +121,7 @@ def fit_and_save(
         lines.append(
             "The trained rules broke a requirement. These were learnt from predicted concepts."
         )
+    model.trained_on = (examples.digest(target),)
     stored, verdicts = replace(store(model, model.theory()), fitted=fitted), list[Verdict]()
     if source is not None:
         stored, verdicts = certified(stored, source, Model(stored, partial(restore, networks={})))

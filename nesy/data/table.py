@@ -56,6 +56,16 @@ class Table:
     def names(self) -> list[str]:
         return list(self._places)
 
+    @property
+    def columns(self) -> list[str]:
+        """As a DataFrame's. Having them tells a table from tensors."""
+        return self.names
+
+    def only(self, rows: np.ndarray) -> "Table":
+        return Table(
+            self._frame.iloc[rows], self.name, missing=self._missing, decimal=self._decimal
+        )
+
     def has(self, name: str) -> bool:
         return len(self._matches(name)) == 1
 

@@ -14,6 +14,7 @@ from nesy.language.printing import amount_text, rules_json, theory_text
 from nesy.logic.theory import Theory
 from nesy.logic.vocabulary import World
 from nesy.model.crisp import heads_of
+from nesy.model.digest import Digest
 from nesy.model.tabular import Fitted, decide_table, table_for
 
 MODEL_FILE = Format("model", 1)
@@ -29,6 +30,8 @@ class Stored:
     fitted: Fitted | None = None
     properties: str = ""
     """The text of the properties that the model was required to have."""
+    trained_on: tuple[Digest, ...] = ()
+    """The tables that it was fitted to, where that was recorded."""
 
     @property
     def is_program(self) -> bool:
@@ -55,8 +58,13 @@ class Stored:
         return described
 
     def write(self, path: FilePath) -> None:
-        description = {"theory": self.theory.to_json(), "architecture": self.architecture}
+        description: dict[str, Any] = {
+            "theory": self.theory.to_json(),
+            "architecture": self.architecture,
+        }
         fitted = self.fitted and self.fitted.to_json()
+        if self.trained_on:
+            description["trained_on"] = [digest.to_json() for digest in self.trained_on]
         MODEL_FILE.write(
             path, description | {"fitted": fitted, "properties": self.properties}, self.arrays
         )
@@ -79,6 +87,7 @@ class Stored:
                 arrays,
                 fitted,
                 str(description.get("properties", "")),
+                tuple(map(Digest.from_json, description.get("trained_on", ()))),
             )
 
 

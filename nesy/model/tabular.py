@@ -133,6 +133,8 @@ def table_for(theory: Theory, fitted: Fitted | None, source: Any, **reading: Any
     from nesy.data.table import Table
     from nesy.data.table_files import Layout, read_frame
 
+    if isinstance(source, Table):
+        return source
     missing = (*(fitted.missing if fitted else ()), *reading.pop("missing", ()))
     decimal = reading.pop("decimal", None)
     if isinstance(source, str | os.PathLike):

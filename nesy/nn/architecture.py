@@ -44,7 +44,8 @@ def store(module: nn.Module, theory: Theory) -> Stored:
             f"A model file cannot describe a {type(reasoner).__name__}. Save its theory(), or a "
             "ConceptModel of your network and one of nesy's reasoners."
         )
-    return Stored(theory, _describe(module), arrays_of(module.state_dict()))
+    arrays, trained_on = arrays_of(module.state_dict()), getattr(module, "trained_on", ())
+    return Stored(theory, _describe(module), arrays, trained_on=trained_on)
 
 
 def arrays_of(state: Mapping[str, torch.Tensor]) -> dict[str, np.ndarray]:
@@ -116,4 +117,6 @@ def restore(stored: Stored, networks: Mapping[str, nn.Module]) -> nn.Module:
         raise InputError(f"The model has no place for the network {listed(map(repr, unused))}.")
     if not (agrees(module, theory) if type(module) is ProgramModel else module.theory() == theory):
         raise InputError("The model's weights do not give the rules that its file states.")
+    if type(module) is ConceptModel:
+        module.trained_on = stored.trained_on
     return module.eval()

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from nesy.errors import InputError
 from nesy.logic.theory import Theory
 from nesy.logic.vocabulary import World
+from nesy.model.digest import Digest
 from nesy.model.supervision import Supervision
 from nesy.nn.concepts import Concepts
 from nesy.nn.labels import Labels, label_rows, stacked_labels
@@ -22,6 +23,9 @@ class ConceptModel(nn.Module):
     `intervene` makes concepts certain before the reasoner reads them: it maps a name to one value
     for all rows, or to a label for each row, where an unknown one leaves the prediction.
     """
+
+    trained_on: tuple[Digest, ...] = ()
+    """The tables that `nesy.fit` trained it on."""
 
     def __init__(self, encoder: nn.Module, reasoner: Reasoner) -> None:
         super().__init__()

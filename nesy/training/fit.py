@@ -9,9 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from nesy.data.cells import Categories
 from nesy.errors import InputError, listed, suggestion, warn
 from nesy.files import FilePath
 from nesy.kernels.columns import UNKNOWN
+from nesy.model.digest import Digest
 from nesy.nn.concept_model import ConceptModel, as_rows
 from nesy.nn.concepts import Concepts
 from nesy.nn.labels import Labels, stacked_labels
@@ -64,7 +66,8 @@ def fit(
     """Train a model in place, keep its best weights, and extract its rules.
 
     Args:
-        inputs: a tensor or an array, with a row for each example.
+        inputs: a tensor, an array or a DataFrame of numbers, with a row for each example. The
+            model keeps a digest of a DataFrame, by which a report knows it again.
         labels, concepts: by name, a list of values with None for unknown, or a tensor of value
             positions with -1.
         weights: a weight for each row.
@@ -98,6 +101,7 @@ def fit(
     if reset_every and getattr(model.reasoner, "selector", None) is None:
         raise InputError("reset_every is for a CMR that has a selector.")
     rows, other = _rows(model, inputs, labels, concepts, weights), None
+    digests = _digests(model, inputs, rows)
     if validation is True:
         kept = torch.from_numpy(
             held_out(rows.labels[:, 0].numpy(), None, seed) & (len(rows) >= FEWEST_TO_SPLIT)
@@ -134,6 +138,7 @@ def fit(
             checkpoint=checkpoint,
             show=show,
         )
+    model.trained_on = (*(x for x in model.trained_on if x not in digests), *digests)
     if any(weight.requires_grad for weight in model.encoder.parameters()):
         model.record_supervision(rows.known[rows.weights > 0])
     reasoner, read = model.reasoner, model.concepts(rows.inputs)
@@ -158,6 +163,16 @@ def fit(
         ceiling,
         losses,
     )
+
+
+def _digests(model: ConceptModel, inputs: Any, rows: Rows) -> tuple[Digest, ...]:
+    """One for a table, and none for tensors."""
+    names = [str(name).strip() for name in getattr(inputs, "columns", ())]
+    if not names or len(set(names)) < len(names):
+        return ()
+    cells = dict(zip(names, rows.inputs.double().numpy().T, strict=True))
+    labels = zip(model.reasoner.outputs, rows.labels.numpy().T, strict=True)
+    return (Digest.of(cells, [Categories(output.values, x) for output, x in labels]),)
 
 
 def _arrays(head: CMR, predicted: Concepts, rows: Rows) -> Arrays:

@@ -6,11 +6,13 @@ from itertools import compress
 
 import numpy as np
 
-from nesy.data.cells import Cells
+from nesy.data.cells import Categories, Cells
 from nesy.errors import InputError, listed, warn
 from nesy.logic.formula import TRUE, Comparison, Literal, all_of, conjuncts, fold, names_in
 from nesy.logic.theory import Rule, Theory
+from nesy.logic.vocabulary import Concept
 from nesy.model.crisp import ABSTAIN, deciding_rules, heads_of, holding
+from nesy.model.digest import Digest
 from nesy.training.binning import bins_of
 from nesy.training.conditions import NUMBERS
 from nesy.training.pricing import Pricing
@@ -37,6 +39,9 @@ class Examples:
     def __getitem__(self, rows: np.ndarray) -> "Examples":
         cells = {name: column[rows] for name, column in self.cells.items()}
         return Examples(cells, self.labels[rows], self.weights[rows])
+
+    def digest(self, target: Concept) -> Digest:
+        return Digest.of(self.cells, [Categories(target.values, self.labels)])
 
     def deciding(self, theory: Theory) -> np.ndarray:
         return deciding_rules(theory, theory.outputs.names[0], self.cells, len(self))

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from nesy.proofs.differences import diff
     from nesy.proofs.findings import check_rules
     from nesy.proofs.verdicts import verify
+    from nesy.report.writing import write_report
     from nesy.saving import load, save
     from nesy.shortcuts.search import AlignmentPrior, find_shortcuts
     from nesy.training.fit import fit
@@ -50,6 +51,7 @@ __all__ = [
     "save",
     "shorten",
     "verify",
+    "write_report",
 ]
 
 _HOMES = {
@@ -75,6 +77,7 @@ _HOMES = {
     "save": "saving",
     "shorten": "explanation.explain",
     "verify": "proofs.verdicts",
+    "write_report": "report.writing",
 }
 
 

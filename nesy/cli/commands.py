@@ -27,6 +27,7 @@ from nesy.cli.options import (
     reading_from,
     table_options,
 )
+from nesy.cli.report import report
 from nesy.errors import InputError, InputWarning, LimitError, NesyError
 
 
@@ -37,7 +38,13 @@ def app() -> None:
 
 
 @app.command()
-@option("--output -o folder", "DIR", "Where to write model.nesy.", type=FILE, default=".")
+@option(
+    "--output -o folder",
+    "DIR",
+    "Where to write model.nesy and report.html.",
+    type=FILE,
+    default=".",
+)
 @number("--seed", "Seeds the split and the training.", most=2**32, default=0)
 @as_json
 def demo(folder: Path, seed: int, as_json: bool) -> None:
@@ -93,8 +100,8 @@ def fit(as_json: bool, **options: Any) -> None:
     reading = reading_from(options)
     networks = Networks(**{x.name: options.pop(x.name) for x in dataclasses.fields(Networks)})
     goal = Goal(**{name: options.pop(name) for name in ("max_rules", "max_literals", "seed")})
-    text, report = run(Request(networks=networks, goal=goal, reading=reading, **options))
-    print_json(report) if as_json else print(text)
+    text, figures = run(Request(networks=networks, goal=goal, reading=reading, **options))
+    print_json(figures) if as_json else print(text)
 
 
 @app.command()
@@ -186,7 +193,7 @@ def compile_(source: Path, output: Path | None, as_json: bool, **options: Any) -
             print(f"models of {name}: {count}")
 
 
-for command in (explaining.rules, explaining.explain, proving.verify, proving.diff, bounds):
+for command in (explaining.rules, explaining.explain, proving.verify, proving.diff, report, bounds):
     app.add_command(command)
 
 

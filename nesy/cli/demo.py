@@ -18,6 +18,7 @@ from nesy.nn import CMR, ConceptModel, RuleLayer, SharedEncoder
 from nesy.nn.encoders.images import ImageNetwork
 from nesy.proofs.verdicts import verify
 from nesy.report.terminal import block, heading, in_columns, paragraph, sketch
+from nesy.report.writing import write_report
 from nesy.saving import save
 from nesy.shortcuts.search import AlignmentPrior, find_shortcuts
 from nesy.training.augmentation import jitter
@@ -54,7 +55,7 @@ def run(folder: Path, seed: int) -> dict[str, Any]:
     figures |= _train_through_circuit(model, train, unseen, rng)
     figures |= _prove(model)
     figures |= _find_shortcuts(model, test)
-    return figures | _save(model, folder)
+    return figures | _save(model, folder, unseen)
 
 
 def _train(model: ConceptModel, images: Images, rng: np.random.Generator, *, named: bool) -> None:
@@ -167,8 +168,8 @@ def _find_shortcuts(model: ConceptModel, test: Images) -> dict[str, Any]:
     return {"maps": {"all_pairs": full.maps, "even_odd": narrow.maps}}
 
 
-def _save(model: ConceptModel, folder: Path) -> dict[str, Any]:
-    heading("7. Save the model")
+def _save(model: ConceptModel, folder: Path, unseen: Images) -> dict[str, Any]:
+    heading("7. Save the model, and a report on it")
     path, claims = folder / "model.nesy", folder / "model.props"
     save(model, path)
     if not claims.exists():  # The user may have added properties to it.
@@ -177,4 +178,16 @@ def _save(model: ConceptModel, folder: Path) -> dict[str, Any]:
     block(
         f"nesy rules {shlex.quote(str(path))}\nnesy verify {shlex.join([str(path), str(claims)])}"
     )
-    return {"model": str(path)}
+    report, (a, b) = folder / "report.html", unseen.classes.T
+    write_report(
+        path,
+        unseen.pixels,
+        report,
+        properties=TRUE_CLAIM + FALSE_CLAIM,
+        labels={"sum": a + b},
+        concepts={"a": a, "b": b},
+        title="Adding digits, on unseen images",
+    )
+    paragraph("A report for a reviewer, on the unseen pairs, opens in any browser:")
+    block(str(report))
+    return {"model": str(path), "report": str(report)}

@@ -1,0 +1,90 @@
+"""The model's answers against the true ones or, without those, how often it gives each."""
+
+from typing import Any
+
+import numpy as np
+
+from nesy.data.cells import MISSING
+from nesy.errors import counted, listed
+from nesy.logic.vocabulary import Concept
+from nesy.model.crisp import ABSTAIN
+from nesy.model.scores import Scores
+from nesy.report.case import Case
+from nesy.report.section import Headline, Section, label, percent
+
+_MOST_OUTPUTS, _MOST_CLASSES, _MOST_LISTED = 8, 20, 20
+_QUESTION = "How often is it right?"
+
+
+def section(case: Case) -> Section:
+    scores = {name: Scores.of(truth, case.answers[name]) for name, truth in case.labels.items()}
+    outputs = sorted(case.theory.outputs, key=lambda output: output.name not in scores)
+    data = {
+        "outputs": [_shown(case, y, scores.get(y.name)) for y in outputs[:_MOST_OUTPUTS]],
+        "more": max(0, len(outputs) - _MOST_OUTPUTS),
+    }
+    figures = {
+        name: {"abstained": int((said == ABSTAIN).sum())}
+        | (scores[name].to_json() if name in scores else {"accuracy": None})
+        for name, said in case.answers.items()
+    }
+    title = "Right and wrong answers" if scores else "Its answers"
+    return Section("accuracy", title, data, figures, (_headline(case, scores),))
+
+
+def _headline(case: Case, scores: dict[str, Scores]) -> Headline:
+    silent = int(np.any([said == ABSTAIN for said in case.answers.values()], axis=0).sum())
+    abstains = f" It gives no answer on {counted(silent, 'row')}." * bool(silent)
+    if not scores:
+        names = listed(case.theory.outputs.names, most=3)
+        detail = f"The data has no true answers for {names}.{abstains}"
+        return Headline(_QUESTION, "Not measured", detail, "caution")
+    if len(scores) > 1:
+        pairs = [(truth.codes, case.answers[name]) for name, truth in case.labels.items()]
+        known = np.any([truth != MISSING for truth, _ in pairs], axis=0)
+        right = np.all([(truth == MISSING) | (truth == said) for truth, said in pairs], axis=0)
+        detail = f"Right on every labelled output, of {counted(int(known.sum()), 'row')}."
+        return Headline(_QUESTION, percent(float(right[known].mean())), detail + abstains)
+    [found] = scores.values()
+    baseline = _baseline(found)[1]
+    detail = (
+        f"Measured on {counted(found.rows, 'row')}. Always giving the commonest answer would "
+        f"score {percent(baseline)}.{abstains}"
+    )
+    is_better = found.accuracy > baseline
+    return Headline(_QUESTION, percent(found.accuracy), detail, "plain" if is_better else "caution")
+
+
+def _baseline(scores: Scores) -> tuple[str, float]:
+    commonest = int(scores.confusion.sum(axis=1).argmax())
+    return label(scores.classes[commonest]), scores.of_always(commonest).accuracy
+
+
+def _shown(case: Case, output: Concept, scores: Scores | None) -> dict[str, Any]:
+    shown: dict[str, Any] = {"name": output.name, "scores": scores}
+    if scores is None:
+        *counts, silent = np.bincount(
+            case.answers[output.name] % (size := len(output.values) + 1), minlength=size
+        ).tolist()
+        given = sorted(zip(map(label, output.values), counts, strict=True), key=lambda x: -x[1])
+        rest = sum(count for _, count in given[_MOST_LISTED:])
+        return shown | {"given": given[:_MOST_LISTED], "rest": rest, "silent": silent}
+    counts_by_class, known = scores.confusion.astype(int), len(output.values)
+    names = [label(value) for value in scores.classes]
+    shown |= {"baseline": _baseline(scores), "silent": int(counts_by_class[:, -1].sum())}
+    if len(names) <= _MOST_CLASSES:
+        # No row can be given a label that the model lacks, so those have no column.
+        matrix = counts_by_class[:, [*range(known), -1]]
+        rows = [
+            (name, row.tolist(), int(row.sum()), place if place < known else None)
+            for place, (name, row) in enumerate(zip(names, matrix, strict=True))
+        ]
+        return shown | {"classes": names[:known], "matrix": rows}
+    wrong = counts_by_class.copy()
+    np.fill_diagonal(wrong, 0)
+    cells = np.argsort(-wrong, axis=None, kind="stable")[: min(_MOST_LISTED, (wrong > 0).sum())]
+    mistakes = [
+        (names[true], [*names, None][said], int(wrong[true, said]))
+        for true, said in zip(*np.unravel_index(cells, wrong.shape), strict=True)
+    ]
+    return shown | {"classes": names, "matrix": None, "mistakes": mistakes}

@@ -1,0 +1,60 @@
+"""A few rows, each with the reasons for its answer."""
+
+from dataclasses import dataclass
+from itertools import chain, zip_longest
+from typing import Any
+
+import numpy as np
+
+from nesy.data.cells import MISSING
+from nesy.errors import LimitError
+from nesy.explanation.decisions import Explanation, Question
+from nesy.explanation.rows import explanations
+from nesy.model.crisp import ABSTAIN
+from nesy.report.case import Case
+from nesy.report.section import Section
+
+_MOST, _SECONDS, _TITLE = 6, 2.0, "Sample decisions"
+
+
+@dataclass(frozen=True)
+class Example:
+    """`truth` is None if the row has no label."""
+
+    why: Explanation
+    truth: Any
+    is_right: bool
+
+
+def section(case: Case) -> Section:
+    output = next(iter(case.labels), case.theory.outputs.names[0])
+    said, labels = case.answers[output], case.labels.get(output)
+    truth = np.full(case.rows, MISSING) if labels is None else labels.codes
+    values = [*(labels.values if labels else ()), None]
+    question, found = Question((output,)), []
+    try:
+        for row in _chosen(said, truth):
+            numbers = [int(case.numbers[row])]
+            [why] = explanations(case.readings.only(row), question, _SECONDS, numbers)
+            found.append(Example(why, values[truth[row]], bool(truth[row] == said[row])))
+    except LimitError as error:
+        return Section("examples", _TITLE, left_out=f"No row could be explained in time. {error}")
+    data = {"examples": found, "output": output}
+    return Section("examples", _TITLE, data, [example.why.to_json() for example in found])
+
+
+def _chosen(said: np.ndarray, truth: np.ndarray) -> list[int]:
+    """The first row of each of the commonest kinds of right answer, mistake and abstention."""
+
+    def firsts(wanted: np.ndarray) -> list[int]:
+        rows = np.flatnonzero(wanted)
+        kinds = np.stack([said[rows], truth[rows]], axis=1)
+        _, first, counts = np.unique(kinds, axis=0, return_index=True, return_counts=True)
+        return rows[first[np.argsort(-counts, kind="stable")]].tolist()
+
+    answered = said != ABSTAIN
+    is_known = truth != MISSING
+    right = firsts(answered & ((said == truth) if is_known.any() else True))
+    groups = right, firsts(answered & is_known & (said != truth)), firsts(~answered)[:1]
+    taken = [row for row in chain(*zip_longest(*groups)) if row is not None][:_MOST]
+    return [row for row in chain(*groups) if row in taken] or [0]

@@ -1,0 +1,120 @@
+"""A verdict on each property that was given, or that the model was required to have."""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+from functools import partial
+
+from nesy.errors import InputError, listed
+from nesy.language.printing import formula_text
+from nesy.language.syntax import Source
+from nesy.logic.formula import Connective
+from nesy.logic.properties import Claim, Independent, Monotone
+from nesy.proofs.results import Verdict
+from nesy.proofs.setting import read_setting
+from nesy.proofs.verdicts import verify
+from nesy.report.case import Case
+from nesy.report.section import Headline, Section, Tone, label
+
+_QUESTION, _TITLE = "Do its properties hold?", "Properties"
+_ORDER = ("refuted", "unknown", "vacuous", "proved")
+_MOST_COLUMNS = 20
+
+
+@dataclass(frozen=True)
+class Checked:
+    """`columns` are those of the counterexample to show. `meaning` is the claim in words."""
+
+    verdict: Verdict
+    is_required: bool
+    columns: list[str]
+    meaning: str | None
+
+
+def section(case: Case) -> Section:
+    own = case.stored.properties if case.stored else ""
+    found = _checked(case, Source(own, "the model's properties"), is_required=True) if own else []
+    if case.claims.source is not None:
+        given = _checked(case, case.claims.source, is_required=False)
+        found += [x for x in given if not any(x.verdict == y.verdict for y in found)]
+    if not found:
+        reason = "No properties were given, and the model holds none, so nothing was proved."
+        headline = Headline(_QUESTION, "None checked", reason)
+        return Section("properties", _TITLE, {}, [], (headline,), reason)
+    figures = [x.verdict.to_json() | {"required": x.is_required} for x in found]
+    found.sort(key=lambda x: _ORDER.index(x.verdict.verdict))
+    headline = _headline([x.verdict for x in found])
+    return Section("properties", _TITLE, {"checked": found}, figures, (headline,))
+
+
+def _checked(case: Case, source: Source, *, is_required: bool) -> list[Checked]:
+    check = partial(
+        verify, case.model, source, seconds=case.claims.seconds, strict=case.claims.strict
+    )
+    # A proof counts a table's rows only where it reads them as the rest of the report does.
+    is_counted = case.fitted or (case.inputs is None and case.theory.relation == "exact")
+    table = case.table if is_counted else None
+    try:
+        verdicts = check(table=table)
+    except InputError as error:
+        if table is None:
+            raise
+        # If the fault is in the properties and not in the table, this raises too.
+        cause = str(error).replace(table.name, case.table_file.name or table.name)
+        note = f"The rows that break it were not counted. {cause}"
+        verdicts = [replace(verdict, notes=(*verdict.notes, note)) for verdict in check()]
+        table = None
+    stated = read_setting(case.model, source, table).properties
+    return [
+        Checked(
+            x if x.row is None else replace(x, row=int(case.numbers[x.row])),
+            is_required,
+            _columns(x),
+            _meaning(written.claim),
+        )
+        for x, written in zip(verdicts, stated, strict=True)
+    ]
+
+
+def _meaning(claim: Claim) -> str | None:
+    """Words for the notations that a reviewer may not know."""
+    if isinstance(claim, Independent):
+        subject = claim.subject
+        what = subject if isinstance(subject, str) else f"whether {formula_text(subject)}"
+        return f"changing only {listed(claim.columns)} never changes {what}."
+    if isinstance(claim, Monotone):
+        order = f" (from low to high: {listed(map(label, claim.order))})" * bool(claim.order)
+        return (
+            f"if {formula_text(claim.formula)}, that stays so when only {claim.column} is "
+            f"{'lowered' if claim.decreasing else 'raised'}{order}."
+        )
+    if isinstance(claim, Connective) and claim.op == "->":
+        premise, conclusion = map(formula_text, claim.args)
+        return f"whenever {premise}, then {conclusion}."
+    return None
+
+
+def _columns(verdict: Verdict) -> list[str]:
+    names = list(verdict.counterexample or ())
+    if len(names) <= _MOST_COLUMNS or not (relevant := verdict._relevant()):
+        return names
+    return [name for name in names if name in relevant]
+
+
+def _headline(verdicts: list[Verdict]) -> Headline:
+    counts, total = Counter(x.verdict for x in verdicts), len(verdicts)
+
+    def names(*kinds: str) -> str:
+        return listed((x.name for x in verdicts if x.verdict in kinds), most=3)
+
+    detail = [f"A case breaks {names('refuted')}."] * bool(counts["refuted"])
+    detail += [f"Not settled: {undecided}."] if (undecided := names("unknown", "vacuous")) else []
+    if counts["refuted"]:
+        detail += [f"{counts['proved']:,} proved."] * bool(counts["proved"])
+        return Headline(
+            _QUESTION, f"{counts['refuted']:,} of {total:,} refuted", " ".join(detail), "bad"
+        )
+    tone: Tone = "caution" if undecided else "good"
+    detail = detail or ["Each holds for every case that its proof covers, not just for these rows."]
+    if broken := listed((x.name for x in verdicts if x.proved and x.violations), most=3):
+        tone, detail = "caution", [*detail, f"Rows that no proof covers break {broken}."]
+    return Headline(_QUESTION, f"{counts['proved']:,} of {total:,} proved", " ".join(detail), tone)

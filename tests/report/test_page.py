@@ -1,0 +1,145 @@
+"""The page as a browser shows it."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import nesy
+from nesy.language.printing import value_text
+from tests.report.browser import CHROMIUM, Browser
+
+pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="Chromium is not on the PATH.")
+SAVED = Path(__file__).parents[1] / "model/saved"
+NAMES = [
+    "</script><b>bold</b><script>window.injected = 1</script>",
+    '"><img src=x.png onerror="window.injected = 1">',
+    "{{ 6 * 7 }} {% raw %} it's &amp;",
+    "גיל הלקוח",
+    "a\u202eb",
+    "long" * 300,
+]
+
+
+@pytest.fixture(scope="module")
+def browser(tmp_path_factory):
+    browser = Browser(tmp_path_factory.mktemp("profile"))
+    yield browser
+    browser.close()
+
+
+def awkward_report(folder, count):
+    """Each of `NAMES` is a column, a value, a class and a property."""
+    quoted, rng = list(map(value_text, NAMES)), np.random.default_rng(0)
+    target = value_text(name := f"<i>{NAMES[0]}")
+    rules = [
+        f"{target} = {quoted[n % 6]} if {quoted[n % 6]} = {quoted[n % 5]} and n > {count - n}."
+        for n in range(count)
+    ]
+    claims = [f"property {x}: independent({target}, {x})." for x in quoted]
+    claims.append(f"property sure: {quoted[0]} = {quoted[0]} and n > {count} -> decided({target}).")
+    table = pd.DataFrame({column: rng.choice(NAMES, 60) for column in [*NAMES, name]})
+    theory = nesy.parse_theory("\n".join(rules))
+    options = {"properties": "\n".join(claims), "title": f"</title>{NAMES[1]}"}
+    table["n"] = rng.integers(2 * count, size=60)
+    return nesy.write_report(theory, table, folder / "awkward.html", **options).path
+
+
+def large_report(folder):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.integers(100, size=(300, 20))).add_prefix("n")
+    table = table.assign(colour=rng.choice(list("rgb"), 300), y=rng.choice(["y0", "y1", "y2"], 300))
+    rules = (
+        f"y = y{n % 3} if n{n % 20} > {90 + n % 9} and n{n % 7} <= {n % 11} and colour != r."
+        for n in range(1000)
+    )
+    return nesy.write_report(nesy.parse_theory(" ".join(rules)), table, folder / "large.html").path
+
+
+def assert_is_contained(browser, path):
+    """It fits a phone and a desk, loads nothing, and no error or breach of its policy is logged."""
+    for width in (320, 1200):
+        browser.open(path, width)
+        page = "document.documentElement"
+        assert browser.run(f"{page}.scrollWidth - {page}.clientWidth") == 0
+        asked = {x["request"]["url"] for x in browser.events("Network.requestWillBeSent")}
+        assert asked - {"data:,"} == {path.as_uri()}
+        assert browser.events("Log.entryAdded") == browser.events("Runtime.exceptionThrown") == []
+
+
+def shown_rules(browser):
+    return browser.run(
+        "[...document.querySelectorAll('.rules tbody tr')]"
+        ".filter(row => row.offsetHeight).map(row => +row.cells[0].textContent)"
+    )
+
+
+def test_sorting_and_filtering(browser, tmp_path):
+    rules = nesy.parse_theory(
+        "y = b if x > 1000. y = a if x > 2000. y = a if x > 10 and Colour = red. y = b otherwise."
+    )
+    x, y = [1001] * 9 + [11] * 1000 + [0] * 20, ["b"] * 9 + ["a", "b"] * 500 + ["a"] * 20
+    table = {"x": x, "Colour": ["red"] * len(x), "y": y}
+    browser.open(nesy.write_report(rules, table, tmp_path / "r.html").path)
+
+    def sorted_by(column):
+        browser.run(f"document.querySelectorAll('.rules button')[{column}].click()")
+        return shown_rules(browser)
+
+    assert (sorted_by(3), sorted_by(3)) == ([3, 4, 1, 2], [2, 1, 4, 3])
+    assert (sorted_by(4), sorted_by(4)) == ([4, 3, 1, 2], [1, 3, 4, 2])
+    assert browser.run("document.querySelector('[aria-sort]').textContent") == "Precision"
+    assert (sorted_by(1), sorted_by(0)) == ([2, 3, 1, 4], [1, 2, 3, 4])
+    browser.run("document.getElementById('find').focus()")
+    browser.call("Input.insertText", text="x >")
+    assert shown_rules(browser) == [1, 2, 3]
+    browser.run("head.value = '1'; head.dispatchEvent(new Event('change'))")
+    assert shown_rules(browser) == [2, 3]
+    browser.call("Input.insertText", text=" colour")
+    assert (shown_rules(browser), browser.run("shown.value")) == ([3], "Showing 1 of 4")
+
+
+@pytest.mark.parametrize("count", [6, 36])
+def test_users_text_stays_text(browser, tmp_path, count):
+    assert_is_contained(browser, awkward_report(tmp_path, count))
+    assert browser.run("window.injected") is None
+    assert browser.run("document.querySelectorAll('script, img, [onerror]').length") == 1
+    assert browser.run("document.title") == f"Model report: </title>{NAMES[1]}"
+    answers = browser.run("[...document.querySelectorAll('td.head')].map(x => x.textContent)")
+    assert answers[:6] == [name.replace("\u202e", "\\u{202e}") for name in NAMES]
+    assert NAMES[3] in browser.run("[...document.querySelectorAll('bdi')].map(x => x.textContent)")
+
+
+def test_the_policy_stops_loads_and_other_scripts(browser, tmp_path, write):
+    write("other.js", "window.injected = 1")
+    path = nesy.write_report(nesy.parse_theory("y = a if x."), {"x": [1]}, tmp_path / "r.html").path
+    added = "<script src='other.js'></script><script>window.injected = 1</script><img src='x.png'>"
+    path.write_bytes(path.read_bytes().replace(b"</main>", f"{added}</main>".encode()))
+    browser.open(path)
+    assert browser.run("window.injected") is None
+    assert json.dumps(browser.events("Log.entryAdded")).count("violates") == 3
+
+
+def test_a_thousand_rules(browser, tmp_path):
+    assert_is_contained(browser, large_report(tmp_path))
+    assert len(shown_rules(browser)) == 1000
+    assert browser.run("picture.offsetHeight") < 900
+    labels = browser.run("[...document.querySelectorAll('.strip')].map(x => x.ariaLabel)")
+    assert labels[-1] == "positive in 50 rules, irrelevant in 950"
+    assert "negative in 1,000 rules, irrelevant in 0" in labels
+    box = browser.run(
+        "strip = document.querySelector('.strip'); strip.scrollIntoView({block: 'center'});"
+        "strip.getBoundingClientRect().toJSON()"
+    )
+    x, y = box["x"] + box["width"] * 0.0015, box["y"] + 5
+    browser.call("Input.dispatchMouseEvent", type="mouseMoved", x=x, y=y)
+    assert browser.run("pointed.textContent").startswith("Rule 4: y0 if n3 > 93")
+
+
+def test_a_concept_model_fits_the_page(browser, tmp_path, weather):
+    model = SAVED / "format-1-concepts-linear.nesy"
+    assert_is_contained(browser, nesy.write_report(model, weather, tmp_path / "r.html").path)
+    assert browser.run("document.querySelectorAll('.plot circle').length") == 6
+    assert browser.run("[...document.querySelectorAll('table')].every(x => x.caption && x.tHead)")

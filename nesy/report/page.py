@@ -5,6 +5,7 @@ import hashlib
 import re
 from collections.abc import Sequence
 from datetime import date
+from functools import cache
 from importlib.resources import files
 from typing import Any
 
@@ -22,6 +23,34 @@ _RIGHT_TO_LEFT = re.compile(f"{_LETTER}(?:[ _\u200c\u200d-]*{_LETTER})*")
 
 
 def page(case: Case, sections: Sequence[Section], *, title: str | None, notes: list[str]) -> str:
+    style, script = (
+        (files("nesy.report") / "templates" / name).read_text(encoding="utf-8")
+        for name in ("page.css", "page.js")
+    )
+    policy = (
+        f"default-src 'none'; style-src {_hash(style)}; script-src {_hash(script)}; "
+        "img-src data:; base-uri 'none'; form-action 'none'"
+    )
+    return (
+        _environment()
+        .get_template("page.html")
+        .render(
+            case=case,
+            sections=sections,
+            title=title
+            or case.model_file.name
+            or f"A model of {_clip(case.theory.outputs.names[0])}",
+            notes=notes,
+            today=date.today().isoformat(),
+            policy=Markup(policy),
+            style=Markup(style),
+            script=Markup(script),
+        )
+    )
+
+
+@cache
+def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("nesy.report"),
         autoescape=True,
@@ -38,24 +67,7 @@ def page(case: Case, sections: Sequence[Section], *, title: str | None, notes: l
         "number": "{:,}".format,
         "percent": percent,
     }
-    style, script = (
-        (files("nesy.report") / "templates" / name).read_text(encoding="utf-8")
-        for name in ("page.css", "page.js")
-    )
-    policy = (
-        f"default-src 'none'; style-src {_hash(style)}; script-src {_hash(script)}; "
-        "img-src data:; base-uri 'none'; form-action 'none'"
-    )
-    return environment.get_template("page.html").render(
-        case=case,
-        sections=sections,
-        title=title or case.model_file.name or f"A model of {_clip(case.theory.outputs.names[0])}",
-        notes=notes,
-        today=date.today().isoformat(),
-        policy=Markup(policy),
-        style=Markup(style),
-        script=Markup(script),
-    )
+    return environment
 
 
 def _hash(text: str) -> str:
@@ -75,4 +87,8 @@ def _shown(value: Any) -> Any:
 
 
 def _clip(text: str, most: int = 60) -> str:
-    return text if len(text) <= most else f"{text[: most - 1]}\N{HORIZONTAL ELLIPSIS}"
+    """The end is kept, since long names often differ only there."""
+    if len(text) <= most:
+        return text
+    tail = most // 4
+    return f"{text[: most - tail - 1]}\N{HORIZONTAL ELLIPSIS}{text[len(text) - tail :]}"

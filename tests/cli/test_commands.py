@@ -51,6 +51,12 @@ def test_the_demos_model_is_verified_and_predicts(demo, command):
         nesy.load(model).predict(images)
 
 
+def test_the_demo_writes_a_report(demo):
+    page = (demo[0] / "report.html").read_text(encoding="utf-8")
+    assert f"<strong>{demo[1]['accuracy']:.1%}</strong> of 5,000 rows" in page
+    assert "1 of 2 refuted" in page
+
+
 def test_the_readme_shows_the_demos_real_output(demo):
     """Figures from training differ a little between machines, so digits are left out."""
     shown = re.search(r"```text\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]

@@ -55,9 +55,12 @@ class Browser:
         self._events.append(message := json.loads(text))
         return message
 
-    def open(self, path, width=1200):
+    def resize(self, width):
         metrics = {"width": width, "height": 900, "deviceScaleFactor": 1, "mobile": False}
         self.call("Emulation.setDeviceMetricsOverride", **metrics)
+
+    def open(self, path, width=1200):
+        self.resize(width)
         self._events.clear()
         self.call("Page.navigate", url=path.as_uri())
         while not self.events("Page.loadEventFired"):

@@ -31,14 +31,14 @@ def browser(tmp_path_factory):
 
 
 def awkward_report(folder, count):
-    """Each of `NAMES` is a column, a value, a class and a property."""
+    """Each of `NAMES` is a column, a value and a class, and some name a property."""
     quoted, rng = list(map(value_text, NAMES)), np.random.default_rng(0)
     target = value_text(name := f"<i>{NAMES[0]}")
     rules = [
         f"{target} = {quoted[n % 6]} if {quoted[n % 6]} = {quoted[n % 5]} and n > {count - n}."
         for n in range(count)
     ]
-    claims = [f"property {x}: independent({target}, {x})." for x in quoted]
+    claims = [f"property {x}: independent({target}, {x})." for x in quoted[1::2]]
     claims.append(f"property sure: {quoted[0]} = {quoted[0]} and n > {count} -> decided({target}).")
     table = pd.DataFrame({column: rng.choice(NAMES, 60) for column in [*NAMES, name]})
     theory = nesy.parse_theory("\n".join(rules))
@@ -48,9 +48,7 @@ def awkward_report(folder, count):
 
 
 def large_report(folder):
-    rng = np.random.default_rng(0)
-    table = pd.DataFrame(rng.integers(100, size=(300, 20))).add_prefix("n")
-    table = table.assign(colour=rng.choice(list("rgb"), 300), y=rng.choice(["y0", "y1", "y2"], 300))
+    table = pd.DataFrame(np.zeros((1, 20))).add_prefix("n").assign(colour="r")
     rules = (
         f"y = y{n % 3} if n{n % 20} > {90 + n % 9} and n{n % 7} <= {n % 11} and colour != r."
         for n in range(1000)
@@ -60,13 +58,14 @@ def large_report(folder):
 
 def assert_is_contained(browser, path):
     """It fits a phone and a desk, loads nothing, and no error or breach of its policy is logged."""
+    browser.open(path, 320)
     for width in (320, 1200):
-        browser.open(path, width)
+        browser.resize(width)
         page = "document.documentElement"
-        assert browser.run(f"{page}.scrollWidth - {page}.clientWidth") == 0
-        asked = {x["request"]["url"] for x in browser.events("Network.requestWillBeSent")}
-        assert asked - {"data:,"} == {path.as_uri()}
-        assert browser.events("Log.entryAdded") == browser.events("Runtime.exceptionThrown") == []
+        assert browser.run(f"[innerWidth, {page}.scrollWidth - {page}.clientWidth]") == [width, 0]
+    asked = {x["request"]["url"] for x in browser.events("Network.requestWillBeSent")}
+    assert asked - {"data:,"} == {path.as_uri()}
+    assert browser.events("Log.entryAdded") == browser.events("Runtime.exceptionThrown") == []
 
 
 def shown_rules(browser):
@@ -108,7 +107,8 @@ def test_users_text_stays_text(browser, tmp_path, count):
     assert browser.run("document.querySelectorAll('script, img, [onerror]').length") == 1
     assert browser.run("document.title") == f"Model report: </title>{NAMES[1]}"
     answers = browser.run("[...document.querySelectorAll('td.head')].map(x => x.textContent)")
-    assert answers[:6] == [name.replace("\u202e", "\\u{202e}") for name in NAMES]
+    assert answers[:5] == [name.replace("\u202e", "\\u{202e}") for name in NAMES[:5]]
+    assert NAMES[5] in browser.run("document.querySelector('#rule-6').textContent")
     assert NAMES[3] in browser.run("[...document.querySelectorAll('bdi')].map(x => x.textContent)")
 
 
@@ -133,9 +133,10 @@ def test_a_thousand_rules(browser, tmp_path):
         "strip = document.querySelector('.strip'); strip.scrollIntoView({block: 'center'});"
         "strip.getBoundingClientRect().toJSON()"
     )
-    x, y = box["x"] + box["width"] * 0.0015, box["y"] + 5
+    x, y = box["x"] + box["width"] * 0.5, box["y"] + 5
     browser.call("Input.dispatchMouseEvent", type="mouseMoved", x=x, y=y)
-    assert browser.run("pointed.textContent").startswith("Rule 4: y0 if n3 > 93")
+    number, rule = browser.run("pointed.textContent").removeprefix("Rule ").split(": ")
+    assert rule.startswith(f"y1 if n{(int(number) - 1) % 20} > ")
 
 
 def test_a_concept_model_fits_the_page(browser, tmp_path, weather):

@@ -164,6 +164,7 @@ def test_programs(report, write):
     figures, words = report(model, inputs, labels=range(0, 20, 2), concepts={"digit(a)": [3] * 10})
     assert figures["accuracy"]["Sum"]["accuracy"] == 1
     assert figures["interventions"]["concept_accuracy"] == {"digit(a)": 0.1}
+    assert "Yes, given the concepts" in words
 
 
 def test_many_classes_list_their_commonest_mistakes(report):

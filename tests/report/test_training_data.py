@@ -30,7 +30,7 @@ def test_other_tables_are_told_apart(fitted, loans, status):
     assert status(model, loans.drop(columns="loan")) == "same inputs"
     assert status(model, loans.assign(loan=np.roll(loans.loan, 1))) == "same inputs"
     assert status(model, loans.assign(age=np.roll(loans.age, 1))) == "different"
-    assert status(model, loans.assign(age="unknown")) == "different"
+    assert status(model, loans.assign(age="old")) == "unknown"
     assert status(model, loans[1:]) == "different"
     assert status(model, loans.drop(columns="age")) == "unknown"
 

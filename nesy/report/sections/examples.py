@@ -1,5 +1,6 @@
 """A few rows, each with the reasons for its answer."""
 
+import time
 from dataclasses import dataclass
 from itertools import chain, zip_longest
 from typing import Any
@@ -14,7 +15,8 @@ from nesy.model.crisp import ABSTAIN
 from nesy.report.case import Case
 from nesy.report.section import Section
 
-_MOST, _SECONDS, _TITLE = 6, 2.0, "Sample decisions"
+_MOST, _TITLE = 6, "Sample decisions"
+_SECONDS_EACH, _SECONDS_IN_ALL = 3.0, 6.0
 
 
 @dataclass(frozen=True)
@@ -32,19 +34,23 @@ def section(case: Case) -> Section:
     truth = np.full(case.rows, MISSING) if labels is None else labels.codes
     values = [*(labels.values if labels else ()), None]
     question, found = Question((output,)), []
+    deadline = time.monotonic() + _SECONDS_IN_ALL
     try:
         for row in _chosen(said, truth):
             numbers = [int(case.numbers[row])]
-            [why] = explanations(case.readings.only(row), question, _SECONDS, numbers)
+            [why] = explanations(case.readings.only(row), question, _SECONDS_EACH, numbers)
             found.append(Example(why, values[truth[row]], bool(truth[row] == said[row])))
+            if time.monotonic() > deadline:
+                break
     except LimitError as error:
         return Section("examples", _TITLE, left_out=f"No row could be explained in time. {error}")
+    found.sort(key=lambda x: (x.why.prediction is None, not x.is_right))
     data = {"examples": found, "output": output}
     return Section("examples", _TITLE, data, [example.why.to_json() for example in found])
 
 
 def _chosen(said: np.ndarray, truth: np.ndarray) -> list[int]:
-    """The first row of each of the commonest kinds of right answer, mistake and abstention."""
+    """The first row of each of the commonest right answers, mistakes and abstentions, in turn."""
 
     def firsts(wanted: np.ndarray) -> list[int]:
         rows = np.flatnonzero(wanted)
@@ -56,5 +62,4 @@ def _chosen(said: np.ndarray, truth: np.ndarray) -> list[int]:
     is_known = truth != MISSING
     right = firsts(answered & ((said == truth) if is_known.any() else True))
     groups = right, firsts(answered & is_known & (said != truth)), firsts(~answered)[:1]
-    taken = [row for row in chain(*zip_longest(*groups)) if row is not None][:_MOST]
-    return [row for row in chain(*groups) if row in taken] or [0]
+    return [row for row in chain(*zip_longest(*groups)) if row is not None][:_MOST]

@@ -60,7 +60,7 @@ def section(case: Case) -> Section:
         detail = f"It gave another model's answer on {percent(imitated)} of held-out rows."
     agreement = _agreement(case)
     if agreement is not None:
-        detail += f" They give its answer on {percent(agreement)} of these rows."
+        detail += f" The listed rules give its answer on {percent(agreement)} of these rows."
     data = parts | {
         "detail": detail,
         "proofs": _PROOFS.get(
@@ -89,7 +89,8 @@ def _parts(case: Case) -> dict[str, Any]:
     described: Mapping[str, Any] = (stored and stored.architecture) or {}
     program = model if isinstance(model, Program) else getattr(model, "program", None)
     if program is not None or (stored and stored.is_program):
-        networks = described.get("networks") or getattr(getattr(model, "networks", 0), "names", ())
+        clauses = () if program is None else program._database.disjunctions
+        networks = described.get("networks") or any(clause.is_neural for clause in clauses)
         return {
             "encoder": "its inputs" * bool(networks),
             "reasoner": "a written program",

@@ -86,15 +86,18 @@ def _strips(theory: Theory, roles: Roles) -> dict[str, object]:
         rule = theory.rules[place]
         return theory.outputs.index(rule.output), theory.outputs[rule.output].position(rule.value)
 
-    order = sorted(range(len(roles)), key=head)
+    used = {test for own in roles for test in own}
+    places = {test: _place(theory, test) for test in used}
+    patterns = [sorted((places[test], role) for test, role in own.items()) for own in roles]
+    order = sorted(range(len(roles)), key=lambda place: (head(place), patterns[place]))
     bands, start = [], 0
     for _, group in groupby(order, head):
-        places = list(group)
-        rule = theory.rules[places[0]]
-        bands.append((head_text(theory, rule.output, rule.value), start, len(places)))
-        start += len(places)
+        own = list(group)
+        rule = theory.rules[own[0]]
+        bands.append((head_text(theory, rule.output, rule.value), start, len(own)))
+        start += len(own)
 
-    named = Counter(x.concept for x in {x for own in roles for x in own} if x.value is not None)
+    named = Counter(x.concept for x in used if x.value is not None)
     crowded = {name for name, count in named.items() if count > _MOST_VALUES}
     marks: dict[Test, dict[int, int]] = {}
     for x, place in enumerate(order):
@@ -110,10 +113,10 @@ def _strips(theory: Theory, roles: Roles) -> dict[str, object]:
     return {"strips": strips, "bands": bands, "order": numbers, "more": len(marks) - len(shown)}
 
 
-def _place(theory: Theory, test: Test) -> tuple[int, bool, int]:
+def _place(theory: Theory, test: Test) -> tuple[int, bool, int, str]:
     values = theory.vocabulary[test.concept].values
     position = values.index(test.value) if test.value in values else -1
-    return theory.vocabulary.index(test.concept), test.is_missing, position
+    return theory.vocabulary.index(test.concept), test.is_missing, position, str(test.value)
 
 
 def _name(test: Test, crowded: set[str]) -> str:

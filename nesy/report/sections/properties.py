@@ -106,10 +106,10 @@ def _headline(verdicts: list[Verdict]) -> Headline:
     def names(*kinds: str) -> str:
         return listed((x.name for x in verdicts if x.verdict in kinds), most=3)
 
-    detail = [f"A case breaks {names('refuted')}."] * bool(counts["refuted"])
+    detail = [f"Refuted: {names('refuted')}."] * bool(counts["refuted"])
     detail += [f"Not settled: {undecided}."] if (undecided := names("unknown", "vacuous")) else []
     if counts["refuted"]:
-        detail += [f"{counts['proved']:,} proved."] * bool(counts["proved"])
+        detail.insert(0, f"Proved: {counts['proved']:,}.")
         return Headline(
             _QUESTION, f"{counts['refuted']:,} of {total:,} refuted", " ".join(detail), "bad"
         )

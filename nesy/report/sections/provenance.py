@@ -10,7 +10,7 @@ from nesy.model.digest import Digest
 from nesy.report.case import Case
 from nesy.report.section import Headline, Section, Tone
 
-_FLATTERS = "Expect it to do worse on new cases."
+_FLATTERS = "It may do worse on new cases."
 _ANSWERS: dict[str, tuple[str, Tone]] = {
     "same": ("Yes", "caution"),
     "same inputs": ("Yes, labels aside", "caution"),
@@ -42,18 +42,20 @@ def section(case: Case) -> Section:
 def _compared(case: Case, digest: Digest) -> tuple[str, str]:
     table, fitted = case.table, f"It was fitted to a table of {counted(digest.rows, 'row')}"
     different = "different", f"{fitted}. This one differs, though the two may share rows."
+
+    def unknown(reason: str) -> tuple[str, str]:
+        return different if case.rows < digest.rows else ("unknown", f"{fitted}, {reason}.")
+
     if table is None:
         return "unknown", f"{fitted}, and these inputs have no columns to compare."
     if absent := [name for name in digest.columns if not table.has(name)]:
-        if case.rows < digest.rows:
-            return different
-        return "unknown", f"{fitted}, with columns that this one lacks: {listed(absent, most=3)}."
+        return unknown(f"with columns that this one lacks: {listed(absent, most=3)}")
     try:
         # Columns that no rule reads are read only for this, so their faults are no news.
         with warnings.catch_warnings(action="ignore", category=InputWarning):
             here = Digest.of(_cells(case, digest), case.labels.values())
     except InputError:
-        return different
+        return unknown("and this one has cells that cannot be read as that one's were")
     if here.labelled == digest.labelled:
         return "same", f"This is the table that it was fitted to. {_FLATTERS}"
     if here.inputs == digest.inputs:

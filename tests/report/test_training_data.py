@@ -51,10 +51,11 @@ def test_networks_record_their_tables(weather, status, command, tmp_path):
     assert command("fit", table, "--target", "y", "-o", path, "--epochs", 1, *options)[0] == 0
     assert (status(path, table), status(path, weather[1:])) == ("same", "different")
 
-    rules = nesy.parse_theory("y = swim if hot. y = stay otherwise.", {"hot": bool})
-    model = nesy.nn.ConceptModel(torch.nn.Linear(1, 1), nesy.nn.RuleLayer(rules))
+    head = nesy.nn.Linear({"hot": bool}, {"y": ["stay", "swim"]})
+    model = nesy.nn.ConceptModel(torch.nn.Linear(1, 1), head)
     for rows in (weather, weather[:50]):
-        nesy.fit(model, rows[["u"]], {"y": rows.y.tolist()}, epochs=1, progress=False)
+        known = {"hot": (rows.y == "swim").tolist()}
+        nesy.fit(model, rows[["u"]], {"y": rows.y.tolist()}, concepts=known, epochs=1)
     nesy.save(model, path)
     networks = {"encoder": torch.nn.Linear(1, 1)}
     nesy.save(nesy.load(path, networks=networks), path)

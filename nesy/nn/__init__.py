@@ -6,7 +6,9 @@ from nesy.nn.concepts import Concepts
 from nesy.nn.encoders.cbm import CBM
 from nesy.nn.encoders.cem import CEM
 from nesy.nn.encoders.shared import SharedEncoder
+from nesy.nn.ensemble import Ensemble
 from nesy.nn.interventions import intervention_curve
+from nesy.nn.mitigations import Reconstruction, diversity_loss, entropy_loss
 from nesy.nn.programs.model import ProgramModel
 from nesy.nn.reasoners.cmr import CMR
 from nesy.nn.reasoners.dcr import DCR
@@ -24,10 +26,14 @@ __all__ = [
     "CircuitLayer",
     "ConceptModel",
     "Concepts",
+    "Ensemble",
     "Linear",
     "ProgramModel",
+    "Reconstruction",
     "RuleLayer",
     "SharedEncoder",
+    "diversity_loss",
+    "entropy_loss",
     "intervention_curve",
     "semantic_loss",
 ]

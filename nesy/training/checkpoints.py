@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from nesy.errors import InputError
 from nesy.files import FilePath, Format
 from nesy.nn.architecture import arrays_of
+from nesy.nn.mitigations import Reconstruction
 
 CHECKPOINT_FILE = Format("checkpoint", 1)
 
@@ -39,12 +40,14 @@ class Run:
     identity: str
     progress: Progress = field(default_factory=Progress)
     best: dict[str, Tensor] = field(default_factory=dict)
+    decoder: Reconstruction | None = None
 
     def write(self, path: FilePath) -> None:
         moments = self.optimizer.state_dict()["state"]
         parts = {
             "now": self.model.state_dict(),
             "best": self.best,
+            "decoder": self.decoder.state_dict() if self.decoder else {},
             **{str(number): state for number, state in moments.items()},
         }
         tensors = {
@@ -69,6 +72,8 @@ class Run:
                 "finish it, or delete the file to start afresh."
             )
         self.model.load_state_dict(parts.pop("now"))
+        if self.decoder:
+            self.decoder.load_state_dict(parts.pop("decoder"))
         self.progress, self.best = progress, parts.pop("best", {})
         moments = {int(number): state for number, state in parts.items()}
         self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": moments})

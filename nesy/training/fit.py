@@ -16,6 +16,8 @@ from nesy.kernels.columns import UNKNOWN
 from nesy.model.digest import Digest
 from nesy.nn.concept_model import ConceptModel, as_rows
 from nesy.nn.concepts import Concepts
+from nesy.nn.encoders.shared import SharedEncoder
+from nesy.nn.ensemble import Ensemble
 from nesy.nn.labels import Labels, stacked_labels
 from nesy.nn.reasoners.cmr import CMR
 from nesy.nn.reasoners.reasoner import check_sizes
@@ -24,6 +26,7 @@ from nesy.simplify.boxes import Evidence
 from nesy.training.features import checked_weights
 from nesy.training.holdout import held_out
 from nesy.training.loop import SCHEMES, Augment, Plan, Rows, train
+from nesy.training.mitigation import DIVERSITY, Mitigation
 from nesy.training.progress import progress_bar
 from nesy.training.second_search import Arrays, search_again
 
@@ -35,7 +38,8 @@ class Training:
     """Figures by name. Accuracies are on the validation rows, and are empty without any.
 
     `ceiling` is the best accuracy that any function of the concepts has on the training rows whose
-    concepts are all labelled. `losses` has each round's validation loss.
+    concepts are all labelled. `losses` has each round's validation loss. An ensemble's
+    accuracies are of its vote and its mean concepts, and its losses are each member's in turn.
     """
 
     accuracy: dict[str, float]
@@ -45,7 +49,7 @@ class Training:
 
 
 def fit(
-    model: ConceptModel,
+    model: ConceptModel | Ensemble,
     inputs: Any,
     labels: Labels,
     *,
@@ -58,6 +62,12 @@ def fit(
     learning_rate: float = 0.003,
     patience: int = 3,
     reset_every: int | None = None,
+    concept_weight: float = 0,
+    entropy: float = 0,
+    temperature: float = 0,
+    reconstruction: float = 0,
+    style: int = 0,
+    diversity: float | None = None,
     augment: Augment | None = None,
     checkpoint: FilePath | None = None,
     progress: bool = True,
@@ -66,6 +76,7 @@ def fit(
     """Train a model in place, keep its best weights, and extract its rules.
 
     Args:
+        model: a `ConceptModel`, or an `Ensemble` of them, whose members are trained in turn.
         inputs: a tensor, an array or a DataFrame of numbers, with a row for each example. The
             model keeps a digest of a DataFrame, by which a report knows it again.
         labels, concepts: by name, a list of values with None for unknown, or a tensor of value
@@ -79,13 +90,39 @@ def fit(
         learning_rate: the encoder's. Each reasoner has its own, `LEARNING_RATE`.
         patience: after this many rounds with no gain the rate falls; the third time, it stops.
         reset_every: rounds between resets of a CMR's selector, in the first half of training.
+        concept_weight: for when few rows have concept labels. Each step also draws some of those
+            rows, and adds this much of a label's mean loss. Rare labels are never held out. With
+            the annotations that `find_shortcuts` plans, try
+            `concept_weight=3, entropy=6, temperature=1`.
+        entropy: the weight of `nesy.nn.entropy_loss`, which presumes balanced concepts.
+        temperature: a reward for each row's entropy over its concepts, which fades to nothing in
+            five rounds. It keeps the encoder from settling on a reading before labels pick one.
+        reconstruction, style: the weight of `nesy.nn.Reconstruction`, and the size of its style
+            code. The decoder is not kept.
+        diversity: for an ensemble, the weight of `nesy.nn.diversity_loss`, which fades as
+            `temperature` does. By default, 1.
         augment: a random change to make to each batch of inputs.
         checkpoint: a file to save the run in as it goes. If it exists, the run goes on from it.
+            An ensemble has one for each member, with `.0`, `.1` and so on after the name.
         progress: whether to show progress on standard error.
         seed: with the same first weights, the same seed gives the same model.
     """
-    if not isinstance(model, ConceptModel):
-        raise InputError(f"fit takes a nesy.nn.ConceptModel, not {type(model).__name__}.")
+    members: list[Any] = list(model.members) if isinstance(model, Ensemble) else [model]
+    if not isinstance(first := members[0], ConceptModel):
+        raise InputError(
+            f"fit takes a nesy.nn.ConceptModel, not {type(first).__name__}. An Ensemble of "
+            "ConceptModels also does; anything else trains in a loop of your own."
+        )
+    if diversity is not None and first is model:
+        raise InputError("diversity is for a nesy.nn.Ensemble, whose members it pushes apart.")
+    mitigation = Mitigation(
+        concept_weight=concept_weight,
+        entropy=entropy,
+        temperature=temperature,
+        reconstruction=reconstruction,
+        style=style,
+        diversity=0 if first is model else DIVERSITY if diversity is None else diversity,
+    )
     if scheme not in SCHEMES:
         raise InputError(f"{scheme!r} is not a scheme. {suggestion(scheme, SCHEMES)}")
     counts = {"epochs": epochs, "reset_every": reset_every}
@@ -98,24 +135,16 @@ def fit(
     check_sizes(0, seed=seed)
     if not 0 < learning_rate < float("inf"):
         raise InputError(f"The learning rate must be above 0, not {learning_rate!r}.")
-    if reset_every and getattr(model.reasoner, "selector", None) is None:
+    if reset_every and any(getattr(x.reasoner, "selector", None) is None for x in members):
         raise InputError("reset_every is for a CMR that has a selector.")
-    rows, other = _rows(model, inputs, labels, concepts, weights), None
-    digests = _digests(model, inputs, rows)
-    if validation is True:
-        kept = torch.from_numpy(
-            held_out(rows.labels[:, 0].numpy(), None, seed) & (len(rows) >= FEWEST_TO_SPLIT)
-        )
-        rows, other = (rows[~kept], rows[kept]) if kept.any() else (rows, None)
-    elif isinstance(validation, tuple | list) and len(validation) in (2, 3, 4):
-        other = _rows(model, *validation)
-    elif validation is not False:
-        raise InputError(
-            "validation is True, False, (inputs, labels) or (inputs, labels, concepts)."
-        )
-    model.concepts(rows.inputs[:2])  # Gives lazy modules their weights.
-    _check_supervision(model, rows, scheme)
-    ceiling = _ceilings(model, rows)
+    rows = _rows(first, inputs, labels, concepts, weights)
+    digests = _digests(first, inputs, rows)
+    rows, other = _split(first, rows, validation, seed, keep_rare=bool(concept_weight))
+    for member in members:
+        member.concepts(rows.inputs[:2])  # Gives lazy modules their weights.
+        _check_mitigation(member, rows, mitigation)
+    _check_supervision(first, rows, scheme)
+    ceiling = _ceilings(first, rows)
     plan = Plan(
         scheme=scheme,
         epochs=epochs,
@@ -128,19 +157,72 @@ def fit(
     scaled = [x and replace(x, weights=x.weights / x.weights.mean()) for x in (rows, other)]
     # The caller's random stream is left as it was.
     devices = {weight.device.index for weight in model.parameters() if weight.is_cuda}
-    with torch.random.fork_rng(list(devices)), torch.enable_grad(), progress_bar(progress) as show:
-        losses = train(
-            model,
-            scaled[0] or rows,
-            scaled[1],
-            plan,
-            augment=augment,
-            checkpoint=checkpoint,
-            show=show,
+    losses = []
+    for place, member in enumerate(members):
+        with (
+            torch.random.fork_rng(list(devices)),
+            torch.enable_grad(),
+            progress_bar(progress) as show,
+        ):
+            if member is not model:
+                show(f"member {place + 1} of {len(members)}", 0, 0)
+            losses += train(
+                member,
+                scaled[0] or rows,
+                scaled[1],
+                replace(plan, seed=seed + place * 2**32),
+                mitigation=replace(mitigation, earlier=tuple(members[:place])),
+                augment=augment,
+                checkpoint=checkpoint
+                if member is model
+                else checkpoint and f"{checkpoint}.{place}",
+                show=show,
+            )
+        member.trained_on = (*(x for x in member.trained_on if x not in digests), *digests)
+        if _encoder_learns(member):
+            member.record_supervision(rows.known[rows.weights > 0])
+        seen = _extract(member, rows, other, ceiling, seed)
+    if other is None or seen is None:
+        return Training({}, {}, ceiling, losses)
+    reasoner = first.reasoner
+    if isinstance(model, Ensemble):
+        answers = model.predict(other.inputs)
+        read = torch.stack([x.argmax(-1) for x in model.concept_probs(other.inputs).values()], -1)
+    else:
+        answers, read = reasoner.predict(seen), reasoner.positions(seen)
+    return Training(
+        _accuracies(reasoner.outputs.names, torch.stack([*answers.values()], -1), other.labels),
+        _accuracies(reasoner.vocabulary.names, read, other.known),
+        ceiling,
+        losses,
+    )
+
+
+def _split(
+    model: ConceptModel, rows: Rows, validation: Any, seed: int, *, keep_rare: bool
+) -> tuple[Rows, Rows | None]:
+    """The training rows and the validation rows."""
+    if validation is False:
+        return rows, None
+    if isinstance(validation, tuple | list) and len(validation) in (2, 3, 4):
+        return rows, _rows(model, *validation)
+    if validation is not True:
+        raise InputError(
+            "validation is True, False, (inputs, labels) or (inputs, labels, concepts)."
         )
-    model.trained_on = (*(x for x in model.trained_on if x not in digests), *digests)
-    if any(weight.requires_grad for weight in model.encoder.parameters()):
-        model.record_supervision(rows.known[rows.weights > 0])
+    kept = torch.from_numpy(
+        held_out(rows.labels[:, 0].numpy(), None, seed) & (len(rows) >= FEWEST_TO_SPLIT)
+    )
+    for column in rows.known.T if keep_rare else ():
+        _, value, counts = column.unique(return_inverse=True, return_counts=True)
+        kept &= (column == UNKNOWN) | (counts[value] >= FEWEST_TO_SPLIT)
+    return (rows[~kept], rows[kept]) if kept.any() else (rows, None)
+
+
+def _extract(
+    model: ConceptModel, rows: Rows, other: Rows | None, ceiling: dict[str, float], seed: int
+) -> Concepts | None:
+    """Settles the rules, and gives the concepts of the validation rows."""
     reasoner, read = model.reasoner, model.concepts(rows.inputs)
     # On the scale of Kish's effective sample, a heavy row is still one witness for a rule.
     rows = replace(rows, weights=rows.weights * (rows.weights.sum() / rows.weights.square().sum()))
@@ -149,20 +231,13 @@ def fit(
     )
     if other is None:
         extract()
-        return Training({}, {}, ceiling, losses)
+        return None
     extract(held_out=(seen := model.concepts(other.inputs), other.labels))
     if isinstance(reasoner, CMR) and reasoner.selector is None:
         search_again(
             reasoner, _arrays(reasoner, read, rows), _arrays(reasoner, seen, other), ceiling, seed
         )
-    answers = torch.stack(list(reasoner.predict(seen).values()), dim=-1)
-    concept_accuracy = _accuracies(reasoner.vocabulary.names, reasoner.positions(seen), other.known)
-    return Training(
-        _accuracies(reasoner.outputs.names, answers, other.labels),
-        concept_accuracy,
-        ceiling,
-        losses,
-    )
+    return seen
 
 
 def _digests(model: ConceptModel, inputs: Any, rows: Rows) -> tuple[Digest, ...]:
@@ -199,6 +274,21 @@ def _rows(
     return Rows(inputs, targets, known, torch.tensor(checked_weights(weights, len(inputs))))
 
 
+def _encoder_learns(model: ConceptModel) -> bool:
+    return any(weight.requires_grad for weight in model.encoder.parameters())
+
+
+def _check_mitigation(model: ConceptModel, rows: Rows, mitigation: Mitigation) -> None:
+    if mitigation and not _encoder_learns(model):
+        names = listed(name for name, weight in mitigation.weights.items() if weight)
+        raise InputError(f"The encoder has no weights to train, so {names} would change nothing.")
+    if mitigation.concept_weight and not rows.annotated.any():
+        raise InputError(
+            "concept_weight weighs concept labels, but no training row has one. Pass concepts=, "
+            "such as find_shortcuts(..).labels(truth)."
+        )
+
+
 def _check_supervision(model: ConceptModel, rows: Rows, scheme: str) -> None:
     def unlabelled(names: Sequence[str], labels: Tensor) -> str:
         pairs = zip(names, (labels == UNKNOWN).all(dim=0), strict=True)
@@ -207,9 +297,14 @@ def _check_supervision(model: ConceptModel, rows: Rows, scheme: str) -> None:
     reasoner = model.reasoner
     if names := unlabelled(reasoner.outputs.names, rows.labels):
         raise InputError(f"No training row has a label for {names}.")
-    names = unlabelled(reasoner.vocabulary.names, rows.known)
-    learns = any(weight.requires_grad for weight in model.encoder.parameters())
-    if names and learns and not (isinstance(reasoner, RuleLayer) and scheme == "joint"):
+    names = unlabelled(reasoner.vocabulary.names, rows.known[rows.weights > 0])
+    if isinstance(model.encoder, SharedEncoder) and rows.annotated.any():
+        return  # A label of one concept teaches the network that reads them all.
+    if (
+        names
+        and _encoder_learns(model)
+        and not (isinstance(reasoner, RuleLayer) and scheme == "joint")
+    ):
         warn(
             f"No training row has a label for {names}. Unless the encoder was trained before, "
             "nothing ties such a concept to its name."

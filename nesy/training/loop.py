@@ -17,11 +17,16 @@ from nesy.kernels.columns import UNKNOWN
 from nesy.nn.concept_model import ConceptModel
 from nesy.nn.concepts import Concepts
 from nesy.training.checkpoints import Progress, Run
+from nesy.training.mitigation import Mitigation
 
 SCHEMES = {"joint": ("joint",), "independent": ("labels",), "sequential": ("encoder", "reasoner")}
 """The stages of each way to train a concept bottleneck."""
 
 _MOST_ROUNDS, _WARM_UP, _SLOWINGS = 100, 25, 3
+_FADING = 5
+"""The rounds over which the terms for exploring fade, unless that is most of the run."""
+_DECODING = 0.003
+"""The learning rate of the decoder, whose inputs have one scale whatever the encoder is."""
 _SHORTEST, _LONGEST = 50, 2000
 """A round is an epoch, within these limits on its steps."""
 
@@ -40,6 +45,14 @@ class Rows:
 
     def __getitem__(self, rows: Tensor | slice) -> "Rows":
         return Rows(self.inputs[rows], self.labels[rows], self.known[rows], self.weights[rows])
+
+    def __add__(self, other: "Rows") -> "Rows":
+        return Rows(*map(torch.cat, zip(vars(self).values(), vars(other).values(), strict=True)))
+
+    @property
+    def annotated(self) -> Tensor:
+        """Which rows have a concept label that counts."""
+        return (self.known != UNKNOWN).any(dim=-1) & (self.weights > 0)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,6 +77,7 @@ def train(
     held_out: Rows | None,
     plan: Plan,
     *,
+    mitigation: Mitigation,
     augment: Augment | None,
     checkpoint: FilePath | None,
     show: Show,
@@ -77,8 +91,12 @@ def train(
     ]
     if not groups:
         raise InputError("The model has no weights to train.")
-    identity = _identity(model, plan, rows, held_out) if checkpoint else ""
-    run = Run(model, torch.optim.Adam(groups, fused=True), identity)
+    torch.manual_seed(plan.seed % 2**63)
+    if decoder := mitigation.decoder(model, rows.inputs):
+        groups.append({"params": list(decoder.parameters()), "lr": _DECODING, "full": _DECODING})
+    identity = _identity(model, plan, mitigation, rows, held_out) if checkpoint else ""
+    run = Run(model, torch.optim.Adam(groups, fused=True), identity, decoder=decoder)
+    annotated = rows.annotated.nonzero()[:, 0]
     if checkpoint is not None and run.resume(checkpoint):
         show(f"resuming from {checkpoint}", 0, 0)
     epoch = math.ceil(len(rows) / plan.batch_size)
@@ -95,22 +113,22 @@ def train(
             model.reasoner.reset_selector()  # type: ignore[operator]
             now.waited = 0
         model.train().encoder.train(stage != "reasoner")
-        losses = []
+        losses, terms = [], Mitigation() if stage == "reasoner" else mitigation
         for batch in _batches(rows, plan.batch_size, min(length, most - now.step)):
             share = min(1, (now.step + 1) / min(_WARM_UP, most / 10 + 1), 3 * (1 - now.step / most))
             for group in run.optimizer.param_groups:
                 group["lr"] = group["full"] * share * 0.3**now.slowed
+            drawn = len(batch)
+            if terms.concept_weight:
+                batch += rows[annotated[torch.randint(len(annotated), [math.ceil(drawn / 4)])]]
             inputs = model.placed(batch.inputs)
             batch = replace(batch, inputs=inputs if augment is None else augment(inputs))
-            losses.append(_step(run, batch, stage))
+            heat = max(0, 1 - now.step / min(_FADING * length, 0.6 * most))
+            losses.append(_step(run, batch, drawn, stage, terms, heat))
             now.step += 1
             show(f"loss {np.mean(losses[-20:]):.3f}", now.step, most)
-        _judge(
-            run,
-            _validation_loss(model, held_out, plan, stage) if held_out else float(np.mean(losses)),
-            plan,
-            keep=bool(held_out),
-        )
+        loss = _validation_loss(run, held_out, plan, stage, terms) if held_out else np.mean(losses)
+        _judge(run, float(loss), plan, keep=bool(held_out))
         if now.step >= most or now.slowed >= _SLOWINGS:
             if run.best:
                 model.load_state_dict(run.best)
@@ -144,10 +162,14 @@ def _judge(run: Run, loss: float, plan: Plan, *, keep: bool) -> None:
         now.waited, now.slowed = 0, now.slowed + 1
 
 
-def _loss(model: ConceptModel, batch: Rows, stage: str) -> Tensor:
-    """Each row's weighted loss."""
+def _read(model: ConceptModel, batch: Rows, stage: str) -> Concepts:
     with torch.set_grad_enabled(torch.is_grad_enabled() and stage != "reasoner"):
-        found = Concepts.of(model.encoder(model.placed(batch.inputs)))
+        return Concepts.of(model.encoder(model.placed(batch.inputs)))
+
+
+def _loss(run: Run, found: Concepts, batch: Rows, stage: str, terms: Mitigation) -> Tensor:
+    """Each row's weighted loss."""
+    model: Any = run.model
     device = found.logits.device
     labels, known = batch.labels.to(device), batch.known.to(device)
     if found.logits.isnan().any():
@@ -159,14 +181,24 @@ def _loss(model: ConceptModel, batch: Rows, stage: str) -> Tensor:
     if stage == "labels" and model.reasoner._learns:
         given = model.reasoner.intervene(found.map(Tensor.detach), known)
         loss = loss + model.reasoner.loss(given, labels, concepts=known)
+    if terms.reconstruction and run.decoder:
+        loss = loss + terms.reconstruction * run.decoder(found.logits, batch.inputs)
     return loss * batch.weights.to(device)
 
 
-def _step(run: Run, batch: Rows, stage: str) -> float:
+def _step(run: Run, batch: Rows, drawn: int, stage: str, terms: Mitigation, heat: float) -> float:
+    """The rows after the first `drawn` are there only for their concept labels."""
     model: Any = run.model
-    losses = _loss(model, batch, stage)
-    if not math.isfinite(value := (loss := losses.mean()).item()):
+    found, main, extra = _read(model, batch, stage), batch[:drawn], batch[drawn:]
+    loss = _loss(run, found[:drawn] if extra else found, main, stage, terms).mean()
+    if terms:
+        loss = loss + terms.balance(model, found.logits[:drawn], main.weights)
+        loss = loss + terms.annotation(model, found.logits[drawn:], extra.known, extra.weights)
+    if not math.isfinite(value := loss.item()):
         raise InputError(f"The loss is {value} at step {run.progress.step}. {_cause(model, batch)}")
+    if heat and terms:  # Left out of the value, by which the rounds are compared.
+        exploration = terms.exploration(model, found.logits[:drawn], main.inputs)
+        loss = loss + heat * (exploration * main.weights.to(exploration)).mean()
     run.optimizer.zero_grad()
     if loss.requires_grad:
         loss.backward()
@@ -175,15 +207,23 @@ def _step(run: Run, batch: Rows, stage: str) -> float:
 
 
 @torch.no_grad()
-def _validation_loss(model: ConceptModel, rows: Rows, plan: Plan, stage: str) -> float:
-    model.eval()
-    total = 0.0
+def _validation_loss(run: Run, rows: Rows, plan: Plan, stage: str, terms: Mitigation) -> float:
+    model: Any = run.model.eval()
+    total, parts = 0.0, []
     for start in range(0, len(rows), plan.batch_size):
         batch = rows[start : start + plan.batch_size]
-        total += _loss(model, batch, stage).sum().item()
+        found = _read(model, batch, stage)
+        total += _loss(run, found, batch, stage, terms).sum().item()
+        parts += [found.logits] if terms else []
         if not math.isfinite(total):
             raise InputError(f"The validation loss is {total}. {_cause(model, batch)}")
-    return total / len(rows)
+    if not terms:
+        return total / len(rows)
+    logits = torch.cat(parts)  # The rows may be sorted, so one batch says nothing of balance.
+    balance = terms.balance(model, logits, rows.weights)
+    return total / len(rows) + float(
+        balance + terms.annotation(model, logits, rows.known, rows.weights)
+    )
 
 
 @torch.no_grad()
@@ -208,12 +248,12 @@ def _cause(model: ConceptModel, batch: Rows) -> str:
     return "A row's concept labels may rule out its label, or the learning rate may be too high."
 
 
-def _identity(model: ConceptModel, plan: Plan, *sets: Rows | None) -> str:
+def _identity(model: ConceptModel, plan: Plan, mitigation: Mitigation, *sets: Rows | None) -> str:
     reasoner = model.reasoner
     shapes = [(name, list(weight.shape)) for name, weight in model.named_parameters()]
     options = [(type(part).__name__, getattr(part, "options", None)) for part in model.modules()]
     described = astuple(plan), shapes, options, reasoner.vocabulary, reasoner.outputs
-    digest = hashlib.sha256(repr((described, reasoner._given())).encode())
+    digest = hashlib.sha256(repr((described, reasoner._given())).encode() + mitigation.identity())
     for rows in filter(None, sets):
         for part in (rows.inputs, rows.labels, rows.known, rows.weights):
             dense = part.cpu().flatten().clone(memory_format=torch.contiguous_format)

@@ -89,11 +89,12 @@ def test_wrong_labels_are_named():
         program_model().record_supervision({"digit(a)": [1, 2], "digit(b)": [1]})
 
 
-def test_a_file_from_the_command_line_is_read_without_torch_with_or_without_a_record(tmp_path):
+def test_a_file_from_the_command_line_is_read_without_torch_with_or_without_a_record(
+    tmp_path, command
+):
     path, older = tmp_path / "m.nesy", tmp_path / "older.nesy"
-    command = [sys.executable, "-m", "nesy", "fit", ROOT / "examples/loans.csv", "-o", path]
     options = "--target loan --concepts job --epochs 1 --reasoner len --exact"
-    subprocess.run([*command, *options.split()], check=True, capture_output=True)
+    assert command("fit", ROOT / "examples/loans.csv", "-o", path, *options.split())[0] == 0
     stored = Stored.read(path)
     every = {"job": stored.theory.vocabulary["job"].values}
     assert supervision_of(stored).values == every

@@ -75,12 +75,16 @@ class Answers:
         Numbers and truths come as a tensor, with a dimension for a list of one length; other
         values come as a list. No answer is -1 among whole numbers from 0, NaN, or None.
         """
+        model = self._model
+        by_name = dict(zip(model.outputs.names, self._decided().T, strict=True))
+        return model._labelling.answers(by_name, self._log_weights.device)
+
+    def _decided(self) -> np.ndarray:
+        """`[rows, outputs]` of positions."""
         model, weights = self._model, self._log_weights.detach()
         blocks = Columns(model.vocabulary).blocks(weights, values=True)
         positions = torch.cat([weights[:, :0].long(), *(x.argmax(-1) for _, x in blocks)], dim=1)
-        decided = decide_rows(model.theory(), positions.cpu().numpy())
-        by_name = dict(zip(model.outputs.names, decided.T, strict=True))
-        return model._labelling.answers(by_name, weights.device)
+        return decide_rows(model.theory(), positions.cpu().numpy())
 
     def _total(self, evaluator: Any, weights: Tensor) -> Tensor:
         return evaluator(weights, self._model.backend, True, TOLERANCE, weights.is_cpu)[:, 0]

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from nesy import nn
+    from nesy.alignment.diagnosis import diagnose
     from nesy.circuit.circuit import Circuit
     from nesy.errors import InputError, InputWarning, LimitError, NesyError
     from nesy.estimator import RuleClassifier
@@ -23,7 +24,8 @@ if TYPE_CHECKING:
     from nesy.proofs.verdicts import verify
     from nesy.report.writing import write_report
     from nesy.saving import load, save
-    from nesy.shortcuts.search import AlignmentPrior, find_shortcuts
+    from nesy.shortcuts.prior import AlignmentPrior
+    from nesy.shortcuts.search import find_shortcuts
     from nesy.training.fit import fit
 
 __version__ = "0.1.0"
@@ -38,6 +40,7 @@ __all__ = [
     "RuleClassifier",
     "Vocabulary",
     "check_rules",
+    "diagnose",
     "diff",
     "distil",
     "explain",
@@ -55,7 +58,7 @@ __all__ = [
 ]
 
 _HOMES = {
-    "AlignmentPrior": "shortcuts.search",
+    "AlignmentPrior": "shortcuts.prior",
     "Circuit": "circuit.circuit",
     "InputError": "errors",
     "InputWarning": "errors",
@@ -65,6 +68,7 @@ _HOMES = {
     "RuleClassifier": "estimator",
     "Vocabulary": "logic.vocabulary",
     "check_rules": "proofs.findings",
+    "diagnose": "alignment.diagnosis",
     "diff": "proofs.differences",
     "distil": "explanation.distillation",
     "explain": "explanation.explain",

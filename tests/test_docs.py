@@ -11,6 +11,8 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+# MNIST is slow and optional, so tests/training/test_mitigation.py runs this one on small digits.
+EXAMPLES = sorted(set(ROOT.glob("examples/*.py")) - {ROOT / "examples/even_odd.py"})
 
 
 def blocks(page, language):
@@ -24,7 +26,7 @@ def _in_a_copy(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-@pytest.mark.parametrize("path", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.stem)
 def test_example(path, capsys):
     runpy.run_path(str(path), run_name="__main__")
     assert capsys.readouterr().out
@@ -40,5 +42,6 @@ def test_page(page, command):
         for line, shown in re.findall(r"^\$ nesy (.*)\n((?:[^$].*\n)*)", block, re.MULTILINE):
             _, output, errors = command(*shlex.split(line))
             assert doctest.OutputChecker().check_output(shown, output + errors, doctest.ELLIPSIS)
-    for link in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text()):
+    prose = re.sub(r"^```.*?^```", "", page.read_text(), flags=re.DOTALL | re.MULTILINE)
+    for link in re.findall(r"\]\((?!https?:)([^)#]+)", prose):
         assert (page.parent / link).exists()

@@ -26,6 +26,11 @@ class Confusion:
         return float(self.counts.trace() / self.counts.sum())
 
     @property
+    def collapse(self) -> float:
+        """The share of the values that nothing was read as."""
+        return float(1 - self.counts.any(axis=0).mean())
+
+    @property
     def misread(self) -> dict[Value, Value]:
         """The values that are more often read as some one other value than as themselves."""
         values = self.concept.values

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import signal
 import sys
 import warnings
 from pathlib import Path
@@ -28,10 +29,22 @@ from nesy.cli.options import (
     table_options,
 )
 from nesy.cli.report import report
+from nesy.cli.shortcuts import shortcuts
 from nesy.errors import InputError, InputWarning, LimitError, NesyError
 
 
-@click.group(epilog="Exit status: 0 fine, 1 refuted, 2 bad input, 3 undecided or a limit was hit.")
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except KeyboardInterrupt:  # click would exit with 1, which here means refuted.
+            sys.exit(128 + signal.SIGINT)
+
+
+@click.group(
+    cls=_Commands,
+    epilog="Exit status: 0 fine, 1 refuted, 2 bad input, 3 undecided or a limit was hit.",
+)
 @click.version_option(nesy.__version__, message="nesy %(version)s", help="Print the version.")
 def app() -> None:
     """Learn rules, write rules and prove them."""
@@ -193,7 +206,15 @@ def compile_(source: Path, output: Path | None, as_json: bool, **options: Any) -
             print(f"models of {name}: {count}")
 
 
-for command in (explaining.rules, explaining.explain, proving.verify, proving.diff, report, bounds):
+for command in (
+    explaining.rules,
+    explaining.explain,
+    proving.verify,
+    proving.diff,
+    report,
+    shortcuts,
+    bounds,
+):
     app.add_command(command)
 
 

@@ -149,7 +149,9 @@ def _find_shortcuts(model: ConceptModel, test: Images) -> dict[str, Any]:
     heading("6. Could the digits be misread, and the sums still be right?")
     prior = AlignmentPrior(family="shared")
     few = [{"a": a, "b": b} for pair in EVEN_ODD for a, b in (pair, pair[::-1])]
-    full, narrow = (find_shortcuts(model, support=seen, prior=prior) for seen in (None, few))
+    full, narrow = (
+        find_shortcuts(model.theory(), support=seen, prior=prior) for seen in (None, few)
+    )
     paragraph(
         "An encoder that learns from sums alone might take a reasoning shortcut: a wrong map from "
         "images to digits that gets every training sum right. With all 100 pairs of digits seen:"

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
-from nesy.errors import LimitError
+from nesy.errors import LimitError, listed
 from nesy.language.printing import claim_text, formula_text, rule_text, value_text, world_text
 from nesy.logic.formula import (
     TRUE,
@@ -24,6 +24,7 @@ from nesy.logic.formula import (
 from nesy.logic.properties import Claim, Independent, Monotone, Property
 from nesy.logic.theory import RELATIONS, Theory, remedy
 from nesy.logic.vocabulary import World
+from nesy.model.origins import learnt_from_labels
 from nesy.model.tabular import columns_read
 from nesy.programs.claims import Subject
 from nesy.proofs.encoding import Encoding
@@ -71,6 +72,10 @@ class Prover:
         """Properties of one input share it."""
         return Solver(self._theory, self._assumptions)
 
+    @cached_property
+    def _unlabelled(self) -> list[str]:
+        return learnt_from_labels(self._setting.model)
+
     def judge(self, stated: Property) -> Verdict:
         theory, claim, deadline = self._theory, stated.claim, time.monotonic() + self._seconds
         duty = obligation_for(theory, claim, self._assumptions)
@@ -108,6 +113,13 @@ class Prover:
         if verdict.violations and verdict.proved:
             note = "Those rows hold missing or unseen values, which only --strict covers."
             verdict = replace(verdict, notes=(note, *verdict.notes))
+        if verdict.proved and (unlabelled := [x for x in self._unlabelled if x in names]):
+            note = (
+                f"No concept labels are on record for {listed(map(value_text, unlabelled), most=4)}"
+                ". Where a concept is learnt from the task's labels alone, a reasoning shortcut "
+                "would void this proof's reading. Check with nesy shortcuts."
+            )
+            verdict = replace(verdict, notes=(*verdict.notes, note))
         return verdict
 
     def _decided(self, unknown: Verdict, duty: Obligation, search: _Search) -> Verdict:

@@ -1,76 +1,183 @@
-"""Listing the maps of concept values that preserve a table of labels."""
+"""Finding and counting the maps of one wiring that keep every label."""
 
-import time
-from collections.abc import Iterator, Sequence
-
-import numpy as np
+from array import array
+from collections.abc import Generator, Iterable, Sequence
+from functools import cached_property
+from typing import Any
 
 from nesy.errors import LimitError
+from nesy.shortcuts.constraints import Constraints
+from nesy.shortcuts.diagrams import bits, mask_of
+from nesy.shortcuts.solutions import Branch, Solutions
+from nesy.shortcuts.wiring import Pins
 
-Cell = tuple[int, int]
-"""A map's table, and the position of a true value in it."""
-Choices = dict[Cell, tuple[int, ...]]
-"""For each cell, positions that it may be read as. Every combination of them is a map."""
+Component = tuple[int, list[int]]
+"""A mask of cells, and constraints that share no open cell with any others."""
+_Steps = Generator[Any, Any, Any]
+_MOST_BYTES = 2**27
 
 
-def label_preserving(
-    labels: np.ndarray, support: np.ndarray, tables: Sequence[int], deadline: float
-) -> Iterator[Choices]:
-    """Every map that keeps the label of each supported world, once, in disjoint blocks.
+class Maps:
+    """A search that splits into independent parts, and remembers each part that it has solved.
 
-    `labels` has an axis for each concept, and `support` is `[worlds, concepts]` of positions.
-    Concept i is read through table `tables[i]`. Only cells that the support uses are mapped.
+    `has_intended` says that the intended meaning is among the maps.
     """
-    alike = {
-        table: _alike(labels, [i for i, t in enumerate(tables) if t == table]) for table in tables
-    }
-    worlds = [
-        (tuple(zip(tables, world, strict=True)), labels[tuple(world)]) for world in support.tolist()
-    ]
-    using: dict[Cell, list[int]] = {}
-    for number, (cells, _) in enumerate(worlds):
-        for cell in dict.fromkeys(cells):
-            using.setdefault(cell, []).append(number)
 
-    def narrowed(options: Choices, changed: Sequence[Cell]) -> Choices | None:
-        """Options less those that break a world in which all other cells are settled."""
-        queue = dict.fromkeys(changed)
-        while queue:
-            if time.monotonic() > deadline:
-                raise LimitError("Counting the maps ran out of time.")
-            for number in using[queue.popitem()[0]]:
-                cells, label = worlds[number]
-                free = {cell for cell in cells if len(options[cell]) > 1}
-                if len(free) > 1:
-                    continue
-                last = free.pop() if free else cells[0]
-                kept = tuple(
-                    value
-                    for value in options[last]
-                    if labels[tuple(value if c == last else options[c][0] for c in cells)] == label
-                )
-                if not kept:
-                    return None
-                if len(kept) == 1 < len(options[last]):
-                    queue[last] = None
-                options[last] = kept
-        return options
+    def __init__(self, constraints: Constraints, start: Iterable[int], has_intended: bool) -> None:
+        self.wiring, self.has_intended = constraints.wiring, has_intended
+        self._constraints, self._start = constraints, list(start)
+        self._solutions = Solutions(self.wiring)
+        self._solved: dict[bool, dict[Any, int | None]] = {False: {}, True: {}}
+        self._bytes, self._is_counting, self._is_late = 0, False, False
 
-    stack = [({cell: tuple(alike[cell[0]]) for cell in using}, list(using))]
+    @cached_property
+    def _root(self) -> tuple[set[int] | None, list[int]]:
+        domains = list(self.wiring.domains)
+        return self._constraints.settle(self._start, domains, -1) if all(domains) else None, domains
+
+    def counted(self) -> tuple[Solutions, bool]:
+        """The maps, and whether they are all. When the time runs out, they are those found."""
+        (live, domains), self._is_counting = self._root, True
+        try:
+            every = (1 << len(domains)) - 1
+            found = live is not None and _run(self._split(live, domains, every, self.has_intended))
+            self._solutions.root = self._solutions.add([found] if found else [])
+            return self._solutions, not self._is_late
+        finally:
+            self._is_counting = self._is_late = False
+
+    def other(self, pins: Pins) -> list[int] | None:
+        """A position for each cell in some map that is not the intended one. It moves few."""
+        live, root = self._root
+        domains = [a & b for a, b in zip(root, self.wiring.pinned(pins), strict=True)]
+        if live is None or not all(domains):
+            return None
+        changed = sum(1 << cell for cell, x in enumerate(domains) if x != root[cell])
+        live, intended = self._constraints.settle(live, domains, changed), self.wiring.intended
+        if live is None or not self.has_intended:
+            every = (1 << len(domains)) - 1
+            found = live is not None and _run(self._split(live, domains, every, False))
+            return self._solutions.one(found) if found else None
+        while open_ := _open(domains, (1 << len(domains)) - 1):
+            parts = self._components(live, open_)
+            free = open_ & ~sum(cells & open_ for cells, _ in parts)
+            cells, own = (free & -free, []) if free else parts[0]
+            cell = self._choice(own, domains, open_) if own else cells.bit_length() - 1
+            kept = 1 << intended[cell]
+            trial = self._tried(own, domains, cells & open_, cell, domains[cell] & ~kept, False)
+            if found := _run(trial):
+                return self._solutions.one(found)
+            domains[cell] = kept
+            live = self._constraints.settle(live, domains, 1 << cell)
+            assert live is not None
+        return None
+
+    def _tried(
+        self, live: Iterable[int], domains: list[int], cells: int, cell: int, to: int, kept: bool
+    ) -> _Steps:
+        domains = [*domains[:cell], to, *domains[cell + 1 :]]
+        left = self._constraints.settle(live, domains, 1 << cell)
+        return None if left is None else (yield from self._split(left, domains, cells, kept))
+
+    def _split(self, live: Iterable[int], domains: list[int], cells: int, kept: bool) -> _Steps:
+        """A `Branch` for the cells, or None. `kept` says that every choice so far was intended."""
+        open_, nodes = _open(domains, cells), []
+        for scope, own in self._components(live, open_):
+            cells &= ~(scope & open_)
+            if (node := (yield self._decided(own, domains, scope, scope & open_, kept))) is None:
+                return None
+            nodes.append(node)
+        return Branch([(cell, domains[cell]) for cell in bits(cells)], nodes)
+
+    def _decided(
+        self, live: list[int], domains: list[int], scope: int, open_: int, kept: bool
+    ) -> _Steps:
+        alike, intended = self.wiring.alike, self.wiring.intended
+        state = tuple([alike[cell].get(domains[cell], domains[cell]) for cell in bits(scope)])
+        key, solved = (array("I", sorted(live)).tobytes(), state), self._solved[self._is_counting]
+        if key in solved:
+            return solved[key]
+        cell, branches = self._choice(live, domains, open_), list[Branch]()
+        # Values with one effect on the labels are tried once, as the intended one if it is there.
+        groups: dict[int, list[int]] = {}
+        is_ordered = self._constraints.ordered >> cell & 1
+        for position in sorted(bits(domains[cell]), key=intended[cell].__ne__):
+            effect = position if is_ordered else alike[cell][1 << position]
+            groups.setdefault(effect, []).append(position)
+        for first, *others in groups.values():
+            if self._is_late or (branches and not self._is_counting):
+                break
+            try:
+                self._solutions.check_size()
+                is_kept = kept and first == intended[cell]
+                if found := (
+                    yield from self._tried(live, domains, open_, cell, 1 << first, is_kept)
+                ):
+                    wider = mask_of([first, *others])
+                    found.domains[:] = [(c, wider if c == cell else x) for c, x in found.domains]
+                    branches.append(found)
+            except LimitError:
+                if not self._is_counting:
+                    raise
+                self._is_late = True
+        if kept and not branches:
+            branches = [Branch([(cell, 1 << intended[cell]) for cell in bits(open_)], [])]
+        node = self._solutions.add(branches) if branches else None
+        self._bytes += len(key[0]) + 8 * len(state) + 200
+        if self._bytes > _MOST_BYTES:
+            self._bytes = 0
+            solved.clear()
+        if not self._is_late:
+            solved[key] = node
+        return node
+
+    def _components(self, live: Iterable[int], open_: int) -> list[Component]:
+        by_scope: dict[int, list[int]] = {}
+        scopes = self._constraints.scope
+        for number in live:
+            by_scope.setdefault(scopes[number], []).append(number)
+        parts: list[Component] = []
+        for scope, own in by_scope.items():
+            apart = []
+            for cells, others in parts:
+                if cells & scope & open_:
+                    own, others = (own, others) if len(own) > len(others) else (others, own)
+                    own += others
+                    scope |= cells
+                else:
+                    apart.append((cells, others))
+            parts = [*apart, (scope, own)]
+        return sorted(parts, key=lambda part: (len(part[1]), part[0]))
+
+    def _choice(self, live: Sequence[int], domains: list[int], open_: int) -> int:
+        """The cell with the fewest values, in a constraint that is nearly settled."""
+        scopes, watched = self._constraints.scope, self._constraints.watched
+        fronts, by_width = self._constraints.fronts, dict[int, int]()
+        for number in live:
+            if number not in fronts:
+                width = (scopes[number] & open_).bit_count()
+                by_width[width] = by_width.get(width, 0) | watched[number]
+        if not by_width:
+            return min(map(fronts.__getitem__, live))[1]
+        return min(
+            (width > 1, domains[cell].bit_count(), width, cell)
+            for width, cells in by_width.items()
+            for cell in bits(cells & open_)
+        )[-1]
+
+
+def _open(domains: Sequence[int], cells: int) -> int:
+    return sum(1 << cell for cell in bits(cells) if domains[cell] & domains[cell] - 1)
+
+
+def _run(steps: _Steps) -> Any:
+    """Runs generators that yield their calls, so that a search's depth is no limit."""
+    stack, result = [steps], None
     while stack:
-        if (options := narrowed(*stack.pop())) is None:
-            continue
-        if free := [cell for cell, values in options.items() if len(values) > 1]:
-            cell = min(free, key=lambda cell: (len(options[cell]), -len(using[cell])))
-            stack += [({**options, cell: (value,)}, [cell]) for value in options[cell][::-1]]
-        else:
-            yield {cell: alike[cell[0]][value] for cell, (value,) in options.items()}
-
-
-def _alike(labels: np.ndarray, axes: Sequence[int]) -> dict[int, tuple[int, ...]]:
-    """Groups of values that no label tells apart, each under its first member."""
-    groups: dict[bytes, list[int]] = {}
-    for value in range(labels.shape[axes[0]]):
-        effect = b"".join(labels.take(value, axis).tobytes() for axis in axes)
-        groups.setdefault(effect, []).append(value)
-    return {group[0]: tuple(group) for group in groups.values()}
+        try:
+            stack.append(stack[-1].send(result))
+            result = None
+        except StopIteration as stopped:
+            stack.pop()
+            result = stopped.value
+    return result

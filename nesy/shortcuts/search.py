@@ -1,165 +1,124 @@
-"""How many ways an encoder could misread the concepts and still get every seen label right."""
+"""`find_shortcuts`: whether an encoder could misread concepts and still get every label right."""
 
-import math
-import time
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
-from nesy.errors import InputError, LimitError, listed, suggestion
-from nesy.language.printing import value_text, world_text
-from nesy.logic.formula import all_of
-from nesy.logic.theory import Theory, theory_of
-from nesy.logic.vocabulary import Value, Vocabulary, World
-from nesy.model.crisp import cells_of, decide_rows, holding
-from nesy.shortcuts.maps import Cell, label_preserving
+from nesy.errors import InputError, LimitError, counted, listed
+from nesy.language.printing import value_text
+from nesy.programs.questions import Goals
+from nesy.shortcuts.diagrams import Clock
+from nesy.shortcuts.families import Tables
+from nesy.shortcuts.joint import Joint
+from nesy.shortcuts.labels import Labels
+from nesy.shortcuts.permuted import Permuted
+from nesy.shortcuts.prior import AlignmentPrior
+from nesy.shortcuts.results import Shortcuts
+from nesy.shortcuts.rows import positions_in
+from nesy.shortcuts.subject import Subject, subject_for
+from nesy.shortcuts.support import Support
+from nesy.shortcuts.wiring import Pins
+from nesy.shortcuts.witnesses import joint_witness, mislabelled, witness_of
 
-FAMILIES = ("per_concept", "shared")
-_MOST_WORLDS = 2**18
-
-
-@dataclass(frozen=True, kw_only=True)
-class AlignmentPrior:
-    """Which misreadings the encoder is capable of.
-
-    With the family "per_concept", each concept has a network of its own, so each has its own
-    map from true values to values read. With "shared", concepts that have the same values go
-    through one network, and so one map.
-    """
-
-    family: str = "per_concept"
-
-    def __post_init__(self) -> None:
-        if self.family not in FAMILIES:
-            raise InputError(
-                f"{self.family!r} is not a family. {suggestion(self.family, FAMILIES)}"
-            )
-
-
-@dataclass(frozen=True)
-class Shortcuts:
-    """`maps` counts the label-preserving maps of the values seen, the intended one included.
-
-    `witness` is one shortcut: for each concept, what it reads each misread value as.
-    `mislabelled` is a world outside the support that the witness gets wrong, if there is one.
-    `unseen` lists the values that the support leaves free.
-    """
-
-    family: str
-    maps: int
-    witness: Mapping[str, Mapping[Value, Value]] | None
-    mislabelled: World | None
-    unseen: Mapping[str, tuple[Value, ...]]
-
-    @property
-    def identified(self) -> bool:
-        """Whether the labels leave the values seen no meaning but the intended one."""
-        return self.maps == 1
-
-    def __str__(self) -> str:
-        family = f"in the family {self.family}"
-        lines = [f"No shortcut {family}: only the intended reading keeps every label."]
-        if self.witness is not None:
-            lines = [f"{self.maps:,} maps {family} keep every label; one is the intended reading."]
-            readings: dict[str, list[str]] = {}
-            for name, moved in self.witness.items():
-                text = ", ".join(f"{value_text(a)} as {value_text(b)}" for a, b in moved.items())
-                readings.setdefault(text, []).append(value_text(name))
-            parts = (f"{text} (in {' and '.join(names)})" for text, names in readings.items())
-            lines.append(f"Another reads {'; '.join(parts)}.")
-        if self.mislabelled is not None:
-            lines.append(f"It gets the unseen case {world_text(self.mislabelled)} wrong.")
-        for name, values in self.unseen.items():
-            lines.append(
-                f"Never seen, so free: {value_text(name)} = {listed(map(value_text, values))}."
-            )
-        return "\n".join(lines)
+_KINDS: dict[str, Any] = {"joint": Joint, "permuted": Permuted}
 
 
 def find_shortcuts(
     model: Any,
     *,
-    support: Iterable[Mapping[str, Value]] | None = None,
+    support: Any = None,
     prior: AlignmentPrior | None = None,
+    queries: Goals | None = None,
     seconds: float = 60.0,
+    reading: Mapping[str, Any] | None = None,
 ) -> Shortcuts:
-    """The shortcuts open to an encoder that learns through these rules from labels alone.
+    """The shortcuts open to an encoder that learns through a program's or a model's rules.
 
-    `support` gives the true concept values of the training examples, a mapping for each. Without
-    it, every world that satisfies the assumptions counts as seen. Raises `LimitError` after
-    `seconds`.
+    `support` has the true concepts of the training examples: a table, a file with its `reading`
+    options, or a mapping for each example. Without it, every world that satisfies the assumptions
+    counts as seen. A program's label is the answers to `queries`, or to its own.
+
+    This settles whether there is a shortcut, or raises `LimitError` after `seconds`. Counts and
+    plans are worked out when the result is first asked for them.
     """
-    deadline = time.monotonic() + seconds
-    theory, family = theory_of(model), (prior or AlignmentPrior()).family
-    concepts = list(theory.vocabulary)
-    worlds, labels = _labelled_worlds(theory)
-    cells = cells_of(theory.vocabulary, worlds)
-    possible = worlds[holding(all_of(theory.assumptions), cells, len(worlds))]
-    seen = possible if support is None else _positions(support, theory.vocabulary)
-    if not len(seen):
-        raise InputError("The support is empty. Give the concept values of at least one example.")
-    kinds = [(c.is_boolean, c.values) if family == "shared" else c.name for c in concepts]
-    tables = [kinds.index(kind) for kind in kinds]
-
-    maps = 0
-    moved: dict[Cell, int] = {}
+    if not isinstance(seconds, int | float) or not seconds > 0:
+        raise InputError(f"The limit seconds must be a number above 0, not {seconds!r}.")
+    subject, prior = subject_for(model, queries), checked_prior(prior)
+    if not subject.concepts:
+        return Shortcuts(prior.family, None, {}, subject.notes, None, subject)
+    rows = None if support is None else positions_in(support, subject, "the support", reading)
+    labels = Labels(subject.theory, subject.concepts.names, Clock(seconds))
+    weights = prior.matrices(subject.concepts, subject.labelled(prior.family))
+    witness = wrong = None
     try:
-        for block in label_preserving(labels, np.unique(seen, axis=0), tables, deadline):
-            maps += math.prod(map(len, block.values()))
-            reading = {cell: min(values, key=cell[1].__eq__) for cell, values in block.items()}
-            moved = moved or {cell: value for cell, value in reading.items() if value != cell[1]}
-    except LimitError:
+        labels.clock.check()
+        family = _KINDS.get(prior.family, Tables)(Support(labels, whole_rows(rows)), prior, weights)
+        if not family.is_settled:
+            subject.theory.require("exact", purpose="Shortcut analysis")
+        if isinstance(family, Joint):
+            witness = (pairs := family.shortcut()) and joint_witness(pairs, labels)
+        elif found := family.shortcut(Pins()):
+            witness = witness_of(found, labels)
+            wrong = None if rows is None else mislabelled(found, labels)
+    except LimitError as error:
         raise LimitError(
-            f"Counting the maps passed the limit of {seconds:g} seconds, with {maps:,} found. "
-            "Allow more with seconds=, or give a larger support."
+            f"The search for a shortcut ended with no verdict: {error}. The limit is {seconds:g} "
+            "seconds; raise it with seconds= (--seconds), or analyse fewer outputs at a time."
         ) from None
-
-    witness, unseen, misread = {}, {}, possible.copy()
-    for index, (concept, table) in enumerate(zip(concepts, tables, strict=True)):
-        values = concept.values
-        read_as = [moved.get((table, position), position) for position in range(len(values))]
-        misread[:, index] = np.take(read_as, possible[:, index])
-        witness[concept.name] = {values[i]: values[j] for i, j in enumerate(read_as) if i != j}
-        unseen[concept.name] = tuple(v for i, v in enumerate(values) if (table, i) not in block)
-    wrong = possible[labels[tuple(misread.T)] != labels[tuple(possible.T)]]
-    return Shortcuts(
-        family,
-        maps,
-        {name: changes for name, changes in witness.items() if changes} or None,
-        {c.name: c.values[i] for c, i in zip(concepts, wrong[0], strict=True)}
-        if len(wrong)
-        else None,
-        {name: values for name, values in unseen.items() if values},
-    )
+    unseen = {
+        concept.name: values
+        for concept, seen in zip(subject.concepts, family.seen, strict=True)
+        if (values := tuple(x for i, x in enumerate(concept.values) if i not in seen))
+    }
+    notes = (*_support_notes(rows), *subject.notes, *_prior_notes(subject, prior, bool(witness)))
+    world = labels.world(wrong) if wrong else None
+    return Shortcuts(prior.family, world, unseen, notes, witness or None, subject, family, seconds)
 
 
-def _labelled_worlds(theory: Theory) -> tuple[np.ndarray, np.ndarray]:
-    """Every world, and a table with an axis for each concept in which equal labels are equal."""
-    theory.require("exact", purpose="Shortcut analysis")
-    if not theory.outputs or not theory.vocabulary:
-        raise InputError("Shortcuts are defined for rules from concepts to a label.")
-    theory.vocabulary.require_closed("Shortcut analysis")
-    sizes = [len(concept.values) for concept in theory.vocabulary]
-    if math.prod(sizes) > _MOST_WORLDS or len(sizes) > 32:
-        raise LimitError(
-            f"Shortcut analysis lists every combination of concept values, and these {len(sizes)} "
-            f"concepts have more than {_MOST_WORLDS:,}. Analyse independent tasks separately."
+def checked_prior(prior: Any) -> AlignmentPrior:
+    if not isinstance(prior, AlignmentPrior | None):
+        raise InputError(f"prior is a nesy.AlignmentPrior(family=..), not {prior!r}.")
+    return prior or AlignmentPrior()
+
+
+def whole_rows(rows: np.ndarray | None) -> np.ndarray | None:
+    if rows is None:
+        return None
+    if not len(whole := rows[(rows >= 0).all(axis=1)]):
+        cause = ": each of its rows has an empty cell" if len(rows) else ""
+        raise InputError(
+            f"The support is empty{cause}. Give all the concept values of at least one example."
         )
-    worlds = np.indices(sizes).reshape(len(sizes), -1).T
-    _, labels = np.unique(decide_rows(theory, worlds), axis=0, return_inverse=True)
-    return worlds, labels.reshape(sizes)
+    return whole
 
 
-def _positions(support: Iterable[Mapping[str, Value]], vocabulary: Vocabulary) -> np.ndarray:
-    rows = []
-    for number, example in enumerate(support):
-        try:
-            if not isinstance(example, Mapping):
-                raise InputError(f"Give a value by name for each of {listed(vocabulary.names)}.")
-            world = vocabulary.checked(example)
-        except InputError as error:
-            raise InputError(f"Row {number} of the support: {error}") from None
-        rows.append([concept.position(world[concept.name]) for concept in vocabulary])
-    return np.array(rows, np.int64).reshape(-1, len(vocabulary))
+def _support_notes(rows: np.ndarray | None) -> Iterator[str]:
+    if rows is None:
+        yield "No support was given, so every possible combination of concepts counts as seen."
+    elif partial := int((rows < 0).any(axis=1).sum()):
+        yield (
+            f"Of the support's {counted(len(rows), 'row')}, {partial:,} had an empty cell and "
+            f"{'was' if partial == 1 else 'were'} left out. Filled in, they may rule out more."
+        )
+
+
+def _prior_notes(subject: Subject, prior: AlignmentPrior, has_shortcut: bool) -> Iterator[str]:
+    if labelled := subject.labelled(prior.family):
+        values = counted(sum(map(len, labelled.values())), "value")
+        names = listed(map(value_text, labelled), most=4)
+        yield f"Training had concept labels for {values} of {names}, which count as annotations."
+    if subject.supervision and len(subject.supervision.values) > len(labelled):
+        yield "A concept that had a label in only some rows does not pin a joint network."
+    limits = [name for name in ("injective", "monotone") if getattr(prior, name)]
+    if limits:
+        yield f"Only {' and '.join(limits)} maps were counted."
+    networks, tables = list(subject.networks.values()), prior.tables(subject.concepts)
+    if networks and prior.family == "shared":
+        if any(networks[slot] != networks[leader] for slot, leader in enumerate(tables)):
+            yield (
+                "Concepts that share a map here have different networks in the program, which can "
+                "take more shortcuts. Give groups, or use the family per_concept."
+            )
+    elif has_shortcut and prior.family == "per_concept" and len(set(networks)) < len(networks):
+        yield "One network reads several concepts, so the family shared may fit, and leave fewer."

@@ -1,0 +1,49 @@
+"""Which of a model's concepts come from a network, and which of those had no labels."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from nesy.circuit.isolation import Limits
+from nesy.logic.theory import theory_of
+from nesy.logic.vocabulary import Vocabulary
+from nesy.model.model import Stored
+from nesy.model.supervision import supervision_of
+from nesy.programs.choices import Choice
+from nesy.programs.claims import Subject
+from nesy.programs.database import File
+from nesy.programs.program import Program, program_of, task_for
+from nesy.programs.task import Task
+
+
+def task_of(model: Any) -> Task | None:
+    """That of a program, or of a model made from one. A saved one is grounded without torch."""
+    if isinstance(model, Program):
+        return model._own
+    stored = getattr(model, "_stored", model)
+    if not (isinstance(stored, Stored) and stored.is_program):
+        return getattr(model, "_task", None)
+    data: Any = stored.architecture
+    files = [File(file["name"], file["text"], file["consults"]) for file in data["files"]]
+    return task_for(program_of(files, data["steps"], Limits(**data["limits"])), data["queries"])
+
+
+def networks_in(vocabulary: Vocabulary, choices: Sequence[Choice]) -> dict[str, str]:
+    """For each neural choice, the name of its network."""
+    pairs = zip(vocabulary.names, choices, strict=True)
+    return {name: str(x.labels[0].args[0]) for name, x in pairs if x.clause.is_neural}
+
+
+def learnt_from_labels(model: Any) -> list[str]:
+    """The concepts that a network reads, and for which no concept label is on record."""
+    supervision = supervision_of(model)
+    if isinstance(model, Subject):
+        names = list(networks_in(model.theory().vocabulary, model._choices))
+    elif (task := task_of(model)) is not None:
+        names = list(networks_in(task.vocabulary, task.choices))
+    elif supervision is not None:
+        names = [
+            *(model.theory if isinstance(model, Stored) else theory_of(model)).vocabulary.names
+        ]
+    else:
+        return []
+    return [name for name in names if supervision is None or name not in supervision.values]

@@ -1,0 +1,79 @@
+"""Reading rows of concept values: a table, a mapping of columns, or a mapping for each row."""
+
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from nesy.data.cells import MISSING
+from nesy.errors import InputError, listed
+from nesy.logic.vocabulary import Concept, Vocabulary
+from nesy.model.tabular import concept_labels
+from nesy.shortcuts.subject import Subject
+
+
+def positions_in(
+    given: Any,
+    subject: Subject,
+    title: str,
+    reading: Mapping[str, Any] | None = None,
+    *,
+    whole: bool = True,
+) -> np.ndarray:
+    """`[rows, concepts]`, with `MISSING` for an empty cell. If `whole`, no column may be absent."""
+    concepts = subject.concepts
+    if isinstance(given, str | os.PathLike | Mapping) or hasattr(given, "columns"):
+        table = _table(given, subject, title, dict(reading or {}))
+        # People type digit(a, 1) where the program's name for it is digit(a,1).
+        spelt = {"".join(name.split()).casefold(): name for name in table.names}
+        names = [
+            name if table.has(name) else spelt.get("".join(name.split()).casefold(), name)
+            for name in concepts.names
+        ]
+        for name in names if whole or not any(map(table.has, names)) else ():
+            table.find(name)
+        own = Vocabulary(replace(c, name=name) for c, name in zip(concepts, names, strict=True))
+        return concept_labels(table, own)
+    if not isinstance(given, Iterable):
+        raise InputError(f"Give {title} as a table, not as {type(given).__name__}.")
+    rows = []
+    for number, row in enumerate(given):
+        try:
+            if not isinstance(row, Mapping):
+                raise InputError(f"Give a value by name for each of {listed(concepts.names)}.")
+            for name in row:
+                subject.theory.vocabulary.index(name)
+            for name in concepts.names if whole else ():
+                if name not in row:
+                    raise InputError(f"The concept {name!r} needs a value, or None.")
+            rows.append([_position(concept, row.get(concept.name)) for concept in concepts])
+        except InputError as error:
+            raise InputError(f"Row {number} of {title}: {error}") from None
+    return np.array(rows, np.int64).reshape(-1, len(concepts))
+
+
+def _position(concept: Concept, cell: Any) -> int:
+    return MISSING if cell is None or cell != cell else concept.position(cell)
+
+
+def _table(given: Any, subject: Subject, title: str, reading: dict[str, Any]) -> Any:
+    from nesy.data.table import Table
+    from nesy.data.table_files import Layout, read_frame
+
+    missing = (*(subject.fitted.missing if subject.fitted else ()), *reading.pop("missing", ()))
+    decimal, names = reading.pop("decimal", None), reading.pop("names", ())
+    if isinstance(given, Table):
+        return given
+    if isinstance(given, str | os.PathLike):
+        frame = read_frame(given, Layout(subject.concepts.names, [names] * bool(names), **reading))
+        return Table(frame, str(given), missing=missing, decimal=decimal)
+    if isinstance(given, Mapping):
+        given = {name: x.tolist() if hasattr(x, "tolist") else x for name, x in given.items()}
+        if len({len(x) if isinstance(x, list | tuple | range) else -1 for x in given.values()}) > 1:
+            raise InputError(f"The columns of {title} must be lists of one length.")
+        given = {
+            name: x if isinstance(x, list | tuple | range) else [x] for name, x in given.items()
+        }
+    return Table.of(given, title, missing=missing)

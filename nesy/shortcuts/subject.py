@@ -1,0 +1,100 @@
+"""What a program or a model gives the analysis: rules, the concepts learnt, and their labels."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from nesy.errors import InputError, counted, listed
+from nesy.language.printing import value_text
+from nesy.logic.formula import Comparison, Literal, walk
+from nesy.logic.theory import Theory, theory_of
+from nesy.logic.vocabulary import Concept, Value, Vocabulary, another
+from nesy.model.model import Stored
+from nesy.model.origins import networks_in, task_of
+from nesy.model.supervision import Supervision, supervision_of
+from nesy.model.tabular import Fitted
+from nesy.programs.program import Program, task_for
+from nesy.programs.questions import Goals
+from nesy.programs.task import Task
+
+
+@dataclass(frozen=True, eq=False)
+class Subject:
+    """`concepts` are those that an encoder reads. In a program, each has one of `networks`."""
+
+    theory: Theory
+    concepts: Vocabulary
+    supervision: Supervision | None = None
+    fitted: Fitted | None = None
+    networks: Mapping[str, str] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+
+    def labelled(self, family: str) -> Mapping[str, tuple[Value, ...]]:
+        """The values that training pinned. A joint network is pinned only where it was told."""
+        if (known := self.supervision) is None:
+            return {}
+        known = known.within(self.concepts)
+        return {n: x for n, x in known.values.items() if family != "joint" or n in known.complete}
+
+
+def subject_for(model: Any, goals: Goals | None = None) -> Subject:
+    stored = model if isinstance(model, Stored) else getattr(model, "_stored", None)
+    if goals is not None and not isinstance(model, Program):
+        raise InputError("Queries go with a program. A model has its outputs already.")
+    if (task := task_of(model) if goals is None else task_for(model, goals)) is not None:
+        return _of_program(task, supervision_of(model))
+    theory = model.theory if isinstance(model, Stored) else theory_of(model)
+    if not theory.outputs or not theory.vocabulary:
+        raise InputError("Shortcuts are defined for rules from concepts to a label.")
+    fitted = stored.fitted if stored else None
+    if fitted and not fitted.inputs:
+        note = "This model takes its concepts from a table's columns, so nothing can misread them."
+        return Subject(theory, Vocabulary({}), notes=(note,))
+    if not any(concept.open for concept in theory.vocabulary):
+        return Subject(theory, theory.vocabulary, supervision_of(model), fitted)
+    closed = Vocabulary(_closed(concept, theory) for concept in theory.vocabulary)
+    ranges = [
+        f"{value_text(c.name)} in {{{listed(map(value_text, c.values))}}}"
+        for c in closed
+        if not c.is_boolean
+    ]
+    note = f"The rules do not declare their concepts' values. Taken as: {listed(ranges, most=6)}."
+    return Subject(replace(theory, vocabulary=closed), closed, notes=(note,) * bool(ranges))
+
+
+def _of_program(task: Task, supervision: Supervision | None) -> Subject:
+    if not (networks := networks_in(task.vocabulary, task.choices)):
+        raise InputError(
+            "The queries reach no neural atom, so no concept can be misread. Declare one with "
+            "nn(NETWORK, [INPUT], ..)::ATOM."
+        )
+    others = len(task.vocabulary) - len(networks)
+    note = (
+        f"The program also has {counted(others, 'random choice')} that no network makes. A map "
+        "must keep the answers for each of their outcomes; one that keeps only the answers' "
+        "probabilities is not counted."
+    )
+    concepts = Vocabulary(c for c in task.vocabulary if c.name in networks)
+    return Subject(task.theory, concepts, supervision, None, networks, (note,) * bool(others))
+
+
+def _closed(concept: Concept, theory: Theory) -> Concept:
+    """A column of bare rules: the categories named and one other, or the numbers that are named."""
+    if concept.values:
+        other = [another(concept.values)] * (concept.open and not concept.is_boolean)
+        return Concept(concept.name, (*concept.values, *other))
+    named: set[Any] = set()
+    for node in walk([*(rule.body for rule in theory.rules), *theory.assumptions]):
+        if isinstance(node, Literal) and node.concept == concept.name:
+            if node.op not in ("=", "!=", "in", "not in"):
+                break
+            named.update(node.value if isinstance(node.value, tuple) else [node.value])
+        elif isinstance(node, Comparison) and concept.name in node.difference()[0]:
+            break
+    else:
+        if len(named) > 1:
+            return Concept(concept.name, tuple(sorted(named)))
+    raise InputError(
+        f"Shortcut analysis needs every value that {concept.name!r} can take, which these rules do "
+        "not give. Write a program, or use nesy.parse_theory(text, nesy.Vocabulary({...}))."
+    )

@@ -1,0 +1,86 @@
+"""One shortcut in the user's own names, and a world that it gets wrong."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from nesy.errors import listed
+from nesy.language.printing import value_text, world_text
+from nesy.logic.vocabulary import Value, World
+from nesy.shortcuts.diagrams import bits
+from nesy.shortcuts.labels import Labels
+from nesy.shortcuts.wiring import Map
+
+Readings = Mapping[str, Mapping[Value, Value]]
+
+
+@dataclass(frozen=True)
+class Witness:
+    """For each concept, what it reads each misread value as.
+
+    A concept of `sources` is read from that other concept, whose values its `readings` then list.
+    In the joint family, the readings are those of one `example`.
+    """
+
+    readings: Readings
+    sources: Mapping[str, str] = field(default_factory=dict)
+    example: World | None = None
+    text: str = ""
+
+
+def witness_of(found: Map, labels: Labels) -> Witness:
+    concepts, readings, sources = list(labels.concepts), {}, {}
+    for concept, slot, table in zip(concepts, found.sources, found.tables, strict=True):
+        source = concepts[slot]
+        pairs = zip(source.values, (concept.values[i] for i in table), strict=True)
+        if source is not concept:
+            readings[concept.name], sources[concept.name] = dict(pairs), source.name
+        elif moved := {true: read for true, read in pairs if true != read}:
+            readings[concept.name] = moved
+    alike: dict[str, list[str]] = {}
+    traded = []
+    for name, moved in readings.items():
+        text = listed(f"{value_text(a)} as {value_text(b)}" for a, b in moved.items() if a != b)
+        if name in sources:
+            taken = f"{value_text(name)} from {value_text(sources[name])}"
+            traded.append(taken + f" ({text})" * bool(text))
+        else:
+            alike.setdefault(text, []).append(value_text(name))
+    parts = [f"{text} (in {and_list(names)})" for text, names in alike.items()]
+    return Witness(readings, sources, text=f"reads {'; '.join([*traded, *parts])}")
+
+
+def joint_witness(pairs: Sequence[tuple[Sequence[int], Sequence[int]]], labels: Labels) -> Witness:
+    true, read = map(labels.world, pairs[0])
+    moved = {name: {x: read[name]} for name, x in true.items() if x != read[name]}
+    text = f"reads the example {world_text(true)} as {world_text({n: read[n] for n in moved})}"
+    return Witness(moved, {}, true, text + ", and the reverse" * (len(pairs) > 1))  # type: ignore[arg-type]
+
+
+def and_list(words: Sequence[str]) -> str:
+    return listed(words, most=4) if len(words) > 4 else " and ".join(words)
+
+
+def mislabelled(found: Map, labels: Labels) -> list[int] | None:
+    """A possible world whose label the map changes, if there is one."""
+    diagrams, at = labels.diagrams, labels.diagrams.restricted
+    readers = {source: slot for slot, source in enumerate(found.sources)}
+    for part in labels.parts:
+        needed = {found.sources[slot] for slot in bits(diagrams.scope[part])}
+        needed.update(bits(diagrams.scope[part] | diagrams.scope[labels.possible]))
+        reached: dict[tuple[int, int, int], dict[int, int]] = {(labels.possible, part, part): {}}
+        for source in sorted(needed, key=diagrams.ranks.__getitem__):
+            labels.clock.check()
+            slot, before, reached = readers[source], reached, {}
+            for (possible, true, read), world in before.items():
+                for value, image in enumerate(found.tables[slot]):
+                    state = (
+                        at(possible, source, value),
+                        at(true, source, value),
+                        at(read, slot, image),
+                    )
+                    if state[0] and state not in reached:
+                        reached[state] = world | {source: value}
+        for (_, true, read), world in reached.items():
+            if true != read:
+                return [world.get(slot, 0) for slot in range(len(labels.sizes))]
+    return None

@@ -182,6 +182,8 @@ def fit(
         if _encoder_learns(member):
             member.record_supervision(rows.known[rows.weights > 0])
         seen = _extract(member, rows, other, ceiling, seed)
+    if isinstance(model, Ensemble):
+        _check_members(model, rows[rows.weights > 0])
     if other is None or seen is None:
         return Training({}, {}, ceiling, losses)
     reasoner = first.reasoner
@@ -308,6 +310,20 @@ def _check_supervision(model: ConceptModel, rows: Rows, scheme: str) -> None:
         warn(
             f"No training row has a label for {names}. Unless the encoder was trained before, "
             "nothing ties such a concept to its name."
+        )
+
+
+def _check_members(ensemble: Ensemble, rows: Rows) -> None:
+    """A member that misses the labels makes the ensemble unsure of concepts that they settle."""
+    scores = []
+    for member in ensemble.members:
+        answers = torch.stack([*member.predict(rows.inputs).values()], dim=-1).cpu()
+        scores.append(float((answers == rows.labels)[rows.labels != UNKNOWN].double().mean()))
+    if min(scores) < max(scores) - 0.1:
+        warn(
+            f"Member {scores.index(min(scores))} gets {min(scores):.0%} of the training labels "
+            f"right, and the best gets {max(scores):.0%}, so its dissent is no sign of a shortcut. "
+            "Lower diversity, train for longer, or leave it out of the ensemble."
         )
 
 

@@ -77,7 +77,10 @@ class Mitigation:
             loss = loss + self.temperature * diversity_loss(model, logits, [])
         if self.diversity and self.earlier:
             earlier = [member.concepts(inputs) for member in self.earlier]
-            loss = loss + self.diversity * diversity_loss(model, logits, earlier)
+            # A new reading gains up to the logarithm of the number of members. Unchecked, that
+            # comes to be worth more to a late member than the labels are.
+            share = min(1, math.log(3, len(earlier) + 1))
+            loss = loss + share * self.diversity * diversity_loss(model, logits, earlier)
         return loss
 
     def balance(self, model: ConceptModel, logits: Tensor, weights: Tensor) -> Tensor | float:

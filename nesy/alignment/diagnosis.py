@@ -228,12 +228,12 @@ def _joint(
 
 def _unsteady(cells: Sequence[_Cell]) -> _Cell | None:
     """The least steady cell, if it or all of them together fail the test."""
-    from scipy.stats import binom
+    from scipy.special import bdtr
 
     cells = [cell for cell in cells if cell.rows]
     agreeing, rows = np.array([cell[1:] for cell in cells]).T
-    chances = binom.cdf(agreeing, rows, STEADY)
-    together = binom.cdf(agreeing.sum(), rows.sum(), STEADY)
+    chances = bdtr(agreeing, rows, STEADY)
+    together = bdtr(agreeing.sum(), rows.sum(), STEADY)
     return (
         cells[chances.argmin()] if min(chances.min() * len(cells), together) < LEVEL / 2 else None
     )
@@ -242,7 +242,7 @@ def _unsteady(cells: Sequence[_Cell]) -> _Cell | None:
 def _unsteady_text(cell: _Cell) -> str:
     return (
         f"No one map fits: the commonest reading of {cell.name} comes in only {cell.agreeing:,} of "
-        f"{counted(cell.rows, 'case')}. The encoder is unsure, or goes by something else."
+        f"{counted(int(cell.rows), 'case')}. The encoder is unsure, or goes by something else."
     )
 
 

@@ -115,9 +115,8 @@ class Prover:
             verdict = replace(verdict, notes=(note, *verdict.notes))
         if verdict.proved and (unlabelled := [x for x in self._unlabelled if x in names]):
             note = (
-                f"No concept labels are on record for {listed(map(value_text, unlabelled), most=4)}"
-                ". Where a concept is learnt from the task's labels alone, a reasoning shortcut "
-                "would void this proof's reading. Check with nesy shortcuts."
+                f"Learnt from labels alone, {listed(map(value_text, unlabelled), most=2)} may be "
+                "misread: a reasoning shortcut would void this proof's reading. See nesy shortcuts."
             )
             verdict = replace(verdict, notes=(*verdict.notes, note))
         return verdict

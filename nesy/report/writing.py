@@ -25,6 +25,7 @@ from nesy.report.sections import (
     properties,
     provenance,
     rules,
+    shortcuts,
 )
 
 SECTIONS: tuple[Callable[[Case], Section | None], ...] = (
@@ -35,6 +36,7 @@ SECTIONS: tuple[Callable[[Case], Section | None], ...] = (
     properties.section,
     examples.section,
     interventions.section,
+    shortcuts.section,
     provenance.section,
 )
 """In the order of the page. Each gives None for a model to which it does not apply."""

@@ -104,12 +104,14 @@ class Constraints:
         `changed` is a mask of cells, or -1 for constraints that have not been looked at yet.
         """
         watched, clock = self.watched, self._diagrams.clock
-        left = set(live)
-        while changed:
-            due = [number for number in left if watched[number] & changed or changed < 0]
+        left, due = set(live), list[int]()
+        while changed or due:
+            due += [number for number in left if watched[number] & changed or changed < 0]
             left.difference_update(due)
-            changed = 0
-            while due:
+            due.sort(key=lambda number: -watched[number].bit_count())
+            changed, narrow = 0, watched[due[-1]].bit_count() if due else 0
+            # Narrow constraints cost least and fail soonest, so wider ones wait until they rest.
+            while due and (not changed or watched[due[-1]].bit_count() <= narrow):
                 if len(due) % 64 == 1:
                     clock.check()
                 constraint = self._all[number := due.pop()]
@@ -133,7 +135,7 @@ class Constraints:
             if key not in self._revised:
                 if len(self._revised) > _MOST_REMEMBERED:
                     self._revised.clear()
-                self._revised[key] = self._narrowed(constraint, domains)
+                self._revised[key] = self._narrowed(number, constraint, domains)
             return self._revised[key]
         if isinstance(constraint, Agrees):
             if all(domains[cell] & domains[cell] - 1 for _, cell in constraint.bound):
@@ -146,7 +148,7 @@ class Constraints:
         kept = self._diagrams.leaves(constraint.part, read) == constraint.leaves
         return ((), ()) if kept.all() else None
 
-    def _narrowed(self, constraint: Holds, domains: list[int]) -> Revision:
+    def _narrowed(self, number: int, constraint: Holds, domains: list[int]) -> Revision:
         diagrams, (node, binding) = self._diagrams, constraint
         settled = [
             (slot, x.bit_length() - 1) for slot, c in binding if not (x := domains[c]) & x - 1
@@ -163,7 +165,7 @@ class Constraints:
         if node in (FALSE, TRUE):
             return ((), ()) if node else None
         if not is_eager:
-            return [self.holds(node, binding)], ()
+            return [number if node == constraint.node else self.holds(node, binding)], ()
         allowed = {slot: domains[cell] for slot, cell in binding}
         if (kept := _supported(diagrams, node, allowed)) is None:
             return None

@@ -12,8 +12,8 @@ from nesy.shortcuts.wiring import Wiring
 
 _MOST_CELLS, _FEWEST_ROWS = 50_000, 150
 """Examples are followed one by one up to this many cells in all, but always this many a part."""
-_FEW_ROWS, _NARROW = 400, 10
-"""With more examples than this, only those of so many concepts narrow domains at every step."""
+_FEW_ROWS, _NARROW = 400, 10_000
+"""With more examples than this, only labels over so many worlds narrow domains at every step."""
 
 
 def same_labels(wiring: Wiring, parts: Sequence[int]) -> tuple[Constraints, list[int]]:
@@ -24,7 +24,8 @@ def same_labels(wiring: Wiring, parts: Sequence[int]) -> tuple[Constraints, list
     """
     labels, support, diagrams = wiring.labels, wiring.support, wiring.labels.diagrams
     is_few = support.rows is not None and len(support.rows) * len(parts) <= _FEW_ROWS
-    constraints, found = Constraints(wiring, math.inf if is_few else _NARROW), list[int]()
+    eager = math.inf if is_few else math.log(_NARROW + 1, max(2, *labels.sizes))
+    constraints, found = Constraints(wiring, eager), list[int]()
     if support.is_everything and parts:
         _match_signatures(wiring)
     for part in parts:

@@ -31,14 +31,18 @@ class Labels:
         self.concepts = Vocabulary(c for c in theory.vocabulary if c.name in names)
         self.sizes = [len(concept.values) for concept in self.concepts]
         others = Vocabulary(c for c in theory.vocabulary if c.name not in names)
-        self._theory, self.clock = replace(theory, vocabulary=self.concepts + others), clock
+        if (
+            vocabulary := self.concepts + others
+        ) != theory.vocabulary or theory.relation != "exact":
+            theory = replace(theory, vocabulary=vocabulary, relation="exact")
+        self._theory, self.clock = theory, clock
 
     def world(self, positions: Sequence[int]) -> World:
         return {c.name: c.values[i] for c, i in zip(self.concepts, positions, strict=True)}
 
     @cached_property
     def _problem(self) -> Problem:
-        return lower(replace(self._theory, relation="exact"))
+        return lower(self._theory)
 
     @cached_property
     def diagrams(self) -> Diagrams:
@@ -49,7 +53,7 @@ class Labels:
     @cached_property
     def possible(self) -> int:
         """Where the assumptions can hold."""
-        bare = replace(self._theory, outputs=Vocabulary({}), rules=(), relation="exact")
+        bare = replace(self._theory, outputs=Vocabulary({}), rules=())
         [assumed] = _built(lower(bare), self.diagrams)
         others = range(len(self.sizes), len(bare.vocabulary))
         return self.diagrams.for_some(assumed, mask_of(others))

@@ -67,7 +67,8 @@ def main() -> int:
     if sys.argv[1] == "test":
         install("[dev]")
         os.chdir(ROOT)
-        return subprocess.call([sys.executable, "-m", "pytest", *sys.argv[2:]])
+        spread = ["--numprocesses=auto", "--maxprocesses=4", "--dist=worksteal"]
+        return subprocess.call([sys.executable, "-m", "pytest", *spread, *sys.argv[2:]])
     install("")
     return subprocess.call([sys.executable, "-m", "nesy", *sys.argv[1:]])
 

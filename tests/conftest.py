@@ -13,6 +13,11 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+if "PYTEST_XDIST_WORKER" in os.environ:
+    # Each worker has a core. More threads would only spin against the other workers'.
+    os.environ["OMP_NUM_THREADS"] = "1"
+    torch.set_num_threads(1)
+
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"
 

@@ -60,7 +60,10 @@ class Rows:
 
     def violations(self, claim: Claim, duty: Obligation, scope: Sequence[Formula]) -> Violations:
         """For two inputs, the rows that some change of the columns makes a violating pair."""
-        self._compared |= compared_in([duty.broken, *duty.assumptions])
+        for name in compared_in([duty.broken, *duty.assumptions]) - self._compared:
+            self._compared.add(name)
+            if name in self.theory.vocabulary and self.theory.vocabulary[name].open:
+                self.cells.pop(name, None)  # For an earlier property, it was read as mere text.
         self.need(names_in([duty.broken, *duty.assumptions]))
         self.need(name for name in self.theory.vocabulary.names if self.table.has(name))
         found, changes = Violations(), [{}]  # type: ignore[var-annotated]

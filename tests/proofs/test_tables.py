@@ -147,3 +147,13 @@ def test_a_misspelt_input_of_a_program_is_an_error():
     program = nesy.Program("nn(net, [X]) :: person(X). stop(X) :- person(X). query(stop(camera)).")
     with pytest.raises(nesy.InputError, match="Did you mean 'camera'"):
         nesy.verify(program, "property it: independent(stop(camera), person(camrea)).")
+
+
+@pytest.mark.parametrize(
+    "first", ["", "property other: decided(y).", "property o: missing(n) or a."]
+)
+def test_an_earlier_property_does_not_change_the_rows_counted(first):
+    rules = nesy.parse_theory("y = yes if a. y = no otherwise.")
+    table = {"a": [True, True, False], "n": [1, 5, 7]}
+    *_, verdict = nesy.verify(rules, f"{first} property p: n > 2 -> y = no.", table=table)
+    assert (verdict.violations, verdict.row) == (1, 1)

@@ -29,7 +29,7 @@ def timed(function, *arguments, **options):
 
 
 def adult(folder):
-    X, y, *_ = splits(folder, "adult", 0)[0]
+    (X, y), _ = splits(folder, "adult", 0)[0]
     model = nesy.RuleClassifier().fit(X, y)
     rows = X[:500].to_dict("records")
     nesy.explain(model, rows[0])

@@ -15,7 +15,8 @@ _MOST_VALUES, _MOST_MATRICES, _MOST_CONCEPTS = 20, 4, 30
 
 @dataclass(frozen=True, eq=False)
 class Diagnosis(Shown):
-    """`verdict` is "intended", "shortcut", "not label-preserving" or "outside the family".
+    """`verdict` is "intended", "shortcut", "not label-preserving" or "outside the family"; or
+    "unknown", where the rows are too few to tell noise from a misreading.
 
     `readings` has what each misread value is mostly read as, and `sources` any concepts that are
     read from another. `unknown` lists the values that no row had, of which the verdict says

@@ -2,13 +2,22 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from nesy.alignment.confusion import Confusion
 from nesy.alignment.diagnoses import Diagnosis
-from nesy.errors import InputError, LimitError, counted
+from nesy.alignment.steadiness import (
+    LEVEL,
+    STEADY,
+    Unsteady,
+    best_sources,
+    least_steady,
+    pair_counts,
+    unsteady,
+)
+from nesy.errors import InputError, LimitError
 from nesy.explanation.readings import readings_for
 from nesy.language.printing import value_text, world_text
 from nesy.logic.vocabulary import World
@@ -24,16 +33,7 @@ from nesy.shortcuts.subject import Subject, subject_for
 from nesy.shortcuts.wiring import Map
 from nesy.shortcuts.witnesses import joint_witness, witness_of
 
-STEADY, LEVEL = 0.8, 0.05
-"""A value is read steadily unless, at this level of a test, it gets one reading less often."""
-
-
-class _Cell(NamedTuple):
-    """One entry of the map that was learnt: its commonest reading, and how often that was."""
-
-    name: str
-    agreeing: int
-    rows: int
+_MORE = "Annotate more rows, to tell noise from a habit."
 
 
 def diagnose(
@@ -71,9 +71,7 @@ def diagnose(
         for slot, c in enumerate(concepts)
         if (known := true[:, slot] >= 0).any()
     }
-    pooled = [
-        _counts(true, said, _peers(leaders, slot), labels.sizes) for slot in range(len(leaders))
-    ]
+    pooled = [_pooled(true, said, leaders, slot, size) for slot, size in enumerate(labels.sizes)]
     unknown = {
         c.name: values
         for c, counts in zip(concepts, pooled, strict=True)
@@ -84,14 +82,23 @@ def diagnose(
     if support is not None:
         seen = whole_rows(positions_in(support, subject, "the support", reading))  # type: ignore[assignment]
     if prior.family == "joint":
-        found, seen, images = _joint(found, labels, prior, true, said)
+        found, seen, images = _joint(found, labels, prior, true, said, seen)
     else:
         found, seen, images = _tables(found, labels, prior, true, said, seen)
-    return (
-        found
-        if found.verdict != "shortcut"
-        else _judged(found, model, subject, labels, seen, images)
+    if found.verdict != "shortcut":
+        return found
+    if not len(seen) or (support is None and (images == seen).all()):
+        raise InputError(
+            f"{found.reason} To tell whether that keeps the labels, annotate every concept of some "
+            "rows that have those values, and that the support has."
+        )
+    found = _judged(found, model, subject, labels, seen, images)
+    is_thin = prior.family != "joint" and all(
+        (x.sum(axis=1) == 1)[x.max(axis=1) > x.diagonal()].all() for x in pooled
     )
+    if found.verdict != "shortcut" and is_thin and found.accuracy >= STEADY:
+        return replace(found, verdict="unknown", reason=f"A misreading rests on one row. {_MORE}")
+    return found
 
 
 def _read(
@@ -111,19 +118,12 @@ def _read(
     )
 
 
-def _peers(leaders: Sequence[int], slot: int) -> list[tuple[int, int]]:
-    return [(peer, peer) for peer, leader in enumerate(leaders) if leader == leaders[slot]]
-
-
-def _counts(
-    true: np.ndarray, said: np.ndarray, pairs: Sequence[tuple[int, int]], sizes: Sequence[int]
+def _pooled(
+    true: np.ndarray, said: np.ndarray, leaders: Sequence[int], slot: int, size: int
 ) -> np.ndarray:
-    """`[true value, value read]`, summed over pairs of a source and the slot that reads it."""
-    counts = np.zeros((sizes[pairs[0][0]],) * 2, int)
-    for source, slot in pairs:
-        known = (true[:, source] >= 0) & (said[:, slot] >= 0)
-        np.add.at(counts, (true[known, source], said[known, slot]), 1)
-    return counts
+    """`[true value, value read]`, over all the concepts that share a slot's network."""
+    peers = np.equal(leaders, leaders[slot])
+    return pair_counts(true[:, peers], said[:, peers], size)
 
 
 def _tables(
@@ -137,33 +137,25 @@ def _tables(
     """The diagnosis, with any misreading called a shortcut; and rows with their images."""
     concepts, leaders, sizes = list(labels.concepts), prior.tables(labels.concepts), labels.sizes
 
-    def fitted(sources: Sequence[int]) -> tuple[list[np.ndarray], _Cell | None]:
-        counts = [
-            _counts(
-                true, said, _peers(leaders, slot) if source == slot else [(source, slot)], sizes
-            )
-            for slot, source in enumerate(sources)
-        ]
-        cells = [
-            _Cell(f"{value_text(concepts[i].name)} at {_value(concepts[j], v)}", x.max(), x.sum())
-            for i, j in enumerate(sources)
-            for v, x in enumerate(counts[i] if leaders[i] == i or i != j else ())
-        ]
-        return counts, _unsteady(cells)
-
-    sources: Sequence[int] = range(len(sizes))
-    counts, unsteady = fitted(sources)
-    if unsteady or prior.family == "permuted":
-        traded = _best_sources(true, said, sizes)
-        if (other := fitted(traded))[1] is None and traded != list(sources):
-            sources, (counts, unsteady) = traded, other
-    if unsteady:
-        return _outside(found, _unsteady_text(unsteady)), seen, seen
-    # A tie goes to the intended reading.
+    sources = best_sources(true, said, sizes)
+    counts = [
+        _pooled(true, said, leaders, slot, size)
+        if sources == sorted(sources)
+        else pair_counts(true[:, source], said[:, slot], size)
+        for slot, (source, size) in enumerate(zip(sources, sizes, strict=True))
+    ]
     learnt = Map(sources, [(2 * x + np.eye(len(x))).argmax(axis=1).tolist() for x in counts])
+    agrees = np.where((true[:, sources] < 0) | (said < 0), -1, learnt.read(true) == said)
+    if stray := unsteady(concepts, sources, true, agrees):
+        return _outside(found, str(stray)), seen, seen
     witness, known = witness_of(learnt, labels), [x.any(axis=1) for x in counts]
     found = replace(found, readings=witness.readings, sources=witness.sources)
     if not witness.readings:
+        for concept, x in zip(concepts, counts, strict=True):
+            for position in np.flatnonzero((2 * x.diagonal() <= x.sum(axis=1)) & x.any(axis=1)):
+                value = world_text({concept.name: concept.values[position]})
+                reason = f"{value} is read rightly in no more than half of its few rows. {_MORE}"
+                return replace(found, verdict="unknown", reason=reason), seen, seen
         return found, seen, seen
     found = replace(found, verdict="shortcut", reason=f"The encoder {witness.text}.")
     if witness.sources and prior.family != "permuted":
@@ -186,64 +178,36 @@ def _tables(
     return found, seen, learnt.read(seen)
 
 
-def _value(concept: Any, position: int) -> str:
-    return world_text({concept.name: concept.values[position]})
-
-
-def _best_sources(true: np.ndarray, said: np.ndarray, sizes: Sequence[int]) -> list[int]:
-    """The concept that best accounts for each reading. Its own has a head start, for chance."""
-    from scipy.optimize import linear_sum_assignment
-
-    fits = np.full((len(sizes),) * 2, -np.inf)
-    for slot, source in np.argwhere(np.equal.outer(sizes, sizes)):
-        counts = _counts(true, said, [(source, slot)], sizes)
-        share = counts.max(axis=1).sum() / counts.sum() if counts.any() else float(slot == source)
-        fits[slot, source] = share + (1 - STEADY) / 2 * (slot == source)
-    return linear_sum_assignment(fits, maximize=True)[1].tolist()
-
-
 def _joint(
-    found: Diagnosis, labels: Labels, prior: AlignmentPrior, true: np.ndarray, said: np.ndarray
+    found: Diagnosis,
+    labels: Labels,
+    prior: AlignmentPrior,
+    true: np.ndarray,
+    said: np.ndarray,
+    seen: np.ndarray,
 ) -> tuple[Diagnosis, np.ndarray, np.ndarray]:
     if not (whole := (true >= 0).all(axis=1)).any():
         raise InputError("The family joint needs rows in which every concept is annotated.")
-    rows, which = np.unique(true[whole], axis=0, return_inverse=True)
-    images, cells = rows.copy(), []
+    rows, which, totals = np.unique(true[whole], axis=0, return_inverse=True, return_counts=True)
+    images, agreeing, said = rows.copy(), totals.copy(), said[whole]
     for number, row in enumerate(rows):
-        options, counts = np.unique(
-            said[whole][which.ravel() == number], axis=0, return_counts=True
-        )
+        options, counts = np.unique(said[which.ravel() == number], axis=0, return_counts=True)
         images[number] = options[(2 * counts + (options == row).all(axis=1)).argmax()]
-        cells.append(_Cell(f"({world_text(labels.world(row))})", counts.max(), counts.sum()))
-    if unsteady := _unsteady(cells):
-        found = _outside(found, _unsteady_text(unsteady))
+        agreeing[number] = counts.max()
+    if (worst := least_steady(agreeing, totals, LEVEL)) is not None:
+        subject = f"({world_text(labels.world(rows[worst]))})"
+        found = _outside(found, str(Unsteady(subject, int(agreeing[worst]), int(totals[worst]))))
     elif len(moved := np.flatnonzero((images != rows).any(axis=1))):
         witness = joint_witness([(rows[moved[0]], images[moved[0]])], labels)
         more = f", and misreads {len(moved) - 1:,} more" * (len(moved) > 1)
         found = replace(found, verdict="shortcut", reason=f"The encoder {witness.text}{more}.")
         if prior.injective and len(np.unique(images, axis=0)) < len(images):
             found = _outside(found, "It reads two examples alike.")
-    return found, rows, images
-
-
-def _unsteady(cells: Sequence[_Cell]) -> _Cell | None:
-    """The least steady cell, if it or all of them together fail the test."""
-    from scipy.special import bdtr
-
-    cells = [cell for cell in cells if cell.rows]
-    agreeing, rows = np.array([cell[1:] for cell in cells]).T
-    chances = bdtr(agreeing, rows, STEADY)
-    together = bdtr(agreeing.sum(), rows.sum(), STEADY)
-    return (
-        cells[chances.argmin()] if min(chances.min() * len(cells), together) < LEVEL / 2 else None
-    )
-
-
-def _unsteady_text(cell: _Cell) -> str:
-    return (
-        f"No one map fits: the commonest reading of {cell.name} comes in only {cell.agreeing:,} of "
-        f"{counted(int(cell.rows), 'case')}. The encoder is unsure, or goes by something else."
-    )
+    elif (2 * agreeing <= totals).any():
+        found = replace(found, verdict="unknown", reason=f"An example is often misread. {_MORE}")
+    supported = set(map(tuple, seen.tolist()))
+    kept = np.array([tuple(row) in supported for row in rows.tolist()])
+    return found, rows[kept], images[kept]
 
 
 def _outside(found: Diagnosis, reason: str) -> Diagnosis:
@@ -259,11 +223,6 @@ def _judged(
     images: np.ndarray,
 ) -> Diagnosis:
     """A misreading is a shortcut only if it keeps the labels."""
-    if not (images != rows).any():
-        raise InputError(
-            f"{found.reason} To tell whether that keeps the labels, annotate every concept of some "
-            "rows that have those values, or give a support that has them."
-        )
     rows, first = np.unique(rows, axis=0, return_index=True)
     both = np.vstack([rows, images[first]])
     true, read = np.split(_labels_of(both, model, subject, labels), 2)

@@ -12,6 +12,7 @@ from nesy.cli.options import (
     FILE,
     FINE,
     REFUTED,
+    UNDECIDED,
     as_json,
     file,
     flag,
@@ -66,7 +67,7 @@ def shortcuts(
     if truth is not None:
         diagnosis = nesy.diagnose(subject, truth, read=read, **asked)
         print_json(diagnosis.to_json()) if as_json else print(diagnosis)
-        sys.exit(FINE if diagnosis.verdict == "intended" else REFUTED)
+        sys.exit({"intended": FINE, "unknown": UNDECIDED}.get(diagnosis.verdict, REFUTED))
     if read is not None:
         raise InputError("--read goes with --diagnose, which names the true concepts.")
     found = nesy.find_shortcuts(subject, seconds=seconds, **asked)
@@ -82,7 +83,7 @@ def _prior(model: Any, queries: Any, family: str | None, groups: Any, **given: A
     """The flags name concepts and values as text, which only the model's vocabulary can read."""
     from nesy.shortcuts.subject import subject_for
 
-    named = any(given[name] for name in ("pinned", "annotated", "weights"))
+    named = groups or any(given[name] for name in ("pinned", "annotated", "weights"))
     concepts = subject_for(model, queries).concepts if named else None
     for name in ("pinned", "annotated"):
         texts, given[name] = given[name], {}
@@ -93,7 +94,32 @@ def _prior(model: Any, queries: Any, family: str | None, groups: Any, **given: A
         for concept, pair in _readings([text], concepts):
             given["weights"].setdefault(concept, {})[pair] = weight
     family = (family or ("shared" if groups else "per_concept")).lower().replace("-", "_")
-    return nesy.AlignmentPrior(family=family, groups=[x.split() for x in groups] or None, **given)
+    return nesy.AlignmentPrior(
+        family=family, groups=[_group(x, concepts) for x in groups] or None, **given
+    )
+
+
+def _named(text: str, concepts: Any) -> str:
+    """The concept that a text names, whatever its spaces, and with or without its quotes."""
+    from nesy.language.printing import value_text
+
+    spellings = {"".join(x.split()): n for n in concepts.names for x in (value_text(n), n)}
+    return (
+        text.strip()
+        if text.strip() in concepts
+        else spellings.get("".join(text.split()), text.strip())
+    )
+
+
+def _group(text: str, concepts: Any) -> list[str]:
+    """Names with spaces between, which may hold spaces themselves."""
+    words, names = text.split(), []
+    while words:
+        runs = (_named(" ".join(words[:end]), concepts) for end in range(len(words), 0, -1))
+        name, rest = next(((x, n) for n, x in enumerate(runs) if x in concepts), (words[0], 0))
+        names.append(name)
+        words = words[len(words) - rest :]
+    return names
 
 
 def _readings(texts: Iterable[str], concepts: Any) -> Iterable[tuple[str, tuple[Any, Any]]]:
@@ -103,11 +129,13 @@ def _readings(texts: Iterable[str], concepts: Any) -> Iterable[tuple[str, tuple[
         cuts = [at for at, mark in enumerate(text) if mark == "="]
         if not cuts:
             raise InputError(f"Write {text!r} as CONCEPT=VALUE.")
-        at = next((at for at in cuts if text[:at].strip() in concepts), cuts[0])
-        concept, rest = concepts[text[:at].strip()], text[at + 1 :].strip()
+        at = next((at for at in cuts if _named(text[:at], concepts) in concepts), cuts[0])
+        concept, rest = concepts[_named(text[:at], concepts)], text[at + 1 :].strip()
         read = reader_for(concept)
         true, *said = (
-            [read(rest)] if read(rest) in concept.values else map(read, rest.split(":", 1))
+            [read(rest)]
+            if read(rest) in concept.values
+            else (read(x.strip(" '")) for x in rest.split(":", 1))
         )
         for value in (true, *said):
             if value not in concept.values:

@@ -85,6 +85,10 @@ class Table:
     def _column(self, name: str) -> pd.Series:
         return self._frame.iloc[:, self._places[self.find(name)]]
 
+    def spelling(self, name: str, text: object) -> np.ndarray:
+        """`[rows]`: where a cell has this very text, even one that means missing."""
+        return (self._column(name).astype(str).str.strip() == text).to_numpy(bool)
+
     def texts(self, name: str) -> Categories:
         """The cells as text without padding, with the values in sorted order."""
         if name not in self._texts:

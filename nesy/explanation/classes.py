@@ -191,7 +191,7 @@ def _described(theory: Theory, grid: Grid, found: _Class, shares: dict | None) -
     def text(formula: Formula) -> str:
         return formula_text(formula, theory.vocabulary)
 
-    read, terms = names_in([found.formula]), found.cubes
+    read, terms = names_in([found.formula, *found.necessary]), found.cubes
     ranked = sorted((shares or {}).items(), key=lambda pair: -pair[1])
     return ClassAccount(
         found.output,

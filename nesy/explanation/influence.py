@@ -68,7 +68,11 @@ def influences(
     counted = model_counts(Circuit.from_theory(theory, seconds=seconds))
     counts = {key: counted[f"{y} = 1"] for key, y in zip(bodies, outputs.names, strict=True)}
     return [
-        {n: Fraction(2 * counts[n, place], counts[n, None] or 1) for n in concepts if n in names}
+        {
+            n: Fraction(2 * counts[n, place], counts[n, None])
+            for n in concepts
+            if n in names and counts[n, None]
+        }
         for place, names in enumerate(read)
     ]
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from functools import cached_property
+from functools import cached_property, partial
 from math import prod
 from typing import NamedTuple, Self
 
@@ -13,6 +13,7 @@ from nesy.errors import LimitError
 from nesy.shortcuts.demands import monotone, one_to_one, same_labels
 from nesy.shortcuts.maps import Maps
 from nesy.shortcuts.prior import AlignmentPrior
+from nesy.shortcuts.solutions import Solutions
 from nesy.shortcuts.support import Support
 from nesy.shortcuts.wiring import Cells, Map, Pins, Weight, Weights, Wiring
 
@@ -92,9 +93,10 @@ class Tables:
         rows = np.vstack([self.support.examples, rows])
         return replace(self, support=Support(self.support.labels, rows))
 
-    def shortcut(self, pins: Pins) -> Map | None:
+    def shortcut(self, pins: Pins, *, telling: bool = False) -> Map | None:
+        """If `telling`, one that does more than swap values that no label tells apart."""
         for maps in self._searches(pins):
-            if (positions := maps.other(pins)) is not None:
+            if (positions := maps.other(pins, telling=telling)) is not None:
                 return maps.wiring.map_of(positions)
         return None
 
@@ -112,15 +114,14 @@ class Tables:
             return Count(maps)
         total: Weight = sum(weight for _, _, weight in found)
 
-        def meanings() -> Meanings:
-            parts = [
-                [float(weight / total) * x for x in _meanings(share, solutions.shares())]
-                for share, solutions, weight in found
-            ]
-            return [np.sum(matrices, axis=0) for matrices in zip(*parts, strict=True)]
-
+        meanings = partial(_mixed, [(*x[:2], float(x[2] / total)) for x in found])
         pairs = zip(self.wiring.weights, self.wiring.intended, strict=True)
         return Count(maps, Fraction(prod(row[value] for row, value in pairs), total), meanings)
+
+
+def _mixed(found: Sequence[tuple[Share, Solutions, float]]) -> Meanings:
+    parts = [[part * x for x in _meanings(share, maps.shares())] for share, maps, part in found]
+    return [np.sum(matrices, axis=0) for matrices in zip(*parts, strict=True)]
 
 
 def _meanings(share: Share, shares: Sequence[np.ndarray]) -> Meanings:

@@ -46,7 +46,7 @@ class Maps:
         finally:
             self._is_counting = self._is_late = False
 
-    def other(self, pins: Pins) -> list[int] | None:
+    def other(self, pins: Pins, *, telling: bool = False) -> list[int] | None:
         """A position for each cell in some map that is not the intended one. It moves few."""
         live, root = self._root
         domains = [a & b for a, b in zip(root, self.wiring.pinned(pins), strict=True)]
@@ -58,6 +58,15 @@ class Maps:
             every = (1 << len(domains)) - 1
             found = live is not None and _run(self._split(live, domains, every, False))
             return self._solutions.one(found) if found else None
+        for cell in bits(_open(domains, ~self._constraints.ordered & (1 << len(domains)) - 1)):
+            alike, kept = self.wiring.alike[cell], 1 << intended[cell]
+            twins = [i for i in bits(domains[cell] & ~kept) if alike[1 << i] == alike[kept]]
+            if twins and not telling:
+                return [*intended[:cell], twins[0], *intended[cell + 1 :]]
+            if twins:
+                domains[cell] &= ~mask_of(twins)
+                live = self._constraints.settle(live, domains, 1 << cell)
+                assert live is not None
         while open_ := _open(domains, (1 << len(domains)) - 1):
             parts = self._components(live, open_)
             free = open_ & ~sum(cells & open_ for cells, _ in parts)

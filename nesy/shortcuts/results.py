@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
 from typing import Any
@@ -23,8 +23,18 @@ from nesy.shortcuts.witnesses import Witness
 _PLANS = ("annotate", "annotate_examples", "new_examples")
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Shortcuts(Shown):
+@dataclass(frozen=True, init=False, repr=False)
+class _Fields:
+    """What results are compared by."""
+
+    family: str
+    maps: int
+    witness: Mapping[str, Mapping[Value, Value]] | None
+    mislabelled: World | None
+    unseen: Mapping[str, tuple[Value, ...]]
+
+
+class Shortcuts(_Fields, Shown):
     """The label-preserving maps of the values seen, in one `family`.
 
     `mislabelled` is a world outside the support that the `witness` gets wrong, if there is one.
@@ -32,15 +42,21 @@ class Shortcuts(Shown):
     count has the search's limit on time to itself, and each plan a quarter of it.
     """
 
-    family: str
-    mislabelled: World | None
-    unseen: Mapping[str, tuple[Value, ...]]
-    notes: tuple[str, ...]
-    _witness: Witness | None
-    _subject: Subject
-    _family: Tables | Joint | None = None
-    _seconds: float = 0
-    _plans: dict[str, Plan] = field(default_factory=dict)
+    def __init__(
+        self,
+        family: str,
+        mislabelled: World | None,
+        unseen: Mapping[str, tuple[Value, ...]],
+        notes: tuple[str, ...],
+        witness: Witness | None,
+        subject: Subject,
+        maps: Tables | Joint | None = None,
+        seconds: float = 0,
+    ) -> None:
+        vars(self).update(family=family, mislabelled=mislabelled, unseen=unseen)
+        self.notes, self._witness, self._subject = notes, witness, subject
+        self._family, self._seconds = maps, seconds
+        self._plans: dict[str, Plan] = {}
 
     @property
     def identified(self) -> bool:
@@ -182,7 +198,10 @@ class Shortcuts(Shown):
                 places, marks = np.flatnonzero((true == row).all(axis=1)), kept
             if not len(places):
                 raise InputError(f"No row has {wording.item_text(item)}, which the plan annotates.")
-            marks[rng.permutation(places)[:each]] = True
+            marks[(places := rng.permutation(places))[:each]] = True
+            # A trade of concepts shows only in rows where they differ, which may be rare.
+            for column in true[places // len(concepts)].T if self.family == "permuted" else ():
+                marks[places[np.unique(column, return_index=True)[1]]] = True
         return {
             c.name: [c.values[i] if i >= 0 else None for i in column]
             for c, column in zip(concepts, np.where(kept, true, -1).T.tolist(), strict=True)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from nesy.data.cells import MISSING
+from nesy.data.spellings import ALWAYS_MISSING
 from nesy.errors import InputError, listed
 from nesy.logic.vocabulary import Concept, Vocabulary
 from nesy.model.tabular import concept_labels
@@ -24,6 +25,8 @@ def positions_in(
 ) -> np.ndarray:
     """`[rows, concepts]`, with `MISSING` for an empty cell. If `whole`, no column may be absent."""
     concepts = subject.concepts
+    if hasattr(given, "dim") and given.shape[1:] == (len(concepts),):
+        given = dict(zip(concepts.names, given.T, strict=True))
     if isinstance(given, str | os.PathLike | Mapping) or hasattr(given, "columns"):
         table = _table(given, subject, title, dict(reading or {}))
         # People type digit(a, 1) where the program's name for it is digit(a,1).
@@ -35,7 +38,14 @@ def positions_in(
         for name in names if whole or not any(map(table.has, names)) else ():
             table.find(name)
         own = Vocabulary(replace(c, name=name) for c, name in zip(concepts, names, strict=True))
-        return concept_labels(table, own)
+        positions = concept_labels(table, own)
+        for column, concept in zip(positions.T, own, strict=True):
+            # What would spell a missing cell is a value where the concept declares it.
+            for value in (
+                {*ALWAYS_MISSING[1:]} & {*concept.values} if table.has(concept.name) else ()
+            ):
+                column[table.spelling(concept.name, value)] = concept.position(value)
+        return positions
     if not isinstance(given, Iterable):
         raise InputError(f"Give {title} as a table, not as {type(given).__name__}.")
     rows = []
@@ -58,6 +68,21 @@ def _position(concept: Concept, cell: Any) -> int:
     return MISSING if cell is None or cell != cell else concept.position(cell)
 
 
+def _listed(column: Any, name: str, subject: Subject) -> Any:
+    """A tensor is read as in training: as positions, or by a program as the numbers themselves."""
+    if not hasattr(column, "dim") or column.dim() != 1 or name not in subject.concepts:
+        return column.tolist() if hasattr(column, "tolist") else column
+    concept = subject.concepts[name]
+    values: dict[Any, Any] = {MISSING: None} | dict(enumerate(concept.values))
+    if subject.networks and concept.is_numeric:
+        values = {MISSING: None} | {value: value for value in concept.values}
+    if wrong := {x for x in column.tolist() if x == x} - values.keys():
+        raise InputError(
+            f"A tensor for {name!r} holds {listed(values)}, with -1 for unknown, not {min(wrong)}."
+        )
+    return [values.get(x) for x in column.tolist()]
+
+
 def _table(given: Any, subject: Subject, title: str, reading: dict[str, Any]) -> Any:
     from nesy.data.table import Table
     from nesy.data.table_files import Layout, read_frame
@@ -70,7 +95,7 @@ def _table(given: Any, subject: Subject, title: str, reading: dict[str, Any]) ->
         frame = read_frame(given, Layout(subject.concepts.names, [names] * bool(names), **reading))
         return Table(frame, str(given), missing=missing, decimal=decimal)
     if isinstance(given, Mapping):
-        given = {name: x.tolist() if hasattr(x, "tolist") else x for name, x in given.items()}
+        given = {name: _listed(x, name, subject) for name, x in given.items()}
         if len({len(x) if isinstance(x, list | tuple | range) else -1 for x in given.values()}) > 1:
             raise InputError(f"The columns of {title} must be lists of one length.")
         given = {

@@ -1,5 +1,8 @@
 """`find_shortcuts`: whether an encoder could misread concepts and still get every label right."""
 
+import contextlib
+import math
+import numbers
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -8,7 +11,7 @@ import numpy as np
 from nesy.errors import InputError, LimitError, counted, listed
 from nesy.language.printing import value_text
 from nesy.programs.questions import Goals
-from nesy.shortcuts.diagrams import Clock
+from nesy.shortcuts.diagrams import FALSE, Clock
 from nesy.shortcuts.families import Tables
 from nesy.shortcuts.joint import Joint
 from nesy.shortcuts.labels import Labels
@@ -18,7 +21,7 @@ from nesy.shortcuts.results import Shortcuts
 from nesy.shortcuts.rows import positions_in
 from nesy.shortcuts.subject import Subject, subject_for
 from nesy.shortcuts.support import Support
-from nesy.shortcuts.wiring import Pins
+from nesy.shortcuts.wiring import Map, Pins
 from nesy.shortcuts.witnesses import joint_witness, mislabelled, witness_of
 
 _KINDS: dict[str, Any] = {"joint": Joint, "permuted": Permuted}
@@ -42,11 +45,12 @@ def find_shortcuts(
     This settles whether there is a shortcut, or raises `LimitError` after `seconds`. Counts and
     plans are worked out when the result is first asked for them.
     """
-    if not isinstance(seconds, int | float) or not seconds > 0:
+    if not isinstance(seconds, numbers.Real) or not float(seconds) > 0:
         raise InputError(f"The limit seconds must be a number above 0, not {seconds!r}.")
     subject, prior = subject_for(model, queries), checked_prior(prior)
     if not subject.concepts:
-        return Shortcuts(prior.family, None, {}, subject.notes, None, subject)
+        unread = ("So the support was not read.",) * (support is not None)
+        return Shortcuts(prior.family, None, {}, (*subject.notes, *unread), None, subject)
     rows = None if support is None else positions_in(support, subject, "the support", reading)
     labels = Labels(subject.theory, subject.concepts.names, Clock(seconds))
     weights = prior.matrices(subject.concepts, subject.labelled(prior.family))
@@ -59,8 +63,10 @@ def find_shortcuts(
         if isinstance(family, Joint):
             witness = (pairs := family.shortcut()) and joint_witness(pairs, labels)
         elif found := family.shortcut(Pins()):
+            if rows is not None:
+                found, wrong = _harmful(family, found)
             witness = witness_of(found, labels)
-            wrong = None if rows is None else mislabelled(found, labels)
+        notes = tuple(_support_notes(rows, subject, labels))
     except LimitError as error:
         raise LimitError(
             f"The search for a shortcut ended with no verdict: {error}. The limit is {seconds:g} "
@@ -71,7 +77,7 @@ def find_shortcuts(
         for concept, seen in zip(subject.concepts, family.seen, strict=True)
         if (values := tuple(x for i, x in enumerate(concept.values) if i not in seen))
     }
-    notes = (*_support_notes(rows), *subject.notes, *_prior_notes(subject, prior, bool(witness)))
+    notes = (*notes, *subject.notes, *_prior_notes(subject, prior, bool(witness)))
     world = labels.world(wrong) if wrong else None
     return Shortcuts(prior.family, world, unseen, notes, witness or None, subject, family, seconds)
 
@@ -93,7 +99,27 @@ def whole_rows(rows: np.ndarray | None) -> np.ndarray | None:
     return whole
 
 
-def _support_notes(rows: np.ndarray | None) -> Iterator[str]:
+def _harmful(family: Tables, found: Map) -> tuple[Map, list[int] | None]:
+    """A shortcut, and a world that it mislabels. One that has such a world is preferred."""
+    labels = family.support.labels
+    if (wrong := mislabelled(found, labels)) is None:
+        with contextlib.suppress(LimitError):
+            labels.clock.allow(1)
+            other = family.shortcut(Pins(), telling=True)
+            if other and (wrong := mislabelled(other, labels)):
+                return other, wrong
+        labels.clock.allow(math.inf)
+    return found, wrong
+
+
+def _support_notes(rows: np.ndarray | None, subject: Subject, labels: Labels) -> Iterator[str]:
+    if rows is not None and subject.theory.assumptions:
+        whole = rows[(rows >= 0).all(axis=1)]
+        if broken := int((labels.diagrams.leaves(labels.possible, whole) == FALSE).sum()):
+            yield (
+                f"The assumptions rule out {counted(broken, 'row')} of the support. Their label is "
+                "taken to be that the model abstains."
+            )
     if rows is None:
         yield "No support was given, so every possible combination of concepts counts as seen."
     elif partial := int((rows < 0).any(axis=1).sum()):
@@ -109,7 +135,7 @@ def _prior_notes(subject: Subject, prior: AlignmentPrior, has_shortcut: bool) ->
         names = listed(map(value_text, labelled), most=4)
         yield f"Training had concept labels for {values} of {names}, which count as annotations."
     if subject.supervision and len(subject.supervision.values) > len(labelled):
-        yield "A concept that had a label in only some rows does not pin a joint network."
+        yield "A concept that had a label in only some rows is not pinned in this family."
     limits = [name for name in ("injective", "monotone") if getattr(prior, name)]
     if limits:
         yield f"Only {' and '.join(limits)} maps were counted."

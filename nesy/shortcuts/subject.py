@@ -6,7 +6,7 @@ from typing import Any
 
 from nesy.errors import InputError, counted, listed
 from nesy.language.printing import value_text
-from nesy.logic.formula import Comparison, Literal, walk
+from nesy.logic.formula import Comparison, Literal, names_in, walk
 from nesy.logic.theory import Theory, theory_of
 from nesy.logic.vocabulary import Concept, Value, Vocabulary, another
 from nesy.model.model import Stored
@@ -30,11 +30,15 @@ class Subject:
     notes: tuple[str, ...] = ()
 
     def labelled(self, family: str) -> Mapping[str, tuple[Value, ...]]:
-        """The values that training pinned. A joint network is pinned only where it was told."""
+        """The values that training pinned.
+
+        Where a concept need not be read from its own value, a few labelled rows pin no others.
+        """
         if (known := self.supervision) is None:
             return {}
         known = known.within(self.concepts)
-        return {n: x for n, x in known.values.items() if family != "joint" or n in known.complete}
+        by_value = family in ("per_concept", "shared")
+        return {name: x for name, x in known.values.items() if by_value or name in known.complete}
 
 
 def subject_for(model: Any, goals: Goals | None = None) -> Subject:
@@ -68,6 +72,13 @@ def _of_program(task: Task, supervision: Supervision | None) -> Subject:
             "The queries reach no neural atom, so no concept can be misread. Declare one with "
             "nn(NETWORK, [INPUT], ..)::ATOM."
         )
+    for assumption, text in zip(task.theory.assumptions, task.theory.wordings, strict=True):
+        if (names := names_in([assumption])) & networks.keys() and names - networks.keys():
+            raise InputError(
+                f"The evidence {text} ties neural atoms to other random choices, so a reading "
+                "changes the odds of the labels and not just the labels. Analyse the program "
+                "without it."
+            )
     others = len(task.vocabulary) - len(networks)
     note = (
         f"The program also has {counted(others, 'random choice')} that no network makes. A map "

@@ -109,3 +109,49 @@ def test_the_command(command, write):
     status, output, _ = command("shortcuts", PROGRAM, "--diagnose", truth, "--read", read)
     assert (status, output.split()[0]) == (1, "shortcut")
     assert command("shortcuts", PROGRAM, "--diagnose", truth, "--read", truth)[0] == 0
+
+
+def either(truth, read, family, names="ab", support=None):
+    rules = f"y = true if {' or '.join(names)}. y = false otherwise."
+    theory = nesy.parse_theory(rules, dict.fromkeys(names, bool))
+    true, read = (pd.DataFrame(np.array(x, bool), columns=list(names)) for x in (truth, read))
+    prior = nesy.AlignmentPrior(family=family)
+    return nesy.diagnose(theory, true, read=read, prior=prior, support=support).verdict
+
+
+def test_one_concept_of_a_shared_network_is_not_hidden_by_the_others():
+    truth = np.random.default_rng(0).integers(2, size=(500, 8))
+    assert either(truth, truth ^ (np.arange(8) == 0), "shared", "abcdefgh") == "outside the family"
+
+
+def test_a_trade_is_found_among_rare_values_and_few_rows():
+    for truth in ([(0, 0)] * 90 + [(0, 1), (1, 0)] * 5, [(0, 0), (0, 1), (1, 0), (1, 1)]):
+        assert either(truth, np.fliplr(truth), "permuted") == "shortcut"
+        assert either(truth, np.fliplr(truth), "per_concept") == "outside the family"
+
+
+def test_too_few_rows_give_no_verdict():
+    assert either([(0, 0), (0, 1)], [(0, 0), (1, 1)], "per_concept") == "unknown"
+    assert either([(0, 0)] * 5 + [(1, 0)], [(0, 0)] * 6, "per_concept") == "unknown"
+
+
+def test_a_reading_that_depends_on_another_concept():
+    truth = pd.DataFrame(
+        np.random.default_rng(0).integers(10, size=(3000, 2)), columns=PAIRS.columns
+    )
+    is_next = truth["digit(a)"] + 1 == truth["digit(b)"]
+    read = truth.copy()
+    read[is_next] = truth[is_next].to_numpy()[:, ::-1]
+    assert diagnose(read, truth=truth).verdict == "outside the family"
+
+
+def test_a_joint_map_is_held_to_the_support_alone():
+    truth, read, support = [(0, 1), (0, 0)] * 3, [(1, 0), (1, 1)] * 3, [{"a": False, "b": True}]
+    assert either(truth, read, "joint") == "not label-preserving"
+    assert either(truth, read, "joint", support=support) == "shortcut"
+
+
+def test_tensors_hold_positions_as_for_training():
+    theory = nesy.parse_theory("y = true if n > 1. y = false otherwise.", {"n": [1, 2, 3]})
+    found = nesy.diagnose(theory, {"n": torch.tensor([1, 2, -1])}, read={"n": [2, 3, 1]})
+    assert (found.verdict, found.accuracy) == ("intended", 1)

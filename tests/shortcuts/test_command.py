@@ -1,5 +1,7 @@
+import dataclasses
 import json
 import math
+import pickle
 import subprocess
 import sys
 from decimal import Decimal
@@ -124,7 +126,7 @@ def test_a_count_past_its_limit_is_a_lower_bound():
         "y = true if a = b. y = false otherwise.", dict.fromkeys("ab", range(18))
     )
     result = nesy.find_shortcuts(equal, prior=prior("shared"))
-    object.__setattr__(result, "_seconds", 0.3)
+    result._seconds = 0.3
     assert (result.exact, result.posterior_intended, result.meanings) == (False, None, None)
     assert 2 < result.maps < math.factorial(18)
     assert str(result).startswith("At least")
@@ -193,3 +195,51 @@ def test_labels_follow_the_plan():
     kept = pd.DataFrame(result.labels(truth, each=7)).to_numpy(float)
     assert (kept == truth.to_numpy())[~np.isnan(kept)].all()
     assert sorted(kept[~np.isnan(kept)]) == sorted([value for _, value in result.annotate] * 7)
+
+
+def test_a_value_that_spells_a_missing_cell(found, write):
+    program = write("a.pl", "nn(n,[X],Y,['EU','NA','SA'])::at(X,Y). y :- at(a,'EU'). query(y).")
+    assert found(program, "--support", write("a.csv", "at(a)\nEU\nNA\n"))["maps"] == 2
+
+
+def test_names_with_spaces_and_quotes_in_flags(found, write):
+    text = "nn(n,[X,Z],Y,[red,'dark blue'])::c(X,Z,Y). y :- c(a,'c d',V), c(a,1,V). query(y)."
+    program = write("a.pl", text)
+    assert found(program, "--group", "c(a,'c d') c(a, 1)")["maps"] == 2
+    assert found(program, "--pin", "'c(a,1)' = 'dark blue'")["identified"]
+
+
+def test_evidence(command, found, write):
+    mixed = write("a.pl", f"{XOR} 0.5::c. e :- c. e :- on(b). evidence(e).")
+    assert "ties neural atoms to other random choices" in command("shortcuts", mixed)[2]
+    program, table = write("b.pl", f"{XOR} evidence(on(b))."), write("a.csv", "on(a),on(b)\n1,0")
+    assert found(program)["identified"]
+    assert "rule out 1 row" in found(program, "--support", table)["notes"][0]
+
+
+def test_a_few_labels_do_not_pin_a_trade_and_the_plans_labels_show_one():
+    program = nesy.Program(BITS + "y :- on(a). y :- on(b). query(y).")
+    model = nesy.nn.ProgramModel(program, networks={"net": torch.nn.Linear(1, 1)})
+    model.record_supervision(dict.fromkeys(["on(a)", "on(b)"], (False, True, None)))
+    result = nesy.find_shortcuts(model, prior=prior("permuted"))
+    assert result.maps == 2
+    rows = [(False, False)] * 200 + [(True, True)] * 200 + [(False, True), (True, False)]
+    truth = pd.DataFrame(rows, columns=["on(a)", "on(b)"])
+    assert pd.DataFrame(result.labels(truth, each=2))[-2:].notna().to_numpy().any()
+
+
+def test_the_witness_does_harm_if_one_can_and_is_quick_if_values_are_alike():
+    sums = " ".join(f"y = {n} if a + b = {n}." for n in range(5))
+    theory = nesy.parse_theory(sums, {"idle": bool, "a": range(3), "b": range(3)})
+    assert nesy.find_shortcuts(theory, support=[{"idle": True, "a": 0, "b": 1}]).mislabelled
+    digits = {f"d{i}": range(10) for i in range(15)}
+    odd = " xor ".join(f"{name} in {{1, 3, 5, 7, 9}}" for name in digits)
+    theory = nesy.parse_theory(f"y = true if {odd}. y = false otherwise.", digits)
+    assert nesy.find_shortcuts(theory, prior=prior("shared")).witness["d0"] == {0: 2}
+
+
+def test_a_result_is_a_value():
+    one, two = (nesy.find_shortcuts(nesy.Program(XOR), seconds=np.int64(5)) for _ in range(2))
+    assert one == two
+    assert str(one) == str(pickle.loads(pickle.dumps(one)))
+    assert dataclasses.asdict(one)["maps"] == 2

@@ -27,6 +27,7 @@ _ANSWERS: dict[str, tuple[str, Tone]] = {
     "intended": ("Yes, on this data", "good"),
     "shortcut": ("No: a shortcut", "bad"),
     "not label-preserving": ("No: some are misread", "bad"),
+    "unknown": ("Too few rows to tell", "caution"),
     "outside the family": ("Not reliably", "caution"),
 }
 

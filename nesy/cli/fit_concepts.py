@@ -31,7 +31,7 @@ from nesy.training.checkpoints import OtherRunError
 from nesy.training.concept_columns import concepts_of
 from nesy.training.features import vocabulary_of
 from nesy.training.fit import FEWEST_TO_SPLIT, Training, fit
-from nesy.training.holdout import held_out
+from nesy.training.holdout import held_out, last_labels
 from nesy.training.requirements import Requirements, certified
 from nesy.training.rulebooks import Examples
 
@@ -70,7 +70,9 @@ def fit_and_save(
     rows = [torch.from_numpy(array) for array in arrays]
     test, classes = np.zeros(len(table), bool), target.values
     if request.validation is None:
-        test[kept] = held_out(labels[kept], request.row_groups(table)[kept], seed)
+        groups = request.row_groups(table)[kept]
+        held = held_out(labels[kept], groups, seed)
+        test[kept] = held & ~np.isin(groups, groups[last_labels(arrays[2][kept], held)])
         test &= kept.sum() >= FEWEST_TO_SPLIT
         other, measure = [part[test] for part in rows], "a fifth of the table"
         truth = Categories(classes, labels[test])

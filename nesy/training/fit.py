@@ -24,7 +24,7 @@ from nesy.nn.reasoners.reasoner import check_sizes
 from nesy.nn.reasoners.rule_layer import RuleLayer
 from nesy.simplify.boxes import Evidence
 from nesy.training.features import checked_weights
-from nesy.training.holdout import held_out
+from nesy.training.holdout import held_out, last_labels
 from nesy.training.loop import SCHEMES, Augment, Plan, Rows, train
 from nesy.training.mitigation import DIVERSITY, Mitigation
 from nesy.training.progress import progress_bar
@@ -215,6 +215,7 @@ def _split(
     kept = torch.from_numpy(
         held_out(rows.labels[:, 0].numpy(), None, seed) & (len(rows) >= FEWEST_TO_SPLIT)
     )
+    kept &= ~torch.from_numpy(last_labels(rows.known.numpy(), kept.numpy()))
     for column in rows.known.T if keep_rare else ():
         _, value, counts = column.unique(return_inverse=True, return_counts=True)
         kept &= (column == UNKNOWN) | (counts[value] >= FEWEST_TO_SPLIT)

@@ -12,3 +12,11 @@ def held_out(labels: np.ndarray, groups: np.ndarray | None, seed: int) -> np.nda
     taken = np.zeros(len(first), bool)
     taken[order[min(2, len(first) - 1) :: 5]] = len(first) > 1
     return taken[group]
+
+
+def last_labels(known: np.ndarray, held: np.ndarray) -> np.ndarray:
+    """The held rows that label a concept with a value which no other row labels it with."""
+    last = np.zeros(len(held), bool)
+    for column in known.T:
+        last |= held & (column >= 0) & ~np.isin(column, column[~held])
+    return last

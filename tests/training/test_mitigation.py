@@ -202,3 +202,12 @@ def test_terms_need_an_encoder_that_learns():
     model = model_of(3).requires_grad_(False)
     with pytest.raises(nesy.InputError, match="entropy would change nothing"):
         nesy.fit(model, torch.rand(4, 2, 3), {"sum": [2] * 4}, entropy=1)
+
+
+def test_the_only_label_of_a_value_is_never_held_out():
+    digits = torch.tensor([(0, 1), (1, 0)] * 20)
+    row = int(held_out(digits.sum(1).numpy(), None, 0).argmax())
+    known = {"a": [int(digits[row, 0]) if i == row else None for i in range(40)]}
+    model, sums = model_of(2), {"sum": digits.sum(1)}
+    nesy.fit(model, torch.eye(2)[digits], sums, concepts=known, epochs=1, progress=False)
+    assert model.supervision.values == {"a": (int(digits[row, 0]),)}

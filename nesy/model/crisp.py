@@ -127,7 +127,7 @@ def _deciding(
     rules = [theory.rules_for(output) for output in outputs]
     formulas = [all_of(theory.assumptions), *(rule.body for own in rules for rule in own)]
     # Every node's result is kept while the graph is walked, so a large one takes fewer rows.
-    step = max(1024, _MOST_CELLS // sum(1 for _ in walk(formulas)))
+    step = 1024 if rows <= 1024 else max(1024, _MOST_CELLS // sum(1 for _ in walk(formulas)))
     for start in range(0, rows, step):
         some = {name: column[start : start + step] for name, column in cells.items()}
         results = iter(_holding(formulas, some, min(step, rows - start)))

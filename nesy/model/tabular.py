@@ -168,6 +168,11 @@ def concept_labels(table: "Table", vocabulary: Vocabulary) -> np.ndarray:
             continue
         cells = table.matching(replace(concept, open=True))
         assert isinstance(cells, Categories)
+        if concept.is_numeric and not set(cells.values) <= set(concept.values):
+            # NumPy saves a 4 as 4.000e+00.
+            pairs = zip(cells.values, parse_numbers([*map(str, cells.values)], "."), strict=True)
+            spelt = (float(number) if number in concept.values else x for x, number in pairs)
+            cells = Categories(tuple(spelt), cells.codes)
         for code, value in enumerate(cells.values):
             if value not in concept.values:
                 raise InputError(

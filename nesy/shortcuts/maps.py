@@ -38,6 +38,7 @@ class Maps:
     def counted(self) -> tuple[Solutions, bool]:
         """The maps, and whether they are all. When the time runs out, they are those found."""
         (live, domains), self._is_counting = self._root, True
+        searched, self._solutions = self._solutions, Solutions(self.wiring)
         try:
             every = (1 << len(domains)) - 1
             found = live is not None and _run(self._split(live, domains, every, self.has_intended))
@@ -45,6 +46,7 @@ class Maps:
             return self._solutions, not self._is_late
         finally:
             self._is_counting = self._is_late = False
+            self._solutions, self._solved[True] = searched, {}
 
     def other(self, pins: Pins, *, telling: bool = False) -> list[int] | None:
         """A position for each cell in some map that is not the intended one. It moves few."""

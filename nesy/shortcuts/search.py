@@ -122,7 +122,7 @@ def _support_notes(rows: np.ndarray | None, subject: Subject, labels: Labels) ->
             )
     if rows is None:
         yield "No support was given, so every possible combination of concepts counts as seen."
-    elif partial := int((rows < 0).any(axis=1).sum()):
+    elif partial := int(((rows := rows[(rows >= 0).any(axis=1)]) < 0).any(axis=1).sum()):
         yield (
             f"Of the support's {counted(len(rows), 'row')}, {partial:,} had an empty cell and "
             f"{'was' if partial == 1 else 'were'} left out. Filled in, they may rule out more."

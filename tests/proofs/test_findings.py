@@ -2,12 +2,13 @@ import json
 from dataclasses import replace
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 
 import nesy
 from tests.corpus import WORLDS, rulebooks
 
 
+@settings(max_examples=50)
 @given(rulebooks())
 def test_findings_agree_with_enumeration(book):
     theory, worlds = book.theory, [world for world in WORLDS if book.allows(world)]

@@ -70,7 +70,10 @@ def test_groups_say_which_concepts_share(found, write):
     [
         lambda text: text.replace(",", ";").replace("\n", "\r\n"),
         lambda text: "\ufeffTraining pairs\n\n" + text.upper() + ",\n,\n",
-        lambda text: text.replace("digit(a)", "digit( a )").replace("6", "6.0") + "3,\n",
+        lambda text: (
+            text.replace("digit(a)", "digit( a )").replace("6", "6.0").replace("8", "8.000e+00")
+            + "3,\n"
+        ),
     ],
 )
 def test_a_support_as_people_save_it(found, write, respelt):
@@ -121,14 +124,14 @@ def prior(family):
     return nesy.AlignmentPrior(family=family)
 
 
-def test_a_count_past_its_limit_is_a_lower_bound():
-    equal = nesy.parse_theory(
-        "y = true if a = b. y = false otherwise.", dict.fromkeys("ab", range(18))
-    )
-    result = nesy.find_shortcuts(equal, prior=prior("shared"))
-    result._seconds = 0.3
-    assert (result.exact, result.posterior_intended, result.meanings) == (False, None, None)
-    assert 2 < result.maps < math.factorial(18)
+def test_a_count_past_its_limit_is_a_lower_bound(monkeypatch):
+    rules = "y = true if a = b. y = false otherwise."
+    result = nesy.find_shortcuts(nesy.parse_theory(rules, dict.fromkeys("ab", range(6))))
+    with monkeypatch.context() as patch:
+        patch.setattr("nesy.shortcuts.solutions._MOST_NODES", 20)
+        assert (result.exact, result.posterior_intended, result.meanings) == (False, None, None)
+    assert 2 < result.maps < math.factorial(6)
+    assert len(result.annotate) == 5
     assert str(result).startswith("At least")
     assert "proved lower bound" in str(result)
 

@@ -9,6 +9,7 @@ import pytest
 
 import nesy
 from nesy.shortcuts import constraints, demands, support
+from nesy.shortcuts.diagrams import Clock
 from tests.shortcuts.tasks import all_maps, fewest, readings, theory_of, weight_of, worlds_of
 
 SHAPES = [(2, 2), (3, 3), (2, 2, 2), (2, 3), (2, 2, 3), (2, 2, 2, 2), (3,)]
@@ -189,3 +190,21 @@ def test_assumptions_narrow_the_support(family, monkeypatch):
         task.label = lambda *world, label=label: label.get(world)
         found = nesy.find_shortcuts(theory, prior=nesy.AlignmentPrior(family=family, **task.limits))
         assert (found.maps, found.exact) == (len(task.maps_on(task.support)), True), seed
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_count_that_is_cut_short_never_passes_the_truth(family, monkeypatch):
+    cut = 0
+    for seed in range(400, 425):
+        task = Task(seed, family)
+        found, left = task.analyse(), iter(range(task.rng.choice([1, 3, 10, 30])))
+
+        def check(_, left=left):
+            if next(left, None) is None:
+                raise nesy.LimitError("the time ran out")
+
+        with monkeypatch.context() as patch:
+            patch.setattr(Clock, "check", check)
+            assert found.maps == len(task.maps) if found.exact else found.maps <= len(task.maps)
+        cut += not found.exact
+    assert cut

@@ -9,7 +9,6 @@ from torch import nn
 import nesy
 from examples import even_odd
 from nesy.data.images import handwritten_digits
-from nesy.model.supervision import supervision_of
 from nesy.training.holdout import held_out
 
 HALF = [(0, 0), (0, 1), (2, 3), (2, 4)]
@@ -83,13 +82,12 @@ def test_one_concept_label_among_many_rows_counts_only_with_its_own_weight():
 
 def test_rare_concept_labels_are_not_held_out_when_they_are_weighed():
     inputs, digits = examples(HALF, 5, rows=40)
-    held = held_out(digits.sum(axis=1), None, 0)
-    recorded, known = [], torch.from_numpy(np.where(held[:, None] & (digits == 2), 2, -1))
+    measured, known = [], torch.from_numpy(np.where(digits == 2, 2, -1))
     for weight in 0, 1:
         options = {"concepts": known, "concept_weight": weight, "epochs": 1, "progress": False}
-        nesy.fit(model := model_of(5), inputs, {"sum": digits.sum(axis=1)}, **options)
-        recorded.append(set().union(*supervision_of(model).values.values()))
-    assert recorded == [set(), {2}]
+        training = nesy.fit(model_of(5), inputs, {"sum": digits.sum(axis=1)}, **options)
+        measured.append(bool(training.concept_accuracy))
+    assert measured == [True, False]
 
 
 @pytest.mark.parametrize("term", [{"entropy": 10}, {"reconstruction": 10, "temperature": 1}])

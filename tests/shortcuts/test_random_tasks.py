@@ -208,3 +208,27 @@ def test_a_count_that_is_cut_short_never_passes_the_truth(family, monkeypatch):
             assert found.maps == len(task.maps) if found.exact else found.maps <= len(task.maps)
         cut += not found.exact
     assert cut
+
+
+def test_weights_in_the_permuted_family():
+    """A slot's cells are the groups of examples that any concept which it follows ties together."""
+    for seed in range(600, 630):
+        task, total = Task(seed, "permuted"), 0
+        rows, slots = task.support, range(len(task.sizes))
+        for image in task.maps:
+            entries = set()
+            for slot in slots:
+                reads = [world[slot] for world in image]
+                columns = [[g[j] for g in rows] for j in slots if task.sizes[j] == task.sizes[slot]]
+                followed = [
+                    x for x in columns if len(set(zip(x, reads, strict=True))) == len(set(x))
+                ]
+                groups = places = range(len(rows))
+                for _ in rows:
+                    groups = [
+                        min(groups[b] for b in places if any(x[a] == x[b] for x in followed))
+                        for a in places
+                    ]
+                entries |= {((slot, groups[i]), rows[i][slot], reads[i]) for i in places}
+            total += weight_of(entries, "3/10")
+        assert task.analyse(moved=0.3).posterior_intended == 1 / Fraction(total), seed

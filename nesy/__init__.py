@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from nesy.alignment.auditing.audit import audit
     from nesy.alignment.diagnosis import diagnose
     from nesy.circuit.circuit import Circuit
-    from nesy.data.embedding import embed
+    from nesy.data.embedding.embed import embed
     from nesy.errors import InputError, InputWarning, LimitError, NesyError
     from nesy.estimator import RuleClassifier
     from nesy.explanation.distillation import distil
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from nesy.language.reading import parse_theory
     from nesy.logic.vocabulary import Vocabulary
     from nesy.programs.program import Program
-    from nesy.proofs.bounds import probability_bounds
+    from nesy.proofs.bounds.probability import probability_bounds
     from nesy.proofs.differences import diff
     from nesy.proofs.findings import check_rules
     from nesy.proofs.verdicts import verify
@@ -77,14 +77,14 @@ _HOMES = {
     "diagnose": "alignment.diagnosis",
     "diff": "proofs.differences",
     "distil": "explanation.distillation",
-    "embed": "data.embedding",
+    "embed": "data.embedding.embed",
     "explain": "explanation.explain",
     "export": "exports.formats",
     "find_shortcuts": "shortcuts.search",
     "fit": "training.fit",
     "load": "saving",
     "parse_theory": "language.reading",
-    "probability_bounds": "proofs.bounds",
+    "probability_bounds": "proofs.bounds.probability",
     "save": "saving",
     "shorten": "explanation.explain",
     "verify": "proofs.verdicts",

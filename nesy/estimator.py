@@ -31,9 +31,9 @@ from nesy.model.crisp import heads_of
 from nesy.model.model import Stored
 from nesy.model.scores import Scores, as_classes
 from nesy.model.tabular import Fitted, can_abstain, decide_table
-from nesy.training import features
-from nesy.training.other_columns import with_other_columns
-from nesy.training.rulebooks import Examples, Goal, learn
+from nesy.training.tables import features
+from nesy.training.tables.other_columns import with_other_columns
+from nesy.training.tables.rulebooks import Examples, Goal, learn
 
 
 class _Text(str, Shown):
@@ -140,7 +140,7 @@ class RuleClassifier(ClassifierMixin, BaseEstimator):
         source = None if self.require is None else _source(self.require, "require", "props")
         learner: Callable[[Examples, Goal], Theory] = partial(learn, theory)
         if source is not None:
-            from nesy.training.requirements import Requirements, certified
+            from nesy.training.requirements.learning import Requirements, certified
 
             if self.learn:
                 learner = Requirements.of(source, theory, fitted, examples.labels).learn

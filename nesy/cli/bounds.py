@@ -31,7 +31,7 @@ def bounds(
     MODEL is a .nesy or .pl file, and EVENT a formula such as 'action = go'. A concept with no
     interval may have any distribution, unless a program states one.
     """
-    from nesy.proofs.bounds import probability_bounds
+    from nesy.proofs.bounds.probability import probability_bounds
 
     given = _read(intervals)
     subject = nesy.Program.from_file(model) if model.suffix.lower() == ".pl" else nesy.load(model)

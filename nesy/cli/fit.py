@@ -1,123 +1,76 @@
-"""`nesy fit`: from a table's file to a saved model, with an honest measure of it."""
+"""`nesy fit`."""
 
-import sys
-from collections.abc import Callable
-from dataclasses import replace
-from functools import partial
+import dataclasses
 from typing import Any
 
-import numpy as np
+import click
 
-from nesy.cli.fit_request import Outcome, Request
-from nesy.data.cells import MISSING, Categories
-from nesy.data.table import Table
-from nesy.errors import InputError, counted, listed, warn
-from nesy.language.printing import value_text
-from nesy.language.reading import read_theory, source_of
-from nesy.logic.formula import score_of
-from nesy.logic.theory import Theory
-from nesy.logic.vocabulary import Concept, Vocabulary
-from nesy.model.crisp import heads_of
-from nesy.model.model import Stored
-from nesy.model.scores import Scores
-from nesy.model.tabular import Fitted, decide_table, table_for
-from nesy.report.scores import scores_text
-from nesy.training.features import vocabulary_of
-from nesy.training.holdout import held_out
-from nesy.training.ranks import is_first
-from nesy.training.rulebooks import Examples, Goal, learn, literal_count
-
-_FEWEST_TO_SPLIT = 10
+from nesy.cli.options import (
+    FILE,
+    as_json,
+    columns,
+    file,
+    flag,
+    number,
+    option,
+    print_json,
+    reading_from,
+    table_options,
+)
 
 
-def run(request: Request) -> tuple[str, dict[str, Any]]:
-    """Fit and save. Gives the report, as text and as JSON."""
-    request.check()
-    table = request.read()
-    target, examples = request.examples(table)
-    fitted = request.fitted(table, examples)
-    if request.has_encoder:
-        from nesy.cli.fit_concepts import fit_and_save
-    else:
-        fit_and_save = _fit_and_save
-    outcome = fit_and_save(request, table, target, examples, fitted)
+@click.command()
+@file("table")
+@option("--target", "COL", "The column to predict.", required=True)
+@option("--output -o", "MODEL", "Where to save the model.", type=FILE, required=True)
+@columns("--concepts", "Concepts to predict from the other columns.")
+@columns("--text", "Read the concepts from this text.")
+@columns("--images", "Read the concepts from these image files.")
+@option("--backbone", "NAME|DIR", "The pretrained network that embeds them.")
+@option("--phrases", "FILE", "Concepts with no labels, one phrase a line.", type=FILE)
+@number("--keep", "How many of the phrases to keep.", least=1)
+@option(
+    "--encoder",
+    "NAME",
+    "From inputs to concepts: cbm, cem, glancenet, intcem, mixcem, probcbm, ecbm, autoregressive, "
+    "stochastic, whitening, posthoc, labelfree or labo.",
+)
+@option("--reasoner", "cmr|dcr|len|linear|senn", "From concepts to the target.")
+@option("--selector", "none|concepts|input", "What picks among a CMR's rules.")
+@option("--logic", "goedel|product", "A DCR's fuzzy logic.")
+@option("--scheme", "joint|independent|sequential", "How the two parts train.")
+@number("--epochs", "The most passes over the rows.", least=1)
+@option("--device", "cpu|cuda|cuda:N|mps", "Where the networks train.")
+@flag("--exact", "Keep just the extracted rules.")
+@number("--max-rules", "A budget of rules.")
+@number("--max-literals", "A budget of conditions.")
+@option("--rules written", "FILE", "Rules that come first.", type=FILE)
+@option("--require required", "PROPS", "Properties that the model must have.", type=FILE)
+@click.option("--learn/--no-learn", "learns", default=True, help="Learn more rules after those.")
+@columns("--ignore", "Columns to leave out.")
+@columns("--categorical", "Numbers that are codes.")
+@option("--class-weight class_weights", "balanced|LABEL=W", "The cost of errors.", multiple=True)
+@option("--weights", "COL", "A column of sample weights.")
+@option("--groups", "COL", "Rows that agree here are never split.")
+@option("--validation", "TABLE", "Measure on this table.", type=FILE)
+@number("--seed", "The same seed gives the same model.", default=0)
+@table_options
+@as_json
+def fit(as_json: bool, **options: Any) -> None:
+    """Learn a short rulebook from a table.
 
-    stored, scores, theory = outcome.stored, outcome.scores, outcome.stored.theory
-    literals = literal_count(theory.rules)
-    report = {"model": str(request.output), "literals": literals, "held_out": None}
-    text = "There are too few rows to hold any out."
-    if scores.rows:
-        known = examples.labels != MISSING
-        majority = int(np.bincount(examples.labels[known], examples.weights[known]).argmax())
-        baseline = scores.of_always(majority)
-        report |= {"held_out": scores.to_json(), "baseline": baseline.to_json()}
-        title = f"On {counted(scores.rows, 'held-out row')} ({outcome.measure}):"
-        name = "model" if request.has_encoder else "rules"
-        text = (
-            f"{title}\n{scores_text(name, scores, baseline, value_text(target.values[majority]))}"
-        )
-    summary = f"Saved {request.output}"
-    if count := sum(not rule.is_default and not score_of(rule.body) for rule in theory.rules):
-        summary += f": {counted(count, 'rule')}, {counted(literals, 'literal')}"
-    proofs = ["\n".join(map(str, outcome.verdicts))] if outcome.verdicts else []
-    report["verdicts"] = [verdict.to_json() for verdict in outcome.verdicts]
-    parts = stored.text(), text, *outcome.lines, *proofs, f"{summary}."
-    return "\n\n".join(parts), stored.rules_json() | report | (outcome.figures or {})
+    Its rules test the columns, or concepts read from them. TABLE is a CSV, TSV, Excel, Parquet or
+    JSON file.
+    """
+    from nesy.cli.fitting.request import Goal, Networks, Request
+    from nesy.cli.fitting.run import run
+    from nesy.training.processes.ranks import only_first_prints
 
-
-def _fit_and_save(
-    request: Request, table: Table, target: Concept, examples: Examples, fitted: Fitted
-) -> Outcome:
-    if not is_first():  # With no network to train, one process does all the work.
-        sys.exit(0)
-    trained_on = (examples.digest(target),)
-    groups, examples = (
-        request.row_groups(table)[examples.weights > 0],
-        examples[examples.weights > 0],
-    )
-    vocabulary, outputs = vocabulary_of(examples.cells), Vocabulary([target])
-    written = Theory(vocabulary, outputs)
-    if request.written is not None:
-        written = read_theory(source_of(request.written), vocabulary, outputs)
-    if not request.learns and not written.rules:
-        raise InputError(f"{request.written} holds no rule, and --no-learn needs some.")
-    goal = replace(request.goal, class_weights=request.weights_of_classes(target, examples))
-    validation = None
-    if request.validation is not None:
-        validation = table_for(written, fitted, request.validation, **request.reading)
-        labels, weights = request.labels_in(validation, target)
-
-    source = None if request.required is None else source_of(request.required)
-    learner: Callable[[Examples, Goal], Theory] = partial(learn, written)
-    if source is not None:
-        from nesy.training.requirements import Requirements, certified
-
-        if request.learns:
-            learner = Requirements.of(source, written, fitted, examples.labels).learn
-
-    def fit(rows: Examples) -> Theory:
-        return learner(rows, goal) if request.learns else written
-
-    size = f"{counted(len(examples), 'row')} of {counted(len(vocabulary), 'column')}"
-    print(f"Learning from {size}...", file=sys.stderr)
-    theory = fit(examples)
-    fitted = replace(fitted, counts=examples.counts(theory))
-    stored = Stored(theory, fitted=fitted, trained_on=trained_on)
-    stored, verdicts = (stored, []) if source is None else certified(stored, source)
-    if validation is not None:
-        predicted = heads_of(theory, target.name)[decide_table(theory, validation)[target.name]]
-        measure = f"the validation table {validation.name}"
-    else:
-        test = held_out(examples.labels, groups, goal.seed) & (len(examples) >= _FEWEST_TO_SPLIT)
-        labels, weights = Categories(target.values, examples.labels[test]), examples.weights[test]
-        if test.any():
-            print("Learning again without a fifth of them, to measure...", file=sys.stderr)
-        predicted = examples[test].predicted(fit(examples[~test]) if test.any() else theory)
-        measure = "rules learnt in the same way without them; the saved rules learnt from all rows"
-    stored.write(request.output)
-    if unnamed := set(examples.labels.tolist()) - set(heads_of(theory, target.name).tolist()):
-        warn(
-            f"No rule gives {listed(repr(target.values[k]) for k in sorted(unnamed))}: none was "
-            "worth its length. More rows, better columns or --class-weight may help."
-        )
-    return Outcome(stored, Scores.of(labels, predicted, weights), measure, verdicts=verdicts)
+    reading = reading_from(options)
+    if options["phrases"] is not None:
+        options["encoder"] = options["encoder"] or "labelfree"
+    networks = Networks(**{x.name: options.pop(x.name) for x in dataclasses.fields(Networks)})
+    goal = Goal(**{name: options.pop(name) for name in ("max_rules", "max_literals", "seed")})
+    with only_first_prints():
+        text, figures = run(Request(networks=networks, goal=goal, reading=reading, **options))
+    print_json(figures) if as_json else print(text)

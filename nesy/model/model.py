@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from nesy.data.embedded import Embedded
+from nesy.data.embedding.columns import Embedded
 from nesy.errors import InputError, listed
 from nesy.files import FilePath, Format
 from nesy.language.display import Shown

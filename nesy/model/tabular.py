@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from nesy.data.cells import MISSING, Categories, Cells
-from nesy.data.embedded import Embedded
+from nesy.data.embedding.columns import Embedded
 from nesy.data.inputs import Inputs
 from nesy.data.numbers import parse_numbers
 from nesy.data.spellings import reader_for

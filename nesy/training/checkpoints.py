@@ -11,8 +11,8 @@ from nesy.errors import InputError
 from nesy.files import FilePath, Format
 from nesy.nn.architecture import arrays_of
 from nesy.nn.mitigations import Reconstruction
-from nesy.training.ranks import is_first
-from nesy.training.team import Team
+from nesy.training.processes.ranks import is_first
+from nesy.training.processes.team import Team
 
 CHECKPOINT_FILE = Format("checkpoint", 1)
 

@@ -24,15 +24,15 @@ from nesy.nn.reasoners.cmr import CMR
 from nesy.nn.reasoners.reasoner import check_sizes
 from nesy.nn.reasoners.rule_layer import RuleLayer
 from nesy.simplify.boxes import Evidence
-from nesy.training.devices import chosen_device, device_of
-from nesy.training.features import checked_weights
 from nesy.training.holdout import held_out, last_labels
 from nesy.training.loop import SCHEMES, Augment, Plan, Rows, identity_of, train
 from nesy.training.mitigation import DIVERSITY, Mitigation
+from nesy.training.processes.devices import chosen_device, device_of
+from nesy.training.processes.ranks import is_first, processes
+from nesy.training.processes.team import Team
 from nesy.training.progress import progress_bar
-from nesy.training.ranks import is_first, processes
 from nesy.training.second_search import Arrays, search_again
-from nesy.training.team import Team
+from nesy.training.tables.features import checked_weights
 
 FEWEST_TO_SPLIT = 25
 
@@ -215,7 +215,7 @@ def fit(
 def _team(device: torch.device) -> Team:
     if processes() == 1:
         return Team(device)
-    from nesy.training.fabric_team import FabricTeam
+    from nesy.training.processes.fabric_team import FabricTeam
 
     return FabricTeam(device)
 

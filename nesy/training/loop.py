@@ -20,7 +20,7 @@ from nesy.nn.concepts import Concepts
 from nesy.nn.encoders.encoder import Encoder, Lesson
 from nesy.training.checkpoints import Progress, Run
 from nesy.training.mitigation import Mitigation
-from nesy.training.team import Team
+from nesy.training.processes.team import Team
 
 SCHEMES = {"joint": ("joint",), "independent": ("labels",), "sequential": ("encoder", "reasoner")}
 """The stages of each way to train a concept bottleneck."""

@@ -14,10 +14,11 @@ import torch
 from PIL import Image
 
 import nesy
-from nesy.data import embedding, photos
-from nesy.data.backbones import Backbone
-from nesy.data.embedding_cache import EmbeddingCache, Entry
-from nesy.data.pretrained import Pretrained
+from nesy.data.embedding import embed as embedding
+from nesy.data.embedding import photos
+from nesy.data.embedding.backbones import Backbone
+from nesy.data.embedding.cache import EmbeddingCache, Entry
+from nesy.data.embedding.pretrained import Pretrained
 from nesy.files import cache_folder
 
 WORDS = ["a", "the", "was", "food", "staff", "tasty", "stale", "kind", "rude", "red", "blue"]

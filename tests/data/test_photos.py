@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from nesy.data.photos import UnreadableError, content_of, decoded
+from nesy.data.embedding.photos import UnreadableError, content_of, decoded
 
 GREY = np.kron([[0, 60, 120], [180, 220, 255]], np.ones((16, 16))).astype(np.uint8)
 

@@ -1,7 +1,7 @@
 import pytest
 
-from nesy.data import phrases
-from nesy.data.phrases import read_phrases
+from nesy.data.embedding import phrases
+from nesy.data.embedding.phrases import read_phrases
 from nesy.errors import InputError
 
 

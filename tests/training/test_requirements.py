@@ -12,7 +12,7 @@ from sklearn.base import clone
 import nesy
 from nesy.errors import InputError, LimitError
 from nesy.model.model import Stored
-from nesy.training.rulebooks import literal_count
+from nesy.training.tables.rulebooks import literal_count
 
 pytestmark = pytest.mark.filterwarnings("ignore::nesy.InputWarning")
 LEVELS = ["low", "mid", "high"]

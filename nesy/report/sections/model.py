@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from nesy.data.embedded import Embedded
+from nesy.data.embedding.columns import Embedded
 from nesy.errors import counted, listed
 from nesy.language.printing import formula_text, preface
 from nesy.logic.formula import size_of

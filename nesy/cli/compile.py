@@ -1,0 +1,49 @@
+"""`nesy compile`."""
+
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+import nesy
+from nesy.cli.options import FILE, as_json, compiler_limits, file, option, print_json
+from nesy.errors import InputError
+
+
+@click.command("compile")
+@file("source", "FILE")
+@option("--output -o", "FILE", "Save the circuit.", type=FILE)
+@compiler_limits
+@click.option("--cache/--no-cache", default=True, help="Reuse and keep compiled circuits.")
+@as_json
+def compile_(source: Path, output: Path | None, as_json: bool, **options: Any) -> None:
+    """Compile a formula to a circuit, and count its models.
+
+    FILE is a .cnf, .sdd, .nesy, .rules, .pl or .circuit file.
+    """
+    match source.suffix.lower():
+        case ".cnf" | ".dimacs":
+            circuit = nesy.Circuit.from_cnf(source, **options)
+        case ".sdd":
+            circuit = nesy.Circuit.from_sdd(source)
+        case ".circuit":
+            circuit = nesy.Circuit.load(source)
+        case ".nesy" | ".rules" | ".pl":
+            circuit = nesy.Circuit.from_theory(nesy.load(source), **options)
+        case _:
+            raise InputError(
+                f"Name {source} with .cnf, .sdd, .nesy, .pl or .circuit to say its kind."
+            )
+    if output is not None:
+        if output.exists() and output.samefile(source):
+            raise InputError(f"-o would overwrite {source}. Name the circuit NAME.circuit.")
+        circuit.save(output)
+    counts = {name: circuit.model_count(index) for index, name in enumerate(circuit.outputs)}
+    sys.set_int_max_str_digits(0)  # A count can have more digits than Python prints by default.
+    if as_json:
+        print_json({"variables": len(circuit.vocabulary), "edges": circuit.edges, "models": counts})
+    else:
+        print(f"{len(circuit.vocabulary):,} variables, {circuit.edges:,} edges")
+        for name, count in counts.items():
+            print(f"models of {name}: {count}")

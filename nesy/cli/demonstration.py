@@ -1,0 +1,195 @@
+"""`nesy demo`: handwritten digits in, proved rules out. Only this module knows of addition."""
+
+import shlex
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from nesy.alignment.confusion import Confusion
+from nesy.cli.printing.terminal import block, heading, in_columns, paragraph, sketch
+from nesy.data.images import Images, handwritten_digits
+from nesy.explanation.explain import explain
+from nesy.files import write_atomically
+from nesy.language.printing import world_text
+from nesy.logic.formula import conjuncts
+from nesy.logic.vocabulary import Vocabulary
+from nesy.nn import CMR, ConceptModel, RuleLayer, SharedEncoder
+from nesy.nn.encoders.images import ImageNetwork
+from nesy.proofs.verdicts import verify
+from nesy.report.writing import write_report
+from nesy.saving import save
+from nesy.shortcuts.search import AlignmentPrior, find_shortcuts
+from nesy.training.augmentation import jitter
+from nesy.training.fit import fit
+
+DIGITS = Vocabulary({"a": range(10), "b": range(10)})
+SUM = Vocabulary({"sum": range(19)})
+TRUE_CLAIM = "property adds: sum = a + b.\n"
+FALSE_CLAIM = "property one_digit: sum <= 9.\n"
+EVEN_ODD = [(0, 6), (2, 8), (4, 6), (4, 8), (1, 5), (3, 7), (1, 9), (3, 9)]
+"""With their mirror images, the pairs of MNIST-EvenOdd (Marconato et al., NeurIPS 2023)."""
+
+
+def run(folder: Path, seed: int) -> dict[str, Any]:
+    """Tell the story on standard output, save the model, and return the figures."""
+    rng = np.random.default_rng(seed)
+    torch.manual_seed(seed)
+    print("nesy learns rules from examples, then proves things about them.")
+
+    heading("1. The task: add two handwritten digits")
+    test, train = handwritten_digits().split(0.25, rng)
+    named, _ = train.split(0.25, rng)
+    unseen = test.groups(5000, 2, rng)
+    paragraph(
+        f"An example is a pair of images, a and b, labelled with its sum. {len(train):,} images "
+        f"are for training, and only {len(named)} of those say which digit they show. The other "
+        f"{len(test)} are set aside, before pairing, for testing. Nothing is told how to add."
+    )
+    block(sketch(unseen.pixels[0]))
+
+    encoder = SharedEncoder(DIGITS, ImageNetwork(height=8, width=8, logits=10))
+    model = ConceptModel(encoder, _learn_rules(encoder, named, rng))
+    figures = _show_rules(model)
+    figures |= _train_through_circuit(model, train, unseen, rng)
+    figures |= _prove(model)
+    figures |= _find_shortcuts(model, test)
+    return figures | _save(model, folder, unseen)
+
+
+def _train(model: ConceptModel, images: Images, rng: np.random.Generator, *, named: bool) -> None:
+    pairs = images.groups(24_000 if named else 48_000, 2, rng)
+    a, b = torch.from_numpy(pairs.classes).T
+    fit(
+        model,
+        pairs.pixels,
+        {"sum": a + b},
+        concepts={"a": a, "b": b} if named else None,
+        validation=False,
+        epochs=1,
+        batch_size=96,
+        learning_rate=0.01 if named else 0.005,
+        augment=jitter,
+        seed=int(rng.integers(2**31)),
+    )
+
+
+def _learn_rules(encoder: SharedEncoder, named: Images, rng: np.random.Generator) -> RuleLayer:
+    heading("2. Learn to read digits, and learn rules")
+    memory = CMR(DIGITS, SUM, selector="concepts")
+    paragraph(
+        "One neural network, the encoder, reads each image as a concept: a digit from 0 to 9. A "
+        f"Concept-based Memory Reasoner (CMR) learns {memory.options['rules']} candidate rules "
+        "for each sum, and a selector that picks among them. Both train on pairs of the "
+        f"{len(named)} images."
+    )
+    model = ConceptModel(encoder, memory)
+    _train(model, named, rng, named=True)
+    pairs = named.groups(3000, 2, rng)
+    a, b = torch.from_numpy(pairs.classes).T
+    logits = model.concepts(pairs.pixels)
+    return RuleLayer(memory.without_selector(logits, {"sum": a + b}, concepts={"a": a, "b": b}))
+
+
+def _show_rules(model: ConceptModel) -> dict[str, Any]:
+    heading("3. The rules that it learnt")
+    rules = model.theory().rules
+    literals = sum(len(conjuncts(rule.body) or ()) for rule in rules)
+    paragraph(
+        f"Made crisp and pruned, {len(rules)} rules remain, with {literals} literals (conditions) "
+        "in all. No two conflict, so the selector is dropped: these rules now are the model."
+    )
+    block(in_columns(model.reasoner.rules.splitlines()))
+    return {"rules": len(rules), "literals": literals}
+
+
+def _train_through_circuit(
+    model: ConceptModel, train: Images, unseen: Images, rng: np.random.Generator
+) -> dict[str, Any]:
+    heading("4. Compile the rules, and train through them")
+    assert isinstance(model.reasoner, RuleLayer)
+    circuit, sums = model.reasoner.layer.circuit, torch.from_numpy(unseen.classes.sum(axis=1))
+
+    def accuracy(answers: torch.Tensor) -> float:
+        return float((answers == sums).double().mean())
+
+    paragraph(
+        f"The rules compile to a circuit of {circuit.edges} edges, which turns the digits' "
+        "probabilities into the exact probability of each sum. Gradients flow back through it, "
+        f"so the encoder can now learn from all {len(train):,} images with only sums for labels."
+    )
+    before = accuracy(model.predict(unseen.pixels)["sum"])
+    _train(model, train, rng, named=False)
+    probs = model.predict_proba(unseen.pixels)["sum"]
+    after, likeliest = accuracy(model.predict(unseen.pixels)["sum"]), accuracy(probs.argmax(dim=1))
+    paragraph(
+        f"On {len(unseen):,} pairs of unseen images, the circuit's likeliest sum is right for "
+        f"{likeliest:.1%}. The crisp rules are right for {after:.1%}, up from {before:.1%}."
+    )
+    a, b = model.concepts(unseen.pixels[:1]).logits.view(2, -1).argmax(dim=1).tolist()
+    if (total := model.decide({"a": a, "b": b})["sum"]) is not None:
+        reason = explain(model, {"a": a, "b": b}).sufficient
+        paragraph(
+            f"For the pair drawn above it says sum = {total}, with probability "
+            f"{probs[0, int(total)]:.3f}, because it reads {world_text(reason)}."
+        )
+    return {"accuracy": after, "circuit_accuracy": likeliest}
+
+
+def _prove(model: ConceptModel) -> dict[str, Any]:
+    heading("5. Prove what the rules do")
+    paragraph("A test tries some cases. The z3 solver covers them all, or finds one that fails.")
+    verdicts = verify(model, TRUE_CLAIM + FALSE_CLAIM)
+    block("\n".join(map(str, verdicts)))
+    return {"verdicts": {verdict.name: verdict.verdict for verdict in verdicts}}
+
+
+def _find_shortcuts(model: ConceptModel, test: Images) -> dict[str, Any]:
+    heading("6. Could the digits be misread, and the sums still be right?")
+    prior = AlignmentPrior(family="shared")
+    few = [{"a": a, "b": b} for pair in EVEN_ODD for a, b in (pair, pair[::-1])]
+    full, narrow = (
+        find_shortcuts(model.theory(), support=seen, prior=prior) for seen in (None, few)
+    )
+    paragraph(
+        "An encoder that learns from sums alone might take a reasoning shortcut: a wrong map from "
+        "images to digits that gets every training sum right. With all 100 pairs of digits seen:"
+    )
+    block(str(full))
+    paragraph(f"Had it seen only the {len(few)} pairs of the MNIST-EvenOdd benchmark:")
+    block(str(narrow))
+    twice = np.stack([test.pixels, test.pixels], axis=1)
+    read = model.concepts(twice).logits[:, DIGITS.span("a")].argmax(dim=1).numpy()
+    confusion = Confusion.of(DIGITS["a"], test.classes, read)
+    swaps = ", ".join(f"{true} as {seen}" for true, seen in confusion.misread.items())
+    paragraph(
+        f"This encoder reads {confusion.accuracy:.1%} of the unseen images as the digit that they "
+        + (f"show, but it mostly reads {swaps}." if swaps else "show, so it took no shortcut.")
+    )
+    return {"maps": {"all_pairs": full.maps, "even_odd": narrow.maps}}
+
+
+def _save(model: ConceptModel, folder: Path, unseen: Images) -> dict[str, Any]:
+    heading("7. Save the model, and a report on it")
+    path, claims = folder / "model.nesy", folder / "model.props"
+    save(model, path)
+    if not claims.exists():  # The user may have added properties to it.
+        write_atomically(claims, TRUE_CLAIM.encode())
+    paragraph("One file holds the encoder and the rules. Try:")
+    block(
+        f"nesy rules {shlex.quote(str(path))}\nnesy verify {shlex.join([str(path), str(claims)])}"
+    )
+    report, (a, b) = folder / "report.html", unseen.classes.T
+    write_report(
+        path,
+        unseen.pixels,
+        report,
+        properties=TRUE_CLAIM + FALSE_CLAIM,
+        labels={"sum": a + b},
+        concepts={"a": a, "b": b},
+        title="Adding digits, on unseen images",
+    )
+    paragraph("A report for a reviewer, on the unseen pairs, opens in any browser:")
+    block(str(report))
+    return {"model": str(path), "report": str(report)}

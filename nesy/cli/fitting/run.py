@@ -1,0 +1,123 @@
+"""`nesy fit`: from a table's file to a saved model, with an honest measure of it."""
+
+import sys
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from nesy.cli.fitting.request import Outcome, Request
+from nesy.cli.printing.scores import scores_text
+from nesy.data.cells import MISSING, Categories
+from nesy.data.table import Table
+from nesy.errors import InputError, counted, listed, warn
+from nesy.language.printing import value_text
+from nesy.language.reading import read_theory, source_of
+from nesy.logic.formula import score_of
+from nesy.logic.theory import Theory
+from nesy.logic.vocabulary import Concept, Vocabulary
+from nesy.model.crisp import heads_of
+from nesy.model.model import Stored
+from nesy.model.scores import Scores
+from nesy.model.tabular import Fitted, decide_table, table_for
+from nesy.training.holdout import held_out
+from nesy.training.processes.ranks import is_first
+from nesy.training.tables.features import vocabulary_of
+from nesy.training.tables.rulebooks import Examples, Goal, learn, literal_count
+
+_FEWEST_TO_SPLIT = 10
+
+
+def run(request: Request) -> tuple[str, dict[str, Any]]:
+    """Fit and save. Gives the report, as text and as JSON."""
+    request.check()
+    table = request.read()
+    target, examples = request.examples(table)
+    fitted = request.fitted(table, examples)
+    if request.has_encoder:
+        from nesy.cli.fitting.concepts import fit_and_save
+    else:
+        fit_and_save = _fit_and_save
+    outcome = fit_and_save(request, table, target, examples, fitted)
+
+    stored, scores, theory = outcome.stored, outcome.scores, outcome.stored.theory
+    literals = literal_count(theory.rules)
+    report = {"model": str(request.output), "literals": literals, "held_out": None}
+    text = "There are too few rows to hold any out."
+    if scores.rows:
+        known = examples.labels != MISSING
+        majority = int(np.bincount(examples.labels[known], examples.weights[known]).argmax())
+        baseline = scores.of_always(majority)
+        report |= {"held_out": scores.to_json(), "baseline": baseline.to_json()}
+        title = f"On {counted(scores.rows, 'held-out row')} ({outcome.measure}):"
+        name = "model" if request.has_encoder else "rules"
+        text = (
+            f"{title}\n{scores_text(name, scores, baseline, value_text(target.values[majority]))}"
+        )
+    summary = f"Saved {request.output}"
+    if count := sum(not rule.is_default and not score_of(rule.body) for rule in theory.rules):
+        summary += f": {counted(count, 'rule')}, {counted(literals, 'literal')}"
+    proofs = ["\n".join(map(str, outcome.verdicts))] if outcome.verdicts else []
+    report["verdicts"] = [verdict.to_json() for verdict in outcome.verdicts]
+    parts = stored.text(), text, *outcome.lines, *proofs, f"{summary}."
+    return "\n\n".join(parts), stored.rules_json() | report | (outcome.figures or {})
+
+
+def _fit_and_save(
+    request: Request, table: Table, target: Concept, examples: Examples, fitted: Fitted
+) -> Outcome:
+    if not is_first():  # With no network to train, one process does all the work.
+        sys.exit(0)
+    trained_on = (examples.digest(target),)
+    groups, examples = (
+        request.row_groups(table)[examples.weights > 0],
+        examples[examples.weights > 0],
+    )
+    vocabulary, outputs = vocabulary_of(examples.cells), Vocabulary([target])
+    written = Theory(vocabulary, outputs)
+    if request.written is not None:
+        written = read_theory(source_of(request.written), vocabulary, outputs)
+    if not request.learns and not written.rules:
+        raise InputError(f"{request.written} holds no rule, and --no-learn needs some.")
+    goal = replace(request.goal, class_weights=request.weights_of_classes(target, examples))
+    validation = None
+    if request.validation is not None:
+        validation = table_for(written, fitted, request.validation, **request.reading)
+        labels, weights = request.labels_in(validation, target)
+
+    source = None if request.required is None else source_of(request.required)
+    learner: Callable[[Examples, Goal], Theory] = partial(learn, written)
+    if source is not None:
+        from nesy.training.requirements.learning import Requirements, certified
+
+        if request.learns:
+            learner = Requirements.of(source, written, fitted, examples.labels).learn
+
+    def fit(rows: Examples) -> Theory:
+        return learner(rows, goal) if request.learns else written
+
+    size = f"{counted(len(examples), 'row')} of {counted(len(vocabulary), 'column')}"
+    print(f"Learning from {size}...", file=sys.stderr)
+    theory = fit(examples)
+    fitted = replace(fitted, counts=examples.counts(theory))
+    stored = Stored(theory, fitted=fitted, trained_on=trained_on)
+    stored, verdicts = (stored, []) if source is None else certified(stored, source)
+    if validation is not None:
+        predicted = heads_of(theory, target.name)[decide_table(theory, validation)[target.name]]
+        measure = f"the validation table {validation.name}"
+    else:
+        test = held_out(examples.labels, groups, goal.seed) & (len(examples) >= _FEWEST_TO_SPLIT)
+        labels, weights = Categories(target.values, examples.labels[test]), examples.weights[test]
+        if test.any():
+            print("Learning again without a fifth of them, to measure...", file=sys.stderr)
+        predicted = examples[test].predicted(fit(examples[~test]) if test.any() else theory)
+        measure = "rules learnt in the same way without them; the saved rules learnt from all rows"
+    stored.write(request.output)
+    if unnamed := set(examples.labels.tolist()) - set(heads_of(theory, target.name).tolist()):
+        warn(
+            f"No rule gives {listed(repr(target.values[k]) for k in sorted(unnamed))}: none was "
+            "worth its length. More rows, better columns or --class-weight may help."
+        )
+    return Outcome(stored, Scores.of(labels, predicted, weights), measure, verdicts=verdicts)

@@ -1,0 +1,1 @@
+"""Text and images, through a pretrained backbone."""

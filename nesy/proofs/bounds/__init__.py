@@ -1,0 +1,1 @@
+"""Sound bounds on a probability, while each concept's probability stays in an interval."""

@@ -1,0 +1,240 @@
+"""Bounds on an event's probability while each concept's probability stays in an interval."""
+
+import math
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal
+from typing import Any
+
+import numpy as np
+
+from nesy.circuit.circuit import GIGABYTES, compile_problem
+from nesy.circuit.gates import Problem, lower
+from nesy.circuit.isolation import Limits
+from nesy.errors import InputError, LimitError, listed, suggestion
+from nesy.language.printing import formula_text, value_text
+from nesy.logic.formula import Formula, all_of, names_in, negation
+from nesy.logic.theory import Rule, Theory
+from nesy.logic.vocabulary import Value, Vocabulary
+from nesy.proofs.bounds.circuit import IntervalCircuit
+from nesy.proofs.bounds.events import EventSource, under_exact_rules, under_some_selection
+from nesy.proofs.bounds.intervals import ANY, Range, read_intervals
+from nesy.proofs.bounds.models import Distribution, distribution_of
+from nesy.proofs.bounds.search import GAP, Box, Search, with_monotone_fixed
+
+SECONDS = 10.0
+_PRECISIONS = ("float32", "float64")
+
+Probs = Mapping[str, float | Mapping[Value, float]]
+"""A probability for each Boolean concept, and for each value of each categorical one."""
+
+
+@dataclass(frozen=True)
+class Bounds:
+    """The event's probability lies from `low` to `high`, for all probabilities in the intervals.
+
+    At the concept probabilities `low_at` it is `low_reached`, and likewise for `high`. Under a
+    selector it is that or further out. A bound is tight if what was reached meets it, but for
+    rounding. `reason` says why one is not, and `stopped` that a limit was hit. `free` are the
+    concepts that matter and had no interval, and `given` is a program's evidence.
+    """
+
+    event: str
+    low: float = 0.0
+    high: float = 1.0
+    low_is_tight: bool = False
+    high_is_tight: bool = False
+    low_reached: float | None = None
+    high_reached: float | None = None
+    low_at: Probs | None = None
+    high_at: Probs | None = None
+    reason: str | None = None
+    stopped: bool = False
+    free: tuple[str, ...] = ()
+    given: tuple[str, ...] = ()
+
+    @property
+    def tight(self) -> bool:
+        return self.low_is_tight and self.high_is_tight
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self) | {"free": list(self.free), "given": list(self.given)}
+
+    def __str__(self) -> str:
+        low, high = _rounded(self.low, ROUND_FLOOR), _rounded(self.high, ROUND_CEILING)
+        lines = [f"{low} <= P({self.event}) <= {high}"]
+        for side, tight, reached, at in (
+            ("low", self.low_is_tight, self.low_reached, self.low_at),
+            ("high", self.high_is_tight, self.high_reached, self.high_at),
+        ):
+            line = f"{side} is {'tight' if tight else 'not tight'}"
+            if reached is not None:
+                line += f": {round(reached, 12):.6g} is reached"
+            lines.append(f"{line} at {_probs_text(at)}" if at else line)
+        lines += [self.reason] if self.reason else []
+        lines += [f"given {evidence}" for evidence in self.given]
+        lines += [f"with no interval for {listed(self.free)}"] if self.free else []
+        return "\n  ".join(lines)
+
+
+def probability_bounds(
+    model: Any,
+    event: str,
+    intervals: Mapping[str, Any] | None = None,
+    *,
+    seconds: float = SECONDS,
+    precision: str = "float32",
+) -> Bounds:
+    """Bounds on the probability of a formula such as `"action = go"`, under independent concepts.
+
+    `intervals` is like `{"red": (0.8, 0.9), "light": {"green": (0, 0.1)}}`. One number fixes a
+    probability, and `"light = green"` also names a value. A concept that is left out ranges over
+    all distributions, except that a program's stated probabilities stay as they are.
+
+    A model abstains where its assumptions fail, and a program conditions on its evidence. With a
+    selector, the bounds cover every selection. After `seconds` they are sound but not tight. They
+    leave room for the rounding of a `predict_proba` that computes in `precision`.
+
+    They also cover inputs that an encoder rejects. The interval `{"rejected": 0}` leaves those out.
+    """
+    limits = Limits(seconds, GIGABYTES)
+    if precision not in _PRECISIONS:
+        raise InputError(f"{precision!r} is not a precision. {suggestion(precision, _PRECISIONS)}")
+    intervals = {} if intervals is None else intervals
+    if not isinstance(intervals, Mapping) or not all(isinstance(key, str) for key in intervals):
+        raise InputError(
+            f"Give the intervals by name, as in {{'red': (0.8, 0.9)}}, not as {intervals!r}."
+        )
+    source = EventSource.of(event)
+    distribution = distribution_of(model, source, intervals)
+    theory, deadline = distribution.theory, time.monotonic() + seconds
+    formula = source.formula(theory)
+    ranges = distribution.stated | read_intervals(intervals, theory.vocabulary)
+    box = tuple(ranges.get(c.name) or Range.of([ANY] * len(c.values)) for c in theory.vocabulary)
+    bounds = Bounds(
+        formula_text(formula, theory.vocabulary + theory.outputs),
+        given=theory.wordings if distribution.conditional else (),
+    )
+    try:
+        roots = _roots(formula, distribution)
+        problem = _problem(roots, theory.vocabulary)
+        circuit = IntervalCircuit(*compile_problem(problem, limits, True), problem.sizes)
+    except LimitError as error:
+        return replace(bounds, reason=str(error), stopped=True)
+    read = names_in(roots)
+    free = (name for name in theory.vocabulary.names if name in read and name not in ranges)
+    bounds = replace(bounds, free=tuple(free))
+    return _searched(bounds, distribution, problem, circuit, box, deadline, precision)
+
+
+def _roots(event: Formula, distribution: Distribution) -> list[Formula]:
+    """Where the event may hold and where it cannot, then where it may fail and where it cannot."""
+    theory = distribution.theory
+    if theory.relation == "selected":
+        holds, fails = (under_some_selection(x, theory) for x in (event, negation(event)))
+        return [holds, negation(holds), fails, negation(fails)]
+    evidence = theory.assumptions if distribution.conditional else ()
+    holds = under_exact_rules(event, replace(theory, assumptions=()) if evidence else theory)
+    both = [all_of([x, *evidence]) for x in (holds, negation(holds))]
+    return both + both[::-1]
+
+
+def _problem(roots: Sequence[Formula], vocabulary: Vocabulary) -> Problem:
+    prefix = "_" * max(map(len, vocabulary.names), default=0)
+    rules = tuple(Rule(f"{prefix}{place}", 1, root) for place, root in enumerate(roots))
+    problem = lower(Theory(vocabulary, Vocabulary({rule.output: [1] for rule in rules}), rules))
+    return replace(problem, roots=problem.roots[::2])
+
+
+def _searched(
+    bounds: Bounds,
+    distribution: Distribution,
+    problem: Problem,
+    circuit: IntervalCircuit,
+    box: Box,
+    deadline: float,
+    precision: str,
+) -> Bounds:
+    """The lowest probability of the event is one minus the highest that it fails."""
+    theory, conditional = distribution.theory, distribution.conditional
+    as_stated = {
+        name
+        for name, each in zip(theory.vocabulary.names, box, strict=True)
+        if each is distribution.stated.get(name) and each.lows == each.highs
+    }
+    sides, stopped = [], False
+    for may, cannot, must, until in (
+        (0, 1, 3, (time.monotonic() + deadline) / 2),
+        (2, 3, 1, deadline),
+    ):
+        search = Search(circuit, may, cannot, conditional)
+        peak = search.peak(with_monotone_fixed(box, problem, may, cannot), until)
+        if peak.bound < 0:
+            raise InputError(
+                f"The evidence {listed(theory.wordings)} is impossible for all probabilities in "
+                "these intervals. Widen them."
+            )
+        room = float(np.finfo(precision).eps) * (16 + 2 * len(circuit.owners))
+        reached, at = None, None
+        if peak.point is not None:
+            point = np.zeros((4, len(peak.point), 1))
+            point[:2] = peak.point[:, None]
+            values = circuit.values(point, 1)[circuit.roots, 0]
+            if conditional:  # Models divide by subtracting logarithms, whose error grows with them.
+                room *= 1 - math.log(min(1.0, values[may] + values[cannot]))
+            reached = float(values[must]) if theory.choices else peak.reached
+            named = _named(peak.point, theory.vocabulary)
+            at = {name: probs for name, probs in named.items() if name not in as_stated}
+        tight = reached is not None and peak.bound - reached <= 2 * GAP
+        if theory.choices and not tight:  # What is reached there depends on the selector.
+            reached = at = None
+        sides.append((peak.bound, room, tight, reached, at))
+        stopped |= peak.stopped
+    (high, above, high_is_tight, high_reached, high_at), fails = sides
+    most, below, low_is_tight, failing, low_at = fails
+    bounds = replace(
+        bounds,
+        low=max(0.0, 1 - most - below),
+        high=min(1.0, high + above) if high or conditional else 0.0,
+        low_is_tight=low_is_tight,
+        high_is_tight=high_is_tight,
+        low_reached=None if failing is None else 1 - failing,
+        high_reached=high_reached,
+        low_at=low_at,
+        high_at=high_at,
+        stopped=stopped,
+    )
+    return bounds if bounds.tight else replace(bounds, reason=_reason(stopped, theory))
+
+
+def _reason(stopped: bool, theory: Theory) -> str:
+    if stopped:
+        return "The search ran out of time. Allow more seconds, or narrow the intervals."
+    if theory.choices:
+        return (
+            "The bounds cover every selector, and this model's may not go so far. For tight ones, "
+            "adopt its rules as an exact model, with without_selector or nesy fit --exact."
+        )
+    return "The evidence is too unlikely for float64 to tell more."
+
+
+def _named(point: np.ndarray, vocabulary: Vocabulary) -> Probs:
+    probs = iter(point.tolist())
+    each = {c: {value: next(probs) for value in c.values} for c in vocabulary}
+    return {c.name: own[True] if c.is_boolean else own for c, own in each.items()}
+
+
+def _probs_text(probs: Probs) -> str:
+    parts = []
+    for name, own in probs.items():
+        if isinstance(own, Mapping):
+            shares = (f"{value_text(value)}: {p:.6g}" for value, p in own.items() if p > 0)
+            parts.append(f"{name} {{{listed(shares)}}}")
+        else:
+            parts.append(f"{name} {own:.6g}")
+    return listed(parts, most=8)
+
+
+def _rounded(number: float, rounding: str) -> str:
+    return f"{Decimal(number).quantize(Decimal('0.00001'), rounding).normalize():f}"

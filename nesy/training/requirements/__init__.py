@@ -1,0 +1,1 @@
+"""Learning rules that are proved to have required properties."""

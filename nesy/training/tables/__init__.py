@@ -1,0 +1,1 @@
+"""Learning a short rulebook from a table's columns, by discrete search."""

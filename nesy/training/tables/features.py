@@ -1,0 +1,137 @@
+"""From a table's columns to examples, with warnings about columns that would mislead."""
+
+import re
+from collections.abc import Collection, Mapping
+
+import numpy as np
+
+from nesy.data.cells import MISSING, Categories, Cells
+from nesy.data.table import Table
+from nesy.errors import InputError, listed, warn
+from nesy.logic.vocabulary import Concept, Vocabulary
+from nesy.training.tables.binning import bins_of
+from nesy.training.tables.conditions import MOST_BINS
+from nesy.training.tables.rulebooks import Examples
+
+MOST_CLASSES = 1000
+_ENOUGH_ROWS = 20
+"""Below this, distinct or telling values are no sign of anything."""
+
+
+def features_of(
+    table: Table, *, ignore: Collection[str], categorical: Collection[str], for_rules: bool = True
+) -> dict[str, Cells]:
+    ignored, forced = set(map(table.find, ignore)), set(map(table.find, categorical))
+    features = {}
+    for name in table.names:
+        if name in ignored:
+            continue
+        cells = table.categories(name) if name in forced else table.inferred(name)
+        gaps = cells.codes == MISSING if isinstance(cells, Categories) else np.isnan(cells)
+        if not (present := int((~gaps).sum())):
+            warn(f"{name!r} has no values, so it is left out.")
+            continue
+        if isinstance(cells, Categories):
+            if name not in forced and present >= _ENOUGH_ROWS and len(cells.values) > 0.9 * present:
+                warn(
+                    f"{name!r} looks like an identifier: nearly every row has its own value. It is "
+                    "left out; --categorical keeps it."
+                )
+                continue
+            if for_rules and len(cells.values) > MOST_BINS:
+                warn(
+                    f"{name!r} has {len(cells.values):,} categories, and learnt rules name only "
+                    f"the {MOST_BINS} commonest. Group them if the others matter."
+                )
+        elif _numbers_the_rows(name, cells):
+            warn(
+                f"{name!r} looks like an identifier: each row has its own whole number. If so, "
+                "ignore it."
+            )
+        features[name] = cells
+    if not features:
+        raise InputError(f"There is no column in {table.name} to learn from.")
+    return features
+
+
+def _numbers_the_rows(name: str, numbers: np.ndarray) -> bool:
+    numbers = numbers[~np.isnan(numbers)]
+    if len(numbers) < _ENOUGH_ROWS or (numbers % 1).any() or len(np.unique(numbers)) < len(numbers):
+        return False
+    # Amounts drawn from a wide range can all differ by chance. In a narrow one they would not.
+    unlikely = len(numbers) ** 2 > 10 * (numbers.max() - numbers.min())
+    named = re.search(r"(?i:\b|_)(?i:id|key|index|no|number)$|[a-z]I[dD]$", name)
+    return bool(unlikely or named or (np.diff(numbers) > 0).all())
+
+
+def vocabulary_of(features: Mapping[str, Cells]) -> Vocabulary:
+    return Vocabulary(
+        Concept(name, cells.values, open=True, gaps=bool((cells.codes == MISSING).any()))
+        if isinstance(cells, Categories)
+        else Concept(name, (), open=True, gaps=bool(np.isnan(cells).any()))
+        for name, cells in features.items()
+    )
+
+
+def check_classes(target: Concept, examples: Examples) -> None:
+    present = [target.values[k] for k in np.unique(examples.labels)]
+    if len(present) < 2:
+        found = f"only 1 class, {present[0]!r}" if present else "no class"
+        raise InputError(f"The target {target.name!r} has {found}. Learning needs at least two.")
+    if len(target.values) > MOST_CLASSES:
+        raise InputError(
+            f"The target {target.name!r} has {len(target.values):,} classes, such as "
+            f"{listed(present, most=3)}; the limit is {MOST_CLASSES:,}."
+        )
+
+
+def warn_of_leaks(target: Concept, examples: Examples) -> None:
+    """Name the columns that alone mend nine in ten of the majority class's errors."""
+    if len(examples) < _ENOUGH_ROWS:
+        return
+    labels, classes = examples.labels, len(target.values)
+    baseline = len(labels) - np.bincount(labels).max()
+    for name, cells in examples.cells.items():
+        rows = bins_of(name, cells, labels, np.ones(len(labels))).rows.astype(int)
+        table = np.bincount(rows * classes + labels, minlength=64 * classes).reshape(-1, classes)
+        # A value seen once is always right about itself, which shows nothing.
+        errors = len(labels) - table.max(axis=1)[table.sum(axis=1) > 1].sum()
+        if errors <= 0.1 * baseline:
+            warn(
+                f"{name!r} alone gives {target.name!r} away in {1 - errors / len(labels):.1%} of "
+                "rows. If it is a leak, known only after the outcome, ignore it."
+            )
+
+
+def checked_weights(weights: np.ndarray, rows: int) -> np.ndarray:
+    if weights.shape != (rows,):
+        raise InputError(f"Expected a sample weight for each of {rows} rows, not {weights.shape}.")
+    if len(wrong := np.flatnonzero(~((weights >= 0) & (weights < 1e100)))):
+        raise InputError(
+            f"The sample weight of row {wrong[0] + 1} is {weights[wrong[0]]}. Each must be a "
+            "finite number from 0 up."
+        )
+    if not weights.any():
+        raise InputError("All sample weights are zero. At least one weight must be above zero.")
+    return weights
+
+
+def class_weights_of(given: object, target: Concept, examples: Examples) -> np.ndarray | None:
+    """From None, "balanced", or a mapping from some classes to their weights."""
+    if given is None:
+        return None
+    if isinstance(given, str) and given == "balanced":
+        totals = np.bincount(examples.labels, examples.weights, len(target.values))
+        return totals.max() / np.where(totals > 0, totals, totals.max())
+    if not isinstance(given, Mapping):
+        raise InputError(f"Class weights are 'balanced' or a weight for each class, not {given!r}.")
+    weights = np.ones(len(target.values))
+    for value, weight in given.items():
+        if not isinstance(weight, int | float | np.number) or not 0 <= weight < 1e100:
+            raise InputError(
+                f"The weight of the class {value!r} must be from 0 up, not {weight!r}."
+            )
+        weights[target.position(value)] = weight
+    if not weights[examples.labels].any():
+        raise InputError("All class weights are zero.")
+    return weights

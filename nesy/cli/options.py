@@ -53,6 +53,8 @@ def _together(*decorators: Decorator) -> Decorator:
 
 
 as_json = flag("--json as_json", "Print the result as JSON.")
+strict = flag("--strict", "Cover missing and unseen values in every column.")
+time_to_minimise = limit("--seconds", 8, "The time limit, past which a result may not be minimal.")
 compiler_limits = _together(
     limit("--seconds", 120, "The limit on the compiler's time."),
     limit("--gigabytes", 4, "The limit on the compiler's memory."),

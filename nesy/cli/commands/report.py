@@ -18,9 +18,9 @@ from nesy.cli.options import (
     option,
     print_json,
     reading_from,
+    strict,
     table_options,
 )
-from nesy.cli.proving import strict
 
 
 @click.command()

@@ -1,6 +1,5 @@
-"""`nesy verify` and `nesy diff`."""
+"""`nesy verify`."""
 
-import dataclasses
 import re
 import sys
 from collections.abc import Sequence
@@ -17,18 +16,16 @@ from nesy.cli.options import (
     UNDECIDED,
     as_json,
     file,
-    flag,
     limit,
     option,
     print_json,
     reading_from,
+    strict,
     subject_at,
     table_options,
 )
 from nesy.errors import InputError
 from nesy.files import write_atomically
-
-strict = flag("--strict", "Cover missing and unseen values in every column.")
 
 
 @click.command()
@@ -87,19 +84,3 @@ def _export(verdicts: Sequence[Any], folder: Path) -> None:
     for number, verdict in enumerate(verdicts, 1):
         name = re.sub(r"\W+", "_", verdict.name)[:50]
         write_atomically(folder / f"{number}-{name}.smt2", verdict.smt2().encode())
-
-
-@click.command()
-@file("first", "MODEL")
-@file("second", "MODEL")
-@click.argument("table", metavar="[TABLE]", type=FILE, required=False)
-@limit("--seconds", 60, "The time limit.")
-@strict
-@table_options
-@as_json
-def diff(first: Path, second: Path, table: Path | None, as_json: bool, **options: Any) -> None:
-    """Prove two models equivalent, or say where they differ."""
-    reading = reading_from(options)
-    found = nesy.diff(subject_at(first), subject_at(second), table, reading=reading, **options)
-    print_json(dataclasses.asdict(found)) if as_json else print(found)
-    sys.exit({True: FINE, False: REFUTED, None: UNDECIDED}[found.equivalent])

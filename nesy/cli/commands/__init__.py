@@ -8,20 +8,22 @@ from typing import Any
 import click
 
 import nesy
-from nesy.cli import explaining, proving
-from nesy.cli.audit import audit
-from nesy.cli.bounds import bounds
-from nesy.cli.compile import compile_
-from nesy.cli.demo import demo
-from nesy.cli.fit import fit
-from nesy.cli.options import (
-    BAD_INPUT,
-    UNDECIDED,
+from nesy.cli.commands import (
+    audit,
+    bounds,
+    compile,
+    demo,
+    diff,
+    explain,
+    fit,
+    predict,
+    query,
+    report,
+    rules,
+    shortcuts,
+    verify,
 )
-from nesy.cli.predict import predict
-from nesy.cli.query import query
-from nesy.cli.report import report
-from nesy.cli.shortcuts import shortcuts
+from nesy.cli.options import BAD_INPUT, UNDECIDED
 from nesy.errors import InputWarning, LimitError, NesyError
 
 
@@ -43,19 +45,19 @@ def app() -> None:
 
 
 for command in (
-    demo,
-    fit,
-    predict,
-    query,
-    compile_,
-    explaining.rules,
-    explaining.explain,
-    proving.verify,
-    proving.diff,
-    report,
-    shortcuts,
-    audit,
-    bounds,
+    audit.audit,
+    bounds.bounds,
+    compile.compile_,
+    demo.demo,
+    diff.diff,
+    explain.explain,
+    fit.fit,
+    predict.predict,
+    query.query,
+    report.report,
+    rules.rules,
+    shortcuts.shortcuts,
+    verify.verify,
 ):
     app.add_command(command)
 

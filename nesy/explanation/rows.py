@@ -198,6 +198,8 @@ def _notes(
         yield f"A limit cut the search short, so this may not be minimal.{none}"
     if theory.relation != "exact":
         yield _BY_RELATION[theory.relation]
+    if theory.assumptions and None not in said.values():
+        yield "This holds of inputs that meet the model's assumptions. On any other, it abstains."
     if theory.rejects:
         yield "This holds of inputs that the encoder accepts. On any other, the model abstains."
     if theory.reads_input:

@@ -237,7 +237,7 @@ class _Comparison:
             tried.append(negation(describing(world)))
         if world is None and not tried and set(relations) <= {"exact", "selected"}:
             wider = Solver(self._both, self._readable).allows(differ, self._deadline)
-            note = ["They differ on missing or unseen values, which --strict covers."] * wider
+            note = ["They differ on missing or unseen values, which a strict check covers."] * wider
             return replace(unknown, equivalent=True, complete=True, notes=(*note, *unknown.notes))
         for place, relation in zip(("first", "second"), relations, strict=True):
             if relation != "exact":

@@ -10,8 +10,11 @@ from nesy.logic.formula import (
     Literal,
     all_of,
     any_of,
+    fold,
+    names_in,
     negation,
     walk,
+    with_args,
 )
 from nesy.logic.properties import Claim, Independent, Monotone
 from nesy.logic.renaming import renamed
@@ -32,6 +35,30 @@ class Obligation:
     broken: Formula
     premise: Formula | None
     second: Mapping[str, str]
+
+    def abstaining(self, formula: Formula, model: Theory) -> Formula:
+        """The formula, with no value for an output in a row that breaks the model's assumptions.
+
+        Where those hold it says the same. A proof of it shows whether it needs them.
+        """
+        if not model.assumptions:
+            return formula
+        first = all_of(model.assumptions)
+        guards = dict.fromkeys(model.outputs.names, first)
+        if self.second:
+            [second] = renamed([first], self.second)
+            guards |= {self.second[name]: second for name in model.outputs.names}
+
+        def guarded(node: Formula, args: list[Formula]) -> Formula:
+            if not isinstance(node, Literal | Comparison):
+                return with_args(node, args)
+            if not (own := [guards[name] for name in sorted(names_in([node]) & guards.keys())]):
+                return node
+            if isinstance(node, Literal) and node.negated:
+                return any_of([node, *map(negation, own)])
+            return all_of([node, *own])
+
+        return fold([formula], guarded)[0]
 
     def in_each_row(self, formulas: Sequence[Formula]) -> list[Formula]:
         return [*formulas, *(renamed(formulas, self.second) if self.second else ())]

@@ -110,19 +110,19 @@ class Prover:
         if real is not None:
             return real
         solver = Solver(duty.theory, duty.assumptions) if duty.second else self._solver
+        search = _Search(solver, all_of(scope), deadline)
         try:
-            verdict = self._decided(verdict, duty, _Search(solver, all_of(scope), deadline))
+            verdict = self._decided(verdict, duty, search)
         except LimitError as error:
             reason = (
                 f"{error}, with {self._seconds:g} seconds allowed. Allow more, or split the claim."
             )
             return replace(verdict, reason=reason)
-        if verdict.proved and len(scope) > len(widest):
+        if len(scope) > len(widest):
             with contextlib.suppress(LimitError):
-                breaks = solver.allows(all_of([duty.broken, *widest]), deadline)
-                verdict = replace(verdict, strictly=not breaks)
+                verdict = self._widened(verdict, duty, replace(search, scope=all_of(widest)))
         if verdict.violations and verdict.proved:
-            note = "Those rows hold missing or unseen values, which only --strict covers."
+            note = "Those rows hold missing or unseen values, which only a strict check covers."
             verdict = replace(verdict, notes=(note, *verdict.notes))
         if verdict.proved and (unlabelled := [x for x in self._unlabelled if x in names]):
             note = (
@@ -133,7 +133,7 @@ class Prover:
         return verdict
 
     def _decided(self, unknown: Verdict, duty: Obligation, search: _Search) -> Verdict:
-        relation, found = self._theory.relation, search.find(duty.broken, minimal=True)
+        relation, found = self._theory.relation, self._find(duty.broken, duty, search)
         if isinstance(found, Core) and relation in _UNREPLAYED:
             return self._without_counterexample(unknown, duty, found, search)
         for world in self._candidates(duty, found, search) if self._setting.replay else ():
@@ -149,6 +149,20 @@ class Prover:
             f"not reproduced on the model: {_UNREPLAYED[relation]}"
         )
         return replace(unknown, reason=reason)
+
+    def _find(self, formula: Formula, duty: Obligation, search: _Search) -> World | Core:
+        return search.find(duty.abstaining(formula, self._theory), minimal=True)
+
+    def _widened(self, verdict: Verdict, duty: Obligation, widest: _Search) -> Verdict:
+        """With what it says of missing and unseen values, and all that it then rests on."""
+        if verdict.verdict == "vacuous" and widest.allows(duty.premise or TRUE):
+            note = "That is among the values seen in training. A strict check covers the others."
+            return replace(verdict, notes=(note, *verdict.notes))
+        if not verdict.proved:
+            return verdict
+        if isinstance(found := self._find(duty.broken, duty, widest), Core):
+            return replace(self._proved(verdict, duty, found), strictly=True)
+        return replace(verdict, strictly=False)
 
     def _candidates(
         self, duty: Obligation, found: World | Core, search: _Search
@@ -225,23 +239,30 @@ class Prover:
     def _without_counterexample(
         self, unknown: Verdict, duty: Obligation, core: Core, search: _Search
     ) -> Verdict:
-        theory, wordings = self._theory, self._theory.wordings
-        used = tuple(
-            wordings[i] if i < len(wordings) else formula_text(self._assumptions[i])
-            for i in sorted({index % len(self._assumptions) for index in core.assumptions})
-        )
-        reason = None
-        if (duty.premise is None and not duty.assumptions) or search.allows(duty.premise or TRUE):
-            pass
-        elif not search.allows(TRUE):
+        premise = duty.premise or TRUE
+        if (duty.premise is None and not duty.assumptions) or search.allows(premise):
+            return self._proved(unknown, duty, core)
+        if not search.allows(TRUE):
+            premise = TRUE
             reason = "The assumptions contradict one another, so anything would follow."
         elif duty.second:
             reason = "No two rows differ in that way and both meet the assumptions."
         else:
-            premise = formula_text(duty.premise or TRUE)
-            reason = f"The premise {premise} never holds. If that is the claim, state its negation."
-        if reason:
-            return replace(unknown, verdict="vacuous", reason=reason, assumptions=used)
+            text = formula_text(premise)
+            reason = f"The premise {text} never holds. If that is the claim, state its negation."
+        cause = self._find(premise, duty, search)
+        assert isinstance(cause, Core)
+        return replace(unknown, verdict="vacuous", reason=reason, assumptions=self._used(cause))
+
+    def _used(self, core: Core) -> tuple[str, ...]:
+        wordings = self._theory.wordings
+        return tuple(
+            wordings[i] if i < len(wordings) else formula_text(self._assumptions[i])
+            for i in sorted({index % len(self._assumptions) for index in core.assumptions})
+        )
+
+    def _proved(self, unknown: Verdict, duty: Obligation, core: Core) -> Verdict:
+        theory = self._theory
         asked = names_in([duty.broken, *duty.assumptions])  # Outputs can share a rule's body.
         needed = (n for n in core.rules if duty.theory.rules[n].output in asked)
         numbers = sorted({number % len(theory.rules) for number in needed})
@@ -250,7 +271,7 @@ class Prover:
         else:
             written = self._setting.written
             rules = [f"rule {number + 1}: {short_rule_text(written, number)}" for number in numbers]
-        return replace(unknown, verdict="proved", assumptions=used, rules=tuple(rules))
+        return replace(unknown, verdict="proved", assumptions=self._used(core), rules=tuple(rules))
 
     def _with_table(
         self, verdict: Verdict, claim: Claim, duty: Obligation, scope: list[Formula], rows: Rows

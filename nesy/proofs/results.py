@@ -74,7 +74,9 @@ class Verdict(Shown):
         lines += [f"by {rule}" for rule in self.rules[:8]]
         lines += [f"and {counted(len(self.rules) - 8, 'more rule')}"] * (len(self.rules) > 8)
         lines += [f"assuming {assumption}" for assumption in self.assumptions[:8]]
-        lines += [f"and {len(self.assumptions) - 8:,} more"] * (len(self.assumptions) > 8)
+        lines += [f"and {counted(len(self.assumptions) - 8, 'more assumption')}"] * (
+            len(self.assumptions) > 8
+        )
         lines += [f"covers {self.covers}"] if self.proved else []
         if self.strictly is not None:
             holds = "also holds" if self.strictly else "does not hold"
@@ -93,7 +95,7 @@ def row_text(row: World, relevant: Collection[str] = ()) -> str:
     if len(row) <= _MOST_SHOWN or not relevant:
         return world_text(row)
     shown = {name: value for name, value in row.items() if name in relevant}
-    return f"{world_text(shown)}; --json has all {len(row):,} columns"
+    return f"{world_text(shown)}; its JSON has all {len(row):,} columns"
 
 
 def answers_text(prediction: World) -> str:

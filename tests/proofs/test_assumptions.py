@@ -1,0 +1,65 @@
+"""A verdict holds on its face: of every input that meets just the assumptions that it lists."""
+
+import itertools
+from dataclasses import replace
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import nesy
+from nesy.language.printing import formula_text
+from tests.corpus import DOMAINS, OUTPUTS, WORLDS, formulas, rulebooks
+
+
+@settings(max_examples=40)
+@given(rulebooks(), formulas(leaves=2), formulas(OUTPUTS, 2), st.sampled_from(list(DOMAINS)))
+def test_the_listed_assumptions_are_enough_for_the_real_model(book, own, claim, column):
+    book = replace(book, assumed=[own])
+    text = f"property one: true and ({claim.text}). property two: independent(y, {column})."
+    one, two = nesy.verify(book.theory, text)
+    for verdict in (one, two):
+        assert set(verdict.assumptions) <= set(map(formula_text, book.theory.assumptions))
+    if one.proved and not one.assumptions:
+        assert all(claim.meaning({"y": book.decide(world)}) for world in WORLDS)
+    if two.proved and not two.assumptions:
+        for world, value in itertools.product(WORLDS, DOMAINS[column]):
+            assert book.decide(world) == book.decide(world | {column: value})
+
+
+@pytest.mark.parametrize(
+    ("claim", "verdict", "needed"),
+    [
+        ("decided(y)", "proved", ("x > 0",)),
+        ("z > 1 -> y = a", "proved", ("x > 0",)),
+        ("independent(y, x)", "proved", ("x > 0",)),
+        ("monotone(y = a, z)", "proved", ()),
+        ("z > 1 -> y != b", "proved", ()),
+        ("x < 0 -> y != b or z > 1 or not z > 1", "vacuous", ("x > 0",)),
+    ],
+)
+def test_a_model_abstains_outside_its_own_assumptions(claim, verdict, needed):
+    rules = nesy.parse_theory("assume x > 0. y = a if z > 1. y = b otherwise.")
+    [found] = nesy.verify(rules, f"property it: {claim}.")
+    assert (found.verdict, found.assumptions) == (verdict, needed)
+
+
+def test_the_line_on_missing_values_lists_what_it_needs():
+    model = nesy.load("tests/model/saved/format-1-table.nesy")
+    claim = "property it: late_payments <= 2 or loan = refused."
+    assert model.predict({"job": ["employed"], "income": [9000], "late_payments": [None]}) == {
+        "loan": ["granted"]
+    }
+    [bare] = nesy.verify(model, claim)
+    assert (bare.proved, bare.strictly, bare.assumptions) == (True, False, ())
+    [found] = nesy.verify(model, f"assume late_payments >= 0. assume age > 17. {claim}")
+    assert (found.proved, found.strictly) == (True, True)
+    assert found.assumptions == ("late_payments >= 0",)
+
+
+def test_a_premise_that_only_training_lacked_says_so():
+    model = nesy.load("tests/model/saved/format-1-table.nesy")
+    claim = "property it: missing(late_payments) -> loan = refused."
+    [found], [strict] = nesy.verify(model, claim), nesy.verify(model, claim, strict=True)
+    assert (found.verdict, strict.verdict) == ("vacuous", "refuted")
+    assert "among the values seen in training" in str(found)

@@ -4,7 +4,17 @@
 """
 
 import importlib
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from nesy.alignment.definitions.abstraction import CausalModel, causal_abstraction
+    from nesy.alignment.definitions.closures import concept_closure, sound_translations
+    from nesy.alignment.definitions.equivariance import inference_equivariance
+    from nesy.alignment.definitions.sufficiency import sufficient_concepts
+    from nesy.alignment.definitions.transformations import concept_equivariance
+    from nesy.alignment.probing.enough import completeness
+    from nesy.alignment.probing.leaks import leakage
+    from nesy.alignment.probing.sensitivity import tcav
 
 _HOMES = {
     "CausalModel": "definitions.abstraction",
@@ -18,7 +28,18 @@ _HOMES = {
     "sufficient_concepts": "definitions.sufficiency",
     "tcav": "probing.sensitivity",
 }
-__all__ = list(_HOMES)
+__all__ = [
+    "CausalModel",
+    "causal_abstraction",
+    "completeness",
+    "concept_closure",
+    "concept_equivariance",
+    "inference_equivariance",
+    "leakage",
+    "sound_translations",
+    "sufficient_concepts",
+    "tcav",
+]
 
 
 def __getattr__(name: str) -> Any:

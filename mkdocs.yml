@@ -1,0 +1,66 @@
+site_name: nesy
+site_description: Learn rules, write rules and prove them.
+use_directory_urls: false
+theme:
+  name: material
+  font: false
+  features: [content.code.copy, navigation.sections]
+validation:
+  omitted_files: warn
+  anchors: warn
+markdown_extensions:
+  - pymdownx.highlight
+  - pymdownx.superfences
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            docstring_options: {warnings: false}
+            heading_level: 3
+            merge_init_into_class: true
+            separate_signature: true
+            show_bases: false
+            show_root_heading: true
+            show_source: false
+            filters: ["!^_"]
+nav:
+  - index.md
+  - Tutorials:
+      - tutorials/program.md
+      - tutorials/verify.md
+      - tutorials/explain.md
+  - How to choose:
+      - choosing.md
+      - reasoners.md
+      - encoders.md
+  - Learn:
+      - tables.md
+      - models.md
+      - text.md
+      - programs.md
+      - circuits.md
+      - scale.md
+  - Prove and explain:
+      - proofs.md
+      - bounds.md
+      - explanations.md
+      - exports.md
+      - report.md
+  - Check the concepts:
+      - shortcuts.md
+      - repairs.md
+      - audit.md
+      - definitions.md
+  - Reference:
+      - rules.md
+      - problog.md
+      - commands.md
+      - api.md
+      - files.md
+      - limits.md
+      - performance.md
+  - Extend:
+      - extending.md
+      - architecture.md

@@ -2,9 +2,9 @@ site_name: nesy
 site_description: Learn rules, write rules and prove them.
 use_directory_urls: false
 theme:
-  name: material
-  font: false
-  features: [content.code.copy, navigation.sections]
+  name: readthedocs
+  highlightjs: false
+extra_css: [manual.css]
 validation:
   omitted_files: warn
   anchors: warn

@@ -9,10 +9,17 @@ from nesy.data.numbers import plain_number
 from nesy.logic.vocabulary import Concept, Value, folded
 
 ALWAYS_MISSING = ("", "?", "NA")
+_SHEET_ERRORS = ("#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!")
+MAYBE_MISSING = ("na", "n/a", "nan", "null", "-", "--", ".", "<na>", "missing", *_SHEET_ERRORS)
+"""In lower case. None of these is taken as missing unasked, nor as a category without a warning."""
 
 
 def cell_text(value: Any) -> str:
     """A spreadsheet's 2.0 and a CSV file's 2 are one category, as are a date and its midnight."""
+    if type(value) is str:
+        return value.strip()
+    if isinstance(value, bytes):  # Some programs save Parquet's text without marking it as such.
+        return value.decode(errors="backslashreplace").strip()
     if isinstance(value, datetime):
         return str(value).removesuffix(" 00:00:00")
     if isinstance(value, float) and value % 1 == 0 and abs(value) < 2**53:

@@ -3,8 +3,9 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
+from itertools import compress, filterfalse
 from typing import Any
 
 import numpy as np
@@ -13,12 +14,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from nesy.data.cells import MISSING, Categories, Cells
-from nesy.data.numbers import looks_numeric, parse_numbers, plain_number
-from nesy.data.spellings import ALWAYS_MISSING, cell_text, reader_for
+from nesy.data.numbers import CURRENCIES, looks_numeric, parse_numbers, plain_number
+from nesy.data.spellings import ALWAYS_MISSING, MAYBE_MISSING, cell_text, reader_for
 from nesy.errors import InputError, listed, suggestion, warn
 from nesy.logic.vocabulary import Concept, Value, folded
 
-_MAYBE_MISSING = {"na", "n/a", "#n/a", "nan", "null", "-", "--", ".", "<na>", "missing"}
 _DECIMAL = re.compile(r"-?[0-9]+\.(?:[0-9]{1,2}|[0-9]{4,})")
 _PLAIN = r"^-?[0-9]+(\.[0-9]+)?([eE][+-]?[0-9]+)?$"
 
@@ -46,6 +46,7 @@ class Table:
         self._typed: dict[str, set[str]] = {}
         self._frame = frame
         names = [str(column).strip() for column in frame.columns]
+        _require_unicode(names, f"A column's name in {name}")
         self.unnamed = [place + 1 for place, name in enumerate(names) if not name]
         self._places = {name: place for place, name in enumerate(names) if name}
         if repeated := [name for name, count in Counter(names).items() if name and count > 1]:
@@ -57,7 +58,17 @@ class Table:
     @staticmethod
     def of(columns: Any, name: str = "the table", *, missing: Iterable[str] = ()) -> "Table":
         """From a DataFrame, or a mapping of columns by name."""
-        return Table(pd.DataFrame(columns), name, missing=missing)
+        try:
+            frame = pd.DataFrame(columns)
+            given = columns.values() if isinstance(columns, Mapping) else ()
+            # pandas matches Series by their index, and makes missing cells where they differ.
+            if any(isinstance(x, pd.Series) and len(x) != len(frame) for x in given):
+                raise ValueError("their indexes differ")
+        except (ValueError, TypeError, OverflowError) as error:
+            raise InputError(
+                f"The columns of {name} must be lists of one length ({error})."
+            ) from None
+        return Table(frame, name, missing=missing)
 
     def __len__(self) -> int:
         return len(self._frame)
@@ -92,28 +103,54 @@ class Table:
     def _matches(self, name: str) -> list[str]:
         if name in self._places:
             return [name]
-        return [other for other in self._places if folded(other) == folded(name)]
+        return self._alike.get(folded(name), [])
+
+    @cached_property
+    def _alike(self) -> dict[str, list[str]]:
+        alike: dict[str, list[str]] = {}
+        for name in self._places:
+            alike.setdefault(folded(name), []).append(name)
+        return alike
 
     def _column(self, name: str) -> pd.Series:
         return self._frame.iloc[:, self._places[self.find(name)]]
 
     def spelling(self, name: str, text: object) -> np.ndarray:
         """`[rows]`: where a cell has this very text, even one that means missing."""
-        return (self._column(name).astype(str).str.strip() == text).to_numpy(bool)
+        codes, distinct = self._distinct(name)
+        return np.array([*(cell_text(value) == text for value in distinct), False])[codes]
+
+    def _distinct(self, name: str) -> tuple[np.ndarray, list[Any]]:
+        """Each row's place among the column's different cells, or -1 for a null, and those."""
+        if (column := self._column(name)).dtype.kind not in "OU":
+            codes, found = pd.factorize(column)
+            return codes, found.tolist()
+        # pandas would take True for 1 and, before version 3, end a text at its first NUL.
+        cells = column.tolist()
+        is_text = set(map(type, cells)) == {str}
+        keys = cells if is_text else list(zip(map(type, cells), cells, strict=True))
+        present = ~column.isna().to_numpy()
+        keys = keys if is_text else list(compress(keys, present))
+        try:
+            places = {key: place for place, key in enumerate(dict.fromkeys(keys))}
+        except TypeError:
+            raise InputError(
+                f"Cells of {name!r} hold lists or objects. Flatten or ignore it."
+            ) from None
+        codes = np.full(len(cells), -1)
+        codes[present] = np.fromiter(map(places.__getitem__, keys), int, len(keys))
+        return codes, list(places) if is_text else [cell for _, cell in places]
 
     def texts(self, name: str) -> Categories:
         """The cells as text without padding, with the values in sorted order."""
         if name not in self._texts:
-            try:
-                codes, distinct = pd.factorize(self._column(name))
-            except TypeError:
-                raise InputError(
-                    f"Cells of {name!r} hold lists or objects. Flatten or ignore it."
-                ) from None
-            distinct = distinct.tolist()
+            codes, distinct = self._distinct(name)
             spelt = [cell_text(value) for value in distinct]
+            _require_unicode(spelt, f"A cell of {name!r} in {self.name}")
             self._typed[name] = {
-                text for text, x in zip(spelt, distinct, strict=True) if not isinstance(x, str)
+                text
+                for text, x in zip(spelt, distinct, strict=True)
+                if not isinstance(x, str | bytes)
             }
             values = sorted(set(spelt) - self._missing)
             position = {text: i for i, text in enumerate(values)}
@@ -149,19 +186,31 @@ class Table:
             if len(wrong := np.flatnonzero(np.isnan(parsed))):
                 row = int(np.isin(cells.codes, wrong).argmax())
                 raise InputError(
-                    f"The column {name!r} of {self.name} holds numbers, but row {row + 1} has "
-                    f"{cells.values[cells.codes[row]]!r}. Write it as a plain number, or use "
-                    "--missing if it means no value, or --categorical if these are categories."
+                    f"The column {name!r} of {self.name} holds numbers, but row "
+                    f"{self.row_numbers[row]} has {cells.values[cells.codes[row]]!r:.80}. Write it "
+                    "as a plain number, or use --missing if it means no value, or --categorical if "
+                    "these are categories."
                 )
+            self._check_currency(name)
             numbers = np.append(parsed, np.nan)[cells.codes]
         if codes := [n for n in parse_numbers(list(self._missing), ".") if not math.isnan(n)]:
             numbers[np.isin(numbers, codes)] = np.nan
         if (infinite := np.isinf(numbers)).any():
             raise InputError(
-                f"Row {infinite.argmax() + 1} of {name!r} in {self.name} is infinite. Give it a "
-                "finite value, or leave it empty."
+                f"Row {self.row_numbers[infinite.argmax()]} of {name!r} in {self.name} is "
+                "infinite. Give it a finite value, or leave it empty."
             )
         return numbers
+
+    def _check_currency(self, name: str) -> None:
+        texts: Sequence[Any] = self.texts(name).values
+        joined = "".join(texts)
+        if len(signs := [sign for sign in CURRENCIES if sign in joined]) > 1:
+            one, other, *_ = (next(text for text in texts if sign in text) for sign in signs)
+            raise InputError(
+                f"The column {name!r} of {self.name} mixes currencies: {one!r} and {other!r}. "
+                "Convert them to one, or use --categorical if these are categories."
+            )
 
     def _decimals(self, name: str) -> np.ndarray | None:
         """A column as programs write it: plain numbers, with a point that can only be decimal.
@@ -175,7 +224,7 @@ class Table:
             return None
         try:
             cells = pa.array(column, pa.large_string(), from_pandas=True)
-        except (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError):
+        except (pa.ArrowException, UnicodeError, OverflowError):
             return None
         cells = pc.if_else(pc.is_in(cells, pa.array([*self._missing], cells.type)), None, cells)
         if not pc.all(pc.match_substring_regex(cells, _PLAIN)).as_py():
@@ -241,7 +290,7 @@ class Table:
         counts = np.bincount(cells.codes + 1, minlength=len(texts) + 1)[1:]
         numeric = np.array([looks_numeric(text) for text in texts], bool)
         others = [text for text, fits in zip(texts, numeric, strict=True) if not fits]
-        blank = [text for text in texts if text.casefold() in _MAYBE_MISSING]
+        blank = [text for text in texts if text.casefold() in MAYBE_MISSING]
         # A few codes with a word among them, such as 2, 3, 4 and 5more, are categories.
         mostly = (
             numeric.sum() > 10
@@ -290,8 +339,8 @@ class Table:
             code = cells.codes[rows[0]]
             found = "empty" if code == MISSING else repr(cells.values[code])
             raise InputError(
-                f"Row {rows[0] + 1} of {concept.name!r} in {self.name} is {found}, but it must be "
-                f"one of {listed(concept.values)}."
+                f"Row {self.row_numbers[rows[0]]} of {concept.name!r} in {self.name} is {found}, "
+                f"but it must be one of {listed(concept.values)}."
             )
         if len(rows) and concept.gaps is not None:
             warn(
@@ -305,8 +354,16 @@ class Table:
         rows = np.arange(len(self))
         for place in range(self._frame.shape[1]):
             cells = self._frame.iloc[rows, place]
-            rows = rows[(cells.isna() | (cells.astype(str).str.strip() == "")).to_numpy()]
+            blank = [isinstance(cell, str) and not cell.strip() for cell in cells.tolist()]
+            rows = rows[cells.isna().to_numpy() | np.array(blank, bool)]
         return rows
+
+
+def _require_unicode(texts: Iterable[str], what: str) -> None:
+    """JSON can hold half of a character, which could be neither printed nor saved."""
+    for text in filterfalse(str.isascii, texts):
+        if re.search("[\ud800-\udfff]", text):
+            raise InputError(f"{what} holds half of a character: {text!a:.80}. Correct the text.")
 
 
 def warn_of_case(name: str, cells: Categories) -> None:

@@ -180,3 +180,77 @@ def test_categories_match_in_another_spacing_or_unicode_form():
 def test_a_stray_quotation_mark_does_not_hide_a_row(write):
     with pytest.warns(InputWarning, match="line 2: a quoted cell runs on"):
         read_frame(write("t.csv", 'x,y\n"a,1\n"b,2\nc,3\n'), Layout(["y"]))
+
+
+ROWS = "".join(f"{n}.5,{'red' if n % 3 else 'blue'},{'ab'[n % 2]}\n" for n in range(12))
+
+
+def frame_of(path, wanted=("y",), **layout):
+    frame = read_frame(path, Layout(wanted, **layout))
+    return list(frame.columns), len(frame)
+
+
+@pytest.mark.parametrize("title", ["Target:,y,2024", "y,y,y", "sizes,colours,y", "y,by colour,"])
+def test_a_full_title_that_holds_the_target_is_not_the_header(title, write):
+    with pytest.warns(InputWarning, match="line 2 for the header, and line 1 for a title"):
+        found = frame_of(write("t.csv", f"{title}\nsize,colour,y\n{ROWS}"))
+    assert found == (["size", "colour", "y"], 12)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("text", "names", "rows"),
+    [
+        (f"0,1,y\n{ROWS}", ["0", "1", "y"], 12),
+        (f",,y\n{ROWS}", ["", "", "y"], 12),
+        (f"size,colour,y\nn/a,red,y\n{ROWS}", ["size", "colour", "y"], 13),
+        (f"size,colour,y\n1,red,a\nsize,colour,y\n{ROWS}", ["size", "colour", "y"], 14),
+    ],
+)
+def test_the_header_is_told_from_rows_like_it(text, names, rows, write):
+    assert frame_of(write("t.csv", text)) == (names, rows)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_first_label_that_is_the_targets_name_stays_a_row(write):
+    path = write("t.csv", f"7,red,y\n{ROWS}")
+    assert frame_of(path, namings=[list(EXPECTED)]) == (list(EXPECTED), 13)
+
+
+def test_names_do_not_turn_another_header_into_a_row_unnoticed(write):
+    def read(header):
+        return frame_of(write("t.csv", f"{header}\n{ROWS}"), namings=[list(EXPECTED)])
+
+    with pytest.raises(InputError, match="line 1 looks like a header"):
+        read("size,colour,label")
+    with pytest.warns(InputWarning, match="line 1 looks like a header.*read as a row"):
+        read("length,hue,label")
+    with pytest.warns(InputWarning, match="used in place of --names"):
+        assert read("length,hue,y") == (["length", "hue", "y"], 12)
+
+
+def test_a_row_of_totals_gets_a_warning(write):
+    with pytest.warns(InputWarning, match="last row .* 'Total'"):
+        frame_of(write("t.csv", f"size,colour,y\n{ROWS}72,Total,\n"))
+
+
+def test_one_column_holds_one_currency():
+    assert cells(Table.of({"a": ["$5", "-$6.50", "$ -7", "8 $", "9"]}), "a") == [5, -6.5, -7, 8, 9]
+    with pytest.raises(InputError, match=r"mixes currencies: '\$5' and '6 \u20ac'"):
+        cells(Table.of({"a": ["$5", "6 \u20ac"]}), "a")
+    assert np.isnan(parse_numbers(["1$50", "$$5", "$5$"], ".")).all()
+
+
+def test_cells_that_pandas_hashes_alike_stay_apart():
+    column = [True, 1, "a\0b", "a\0c", None, 0, False]
+    assert cells(Table.of({"a": column}), "a") == [None if x is None else str(x) for x in column]
+    assert cells(Table.of({"a": column[2:4]}), "a") == column[2:4]
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [{"a": [1], "b": [1, 2]}, {"a": 1}, {"a": pd.Series([1]), "b": pd.Series([2], index=[5])}],
+)
+def test_columns_must_line_up(columns):
+    with pytest.raises(InputError, match="lists of one length"):
+        Table.of(columns)

@@ -1,0 +1,1 @@
+"""The formats of a table's file, and finding its header."""

@@ -1,0 +1,143 @@
+"""Telling a table's header from a title above it and from the rows below."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any, NamedTuple
+
+from nesy.data.numbers import looks_numeric
+from nesy.data.spellings import ALWAYS_MISSING, MAYBE_MISSING, cell_text
+from nesy.errors import InputError, listed, warn
+from nesy.files import FilePath
+from nesy.logic.vocabulary import folded
+
+HEAD = 200
+"""The rows that tell a file's layout."""
+_MOST_TITLES, _ENOUGH_ROWS = 10, 8
+_BLANKS = {*map(folded, ALWAYS_MISSING), *MAYBE_MISSING}
+
+Row = tuple[int, Sequence[Any]]
+"""A row's line number, and its cells."""
+
+
+class _Line(NamedTuple):
+    """A row that is not empty. `texts` are its cells, folded, and `filled` those not empty."""
+
+    place: int
+    number: int
+    texts: list[str]
+    filled: set[str]
+
+
+def names_among(cells: Iterable[Any]) -> set[str]:
+    """The cells that are not empty, in the form in which names are compared."""
+    return {folded(cell_text(cell)) for cell in cells} - {""}
+
+
+def header_of(
+    path: FilePath, head: Sequence[Row], wanted: Collection[str], namings: Sequence[Sequence[str]]
+) -> tuple[list[str], int]:
+    """The columns' names, and the place in `head` of the first row of data."""
+    spelt = ([folded(cell_text(cell)) for cell in cells] for _, cells in head)
+    lines = [_Line(i, head[i][0], x, set(x) - {""}) for i, x in enumerate(spelt) if any(x)]
+    if not lines:
+        raise InputError(f"{path} is empty.")
+    widths = Counter(len(line.texts) for line in lines)
+    width = max(widths, key=lambda width: (widths[width], width))
+    fullest = max(sum(map(bool, line.texts)) for line in lines)
+    full = [line for line in lines if 2 * sum(map(bool, line.texts)) > fullest]
+    wide = [line for line in lines if len(line.texts) == width]
+
+    found: _Line | None
+    if not namings:
+        found = _holding(names_among(wanted), full, wide)
+        found = found or next((line for line in full if len(line.texts) == width), full[0])
+    elif not (found := _naming(wanted, namings, full, wide)):
+        return _without_header(path, namings, lines, wide)
+    names = [cell_text(cell) for cell in head[found.place][1]]
+    if titles := [x.number for x in full if x.place < found.place and len(x.texts) == width]:
+        warn(
+            f"{path}: took line {found.number} for the header, and line {listed(titles)} for a "
+            "title. If the file has no header, use --names."
+        )
+    if any(len(x) == len(names) for x in namings[:1]) and names_among(namings[0]) - found.filled:
+        warn(f"{path} has a header on line {found.number}, which is used in place of --names.")
+    return names, found.place + 1
+
+
+def _holding(wanted: set[str], full: list[_Line], wide: list[_Line]) -> _Line | None:
+    """The line with the most wanted names. A title may have one too, and so may a row."""
+    lines = full[:_MOST_TITLES]
+    if not any(wanted & line.filled for line in lines):
+        lines = wide[:_MOST_TITLES]  # A header may leave most of its columns unnamed.
+    if not (most := max(len(wanted & line.filled) for line in lines)):
+        return None
+    first, *later = (line for line in lines if len(wanted & line.filled) == most)
+    for line in later:
+        # Rows of data between the two would make the later line a row as well.
+        between = [x for x in full if first.place < x.place < line.place]
+        if line.texts != first.texts and not between and any(_contrast(line, wide)):
+            return line
+    return first
+
+
+def _naming(
+    wanted: Collection[str], namings: Sequence[Sequence[str]], full: list[_Line], wide: list[_Line]
+) -> _Line | None:
+    """The header of a file that may have none, where one name could match a cell by chance."""
+    for known in map(names_among, [*namings, wanted]):
+        for line in full[:_MOST_TITLES]:
+            if not known or known - line.filled:
+                continue
+            if len(known) > 1 or (line is full[0] and _stands_apart(line, wide)):
+                return line
+    return None
+
+
+def _without_header(
+    path: FilePath, namings: Sequence[Sequence[str]], lines: list[_Line], wide: list[_Line]
+) -> tuple[list[str], int]:
+    first, width = wide[0], len(wide[0].texts)
+    used = max(i for line in lines for i, text in enumerate(line.texts, 1) if text)
+    naming = next((n for size in (width, used) for n in namings if len(n) == size), None)
+    if naming is None:
+        raise InputError(
+            f"{path} has {width} columns and no header that names them, but there are "
+            f"{len(namings[0])} names: {listed(namings[0])}."
+        )
+    numbers, categories = _contrast(first, wide)
+    doubt = (
+        f"{path}, line {first.number} looks like a header, but it does not have the names "
+        f"{listed(naming)}. If it is one, put those names in it or delete it."
+    )
+    if numbers > 1 or len(first.filled & names_among(naming)) > 1:
+        raise InputError(doubt)
+    if numbers or categories:
+        warn(f"{doubt} It is read as a row.")
+    if skipped := [line.number for line in lines if line.place < first.place]:
+        warn(f"{path}: took line {listed(skipped)} for a title, as it does not have {width} cells.")
+    return list(naming), first.place
+
+
+def _below(line: _Line, wide: list[_Line]) -> Iterable[tuple[str, tuple[str, ...]]]:
+    """Each cell of the line, with those under it."""
+    rows = (x.texts for x in wide if x.place > line.place and x.texts != line.texts)
+    return zip(line.texts, zip(*rows, strict=True), strict=False)
+
+
+def _stands_apart(line: _Line, wide: list[_Line]) -> bool:
+    """Whether the line could be names: it has no number, and no cell that comes again under it."""
+    return not any(map(looks_numeric, line.filled)) and not any(
+        text and text in column for text, column in _below(line, wide)
+    )
+
+
+def _contrast(line: _Line, wide: list[_Line]) -> tuple[int, int]:
+    """Signs of a header: the columns of numbers, and of few categories, that its words top."""
+    numbers = categories = 0
+    for text, column in _below(line, wide) if _stands_apart(line, wide) else ():
+        if text not in _BLANKS and (values := set(column) - _BLANKS):
+            if all(map(looks_numeric, values)):
+                numbers += 1
+            elif len(column) >= max(_ENOUGH_ROWS, 2 * len(values)):
+                categories += 1
+    return numbers, categories

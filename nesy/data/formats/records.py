@@ -1,0 +1,77 @@
+"""JSON and JSON Lines."""
+
+import json
+import os
+from collections import Counter
+from itertools import chain
+from typing import Any
+
+import pandas as pd
+
+from nesy.data.formats.limits import check_shape, check_size
+from nesy.errors import InputError
+from nesy.files import FilePath, read_text
+
+MOST_GIGABYTES = 1
+
+
+def read_records(path: FilePath, *, lines: bool) -> pd.DataFrame:
+    check_size(path, os.path.getsize(path), most_gigabytes=MOST_GIGABYTES)
+    text = read_text(path, most_megabytes=1000 * MOST_GIGABYTES)
+    if not text or text.isspace():
+        raise InputError(f"{path} is empty.")
+    if lines:
+        numbered = enumerate(text.split("\n"), 1)
+        data = [_parsed(path, line, number) for number, line in numbered if line.strip()]
+    else:
+        data = _parsed(path, text, None)
+    match data:
+        case {"columns": list(names), "data": list(rows)} if _all(rows, list):
+            check_shape(path, len(rows), len(names))
+            if wrong := next((n for n, row in enumerate(rows, 1) if len(row) != len(names)), 0):
+                raise InputError(
+                    f"Row {wrong} of {path} has {len(rows[wrong - 1])} cells, but the table has "
+                    f"{len(names)} columns. Write null for a missing cell."
+                )
+            return pd.DataFrame(rows, columns=list(map(str, names)), dtype=object)
+        case list(rows) | {"data": list(rows)} if _all(rows, dict):
+            check_shape(path, len(rows), len(set(chain.from_iterable(rows))))
+            return pd.DataFrame(rows, dtype=object)
+        case dict() if _all(data.values(), dict):
+            check_shape(path, len(set(chain.from_iterable(data.values()))), len(data))
+            return pd.DataFrame(data, dtype=object)
+        case dict() if _all(data.values(), list) and len(set(map(len, data.values()))) == 1:
+            check_shape(path, max(map(len, data.values())), len(data))
+            return pd.DataFrame(data, dtype=object)
+    form = "a list of records, or an object with a list of one length for each column"
+    raise InputError(f"{path} is not a table. Write {'one record a line' if lines else form}.")
+
+
+def _all(items: Any, kind: type) -> bool:
+    return all(type(item) is kind for item in items)
+
+
+def _members(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(found := dict(pairs)) < len(pairs):
+        [(name, _)] = Counter(name for name, _ in pairs).most_common(1)
+        raise ValueError(f"the name {name!r} is used twice")
+    return found
+
+
+_DECODER = json.JSONDecoder(object_pairs_hook=_members)
+
+
+def _parsed(path: FilePath, text: str, line: int | None) -> Any:
+    try:
+        return _DECODER.decode(text)
+    except json.JSONDecodeError as error:
+        hint = " A file with one record a line is named .jsonl." * (error.msg == "Extra data")
+        raise InputError(
+            f"{path}, line {line or error.lineno}, column {error.colno}: this is not JSON "
+            f"({error.msg.lower()}).{hint}"
+        ) from None
+    except (ValueError, RecursionError) as error:
+        # Python's own limits: on nesting, and on the digits of an integer.
+        cause = "it is nested too deeply" if isinstance(error, RecursionError) else error
+        place = f", line {line}" if line else ""
+        raise InputError(f"Cannot read {path}{place}: {str(cause).partition(';')[0]}.") from None

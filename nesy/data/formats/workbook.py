@@ -1,0 +1,119 @@
+"""Excel workbooks.
+
+pandas' reader would turn error cells and formulas that were never worked out into missing cells,
+and would fill the memory for one stray cell in a far corner.
+"""
+
+import warnings
+import zipfile
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import closing
+from functools import partial
+from itertools import islice
+from typing import Any, BinaryIO
+
+import openpyxl
+import pandas as pd
+
+from nesy.data.formats.header import HEAD, names_among
+from nesy.data.formats.limits import check_shape, check_size
+from nesy.data.formats.rows import frame_of
+from nesy.errors import InputError, listed, suggestion
+from nesy.files import FilePath
+
+MOST_GIGABYTES, MOST_ROWS = 2, 2**20
+"""Once it is unpacked, and in a sheet. The second is Excel's own limit."""
+
+
+def read_workbook(
+    path: FilePath, wanted: Collection[str], namings: Sequence[Sequence[str]], sheet: str | None
+) -> pd.DataFrame:
+    # openpyxl warns of each style and extension that it does not keep.
+    with open(path, "rb") as file, warnings.catch_warnings(action="ignore"):
+        try:
+            rows = _cells(path, file, names_among(wanted), sheet)
+        except (InputError, MemoryError):
+            raise
+        except Exception as error:  # A damaged part can fail anywhere in zipfile or openpyxl.
+            raise InputError(
+                f"Cannot read {path} as a workbook ({error}). Save it again as .xlsx, with no "
+                "password."
+            ) from None
+    width = max(map(len, rows), default=0)
+    whole = ([*row, *[""] * (width - len(row))] for row in rows)
+    return frame_of(path, enumerate(whole, 1), wanted, namings, all_text=False)
+
+
+def _cells(path: FilePath, file: BinaryIO, wanted: set[str], name: str | None) -> list[list[Any]]:
+    with zipfile.ZipFile(file) as archive:
+        size = sum(part.file_size for part in archive.infolist())
+    check_size(path, size, most_gigabytes=MOST_GIGABYTES)
+    with closing(openpyxl.load_workbook(file, read_only=True, keep_links=False)) as book:
+        sheet = _chosen(path, book.worksheets, wanted, name)
+        formulas: set[str] = set()
+
+        def written(cell: Any) -> Any:
+            if cell.data_type == "f":
+                formulas.add(cell.coordinate)
+            return "" if cell.value is None else cell.value
+
+        rows = _values(path, sheet, written)
+    if formulas:  # openpyxl gives either the formulas or their saved results.
+        results = openpyxl.load_workbook(file, read_only=True, keep_links=False, data_only=True)
+        with closing(results):
+            rows = _values(path, results[sheet.title], partial(_result, path, formulas))
+    return rows
+
+
+def _values(path: FilePath, sheet: Any, value_of: Callable[[Any], Any]) -> list[list[Any]]:
+    """The rows, without the empty cells and rows at the ends, which may only have a style."""
+    rows, last, width = [], 0, 0
+    for row in _rows(path, sheet):
+        values = list(map(value_of, row))
+        while values and values[-1] == "":
+            values.pop()
+        rows.append(values)
+        if values:
+            check_shape(path, last := len(rows), width := max(width, len(values)))
+    return rows[:last]
+
+
+def _rows(path: FilePath, sheet: Any) -> Iterator[Sequence[Any]]:
+    sheet.reset_dimensions()  # Some programs save wrong ones.
+    for number, row in enumerate(sheet.rows, 1):
+        if number > MOST_ROWS:
+            raise InputError(f"{path} is past the limit of {MOST_ROWS:,} rows. Save it as CSV.")
+        yield row
+
+
+def _result(path: FilePath, formulas: set[str], cell: Any) -> Any:
+    if cell.value is not None:
+        return cell.value
+    # An empty text has the type "str", and a cell that is not in the file has no coordinate.
+    if cell.data_type == "n" and getattr(cell, "coordinate", None) in formulas:
+        raise InputError(
+            f"{path}: the formula in {cell.coordinate} has no saved result. Open the workbook in a "
+            "spreadsheet program and save it again."
+        )
+    return ""
+
+
+def _chosen(path: FilePath, sheets: Sequence[Any], wanted: set[str], name: str | None) -> Any:
+    """The sheet named, the only one with cells, or the only one with the wanted names."""
+    titled = {sheet.title: sheet for sheet in sheets}
+    if name is not None:
+        if name not in titled:
+            raise InputError(f"{path} has no sheet {name!r}. {suggestion(name, titled)}")
+        return titled[name]
+    filled, fitting = [], []
+    for sheet in (sheet for sheet in sheets if sheet.sheet_state == "visible"):
+        values = ([x.value for x in row if x.value is not None] for row in _rows(path, sheet))
+        if head := list(islice(filter(None, values), HEAD)):
+            filled.append(sheet)
+            fitting += [sheet] * any(wanted <= names_among(row) for row in head)
+    if not filled:
+        raise InputError(f"{path} is empty.")
+    if len(filled) > 1 and len(fitting) != 1:
+        titles = listed(repr(sheet.title) for sheet in filled)
+        raise InputError(f"{path} has the sheets {titles}. Pick one with --sheet.")
+    return (fitting or filled)[0]

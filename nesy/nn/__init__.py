@@ -22,6 +22,7 @@ from nesy.nn.interventions import intervention_curve, next_concept
 from nesy.nn.mitigations import Reconstruction, diversity_loss, entropy_loss
 from nesy.nn.programs.model import ProgramModel
 from nesy.nn.reasoners.cmr import CMR
+from nesy.nn.reasoners.custom import CustomReasoner
 from nesy.nn.reasoners.dcr import DCR
 from nesy.nn.reasoners.len import LEN
 from nesy.nn.reasoners.linear import SENN, Linear
@@ -39,6 +40,7 @@ __all__ = [
     "CircuitLayer",
     "ConceptModel",
     "Concepts",
+    "CustomReasoner",
     "Ensemble",
     "GlanceNet",
     "IntCEM",

@@ -13,9 +13,10 @@ from nesy.logic.vocabulary import World
 from nesy.model.digest import Digest
 from nesy.model.supervision import Supervision
 from nesy.nn.concepts import Concepts
-from nesy.nn.encoders.encoder import Encoder, Lesson, placed
+from nesy.nn.encoders.encoder import Encoder, Lesson
 from nesy.nn.labels import Labels, label_rows, stacked_labels
-from nesy.nn.reasoners.reasoner import Reasoner, evaluating
+from nesy.nn.reasoners.reasoner import Reasoner
+from nesy.nn.running import as_rows, evaluating, placed
 
 _BATCH = 1024
 
@@ -208,20 +209,3 @@ class ConceptModel(nn.Module):
             values = stacked_labels(self.reasoner.vocabulary, values, concepts.logits)
             concepts = self.encoder._corrected(concepts, values)
         return self.reasoner.intervene(concepts, values)
-
-
-def as_rows(inputs: Any) -> Tensor:
-    try:
-        rows = (
-            torch.tensor(inputs.to_numpy())
-            if hasattr(inputs, "to_numpy")
-            else torch.as_tensor(inputs)
-        )
-    except (TypeError, ValueError, RuntimeError, KeyError):
-        rows = None
-    if rows is None or not rows.ndim:
-        raise InputError(
-            f"The inputs must be a tensor or an array of numbers with a row for each example, not "
-            f"this {type(inputs).__name__}."
-        )
-    return rows

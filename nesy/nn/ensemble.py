@@ -19,7 +19,7 @@ class Ensemble(nn.Module):
     """A BEARS ensemble (Marconato et al., 2024), which is unsure where concepts are ambiguous.
 
     The members are all `ConceptModel`s or all `ProgramModel`s, each with networks of its own.
-    `nesy.fit` trains the former in turn; in your own loop, use `diversity_loss`. The methods take
+    `nesy.fit` trains them in turn; in your own loop, use `diversity_loss`. The methods take
     what a member takes, which for a program is a mapping of inputs by name.
     """
 
@@ -72,9 +72,7 @@ class Ensemble(nn.Module):
         else:
             each = (list(member.predict(inputs).values()) for member in self.members)
             votes = torch.stack([torch.stack(x, dim=-1) for x in each])
-        agreeing = torch.stack([(votes == vote).all(dim=-1).sum(dim=0) for vote in votes])
-        chosen = votes.take_along_dim(agreeing.argmax(dim=0)[None, :, None], dim=0)[0]
-        by_name = dict(zip(self.outputs.names, chosen.unbind(-1), strict=True))
+        by_name = dict(zip(self.outputs.names, commonest(votes).unbind(-1), strict=True))
         if not self._is_program:
             return by_name
         decided = {name: x.numpy() for name, x in by_name.items()}
@@ -109,6 +107,12 @@ class Ensemble(nn.Module):
     def _mean(self, inputs: Any) -> Tensor:
         each = [concept_probs(self._columns, read) for read in self._read(inputs)]
         return torch.stack(each).mean(dim=0)
+
+
+def commonest(votes: Tensor) -> Tensor:
+    """`[members, rows, outputs]` to `[rows, outputs]`. A tie goes to the earliest member."""
+    agreeing = torch.stack([(votes == vote).all(dim=-1).sum(dim=0) for vote in votes])
+    return votes.take_along_dim(agreeing.argmax(dim=0)[None, :, None], dim=0)[0]
 
 
 def _names(member: ConceptModel | ProgramModel) -> tuple[Vocabulary, Vocabulary]:

@@ -49,6 +49,7 @@ def intervention_curve(
     "policy" (as `next_concept` asks, after each answer), or the concepts' names. Past 20 concepts,
     the counts go up in even steps. A concept that has no label stays as predicted.
     """
+    _check_model(model)
     reasoner, predicted = model.reasoner, model.concepts(inputs)
     vocabulary, logits = reasoner.vocabulary, predicted.logits
     targets = stacked_labels(reasoner.outputs, labels, logits)
@@ -81,12 +82,16 @@ def intervention_curve(
     return curve
 
 
-def _with_policy(model: ConceptModel) -> IntCEM:
+def _check_model(model: Any) -> None:
     if not isinstance(model, ConceptModel):
         raise InputError(
-            f"A policy is asked of a nesy.nn.ConceptModel, not {type(model).__name__}. A loaded "
-            "model has one as its .module."
+            f"This takes a nesy.nn.ConceptModel, not {type(model).__name__}. A loaded model has "
+            "one as its .module. For a program, use model.answers(inputs, intervene=..)."
         )
+
+
+def _with_policy(model: ConceptModel) -> IntCEM:
+    _check_model(model)
     if not isinstance(encoder := model.encoder, IntCEM):
         raise InputError(
             f"{type(encoder).__name__} has no policy of interventions. Train a nesy.nn.IntCEM, "

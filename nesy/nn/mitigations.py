@@ -16,11 +16,12 @@ from nesy.errors import InputError
 from nesy.kernels.columns import Columns
 from nesy.logic.theory import theory_of
 from nesy.logic.vocabulary import Vocabulary
-from nesy.nn.concept_model import ConceptModel, as_rows
+from nesy.nn.checks import check_sizes
+from nesy.nn.concept_model import ConceptModel
 from nesy.nn.concepts import Concepts
 from nesy.nn.programs.answers import Answers
 from nesy.nn.programs.model import ProgramModel
-from nesy.nn.reasoners.reasoner import check_sizes
+from nesy.nn.running import as_rows
 
 Predicted = Tensor | Concepts | Answers
 

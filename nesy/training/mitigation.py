@@ -3,18 +3,17 @@
 import hashlib
 import math
 from dataclasses import dataclass, field
-from numbers import Real
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from nesy.errors import InputError
+from nesy.errors import InputError, listed
 from nesy.kernels.columns import UNKNOWN
-from nesy.nn.concept_model import ConceptModel
-from nesy.nn.encoders.shared import SharedEncoder
-from nesy.nn.mitigations import Reconstruction, diversity_loss, entropy_loss
-from nesy.nn.reasoners.reasoner import check_sizes
+from nesy.nn.checks import check_sizes, check_weights
+from nesy.nn.mitigations import Reconstruction, columns_of, diversity_loss, entropy_loss
+from nesy.training.learners.learner import Learner
+from nesy.training.rows import Rows
 
 DIVERSITY = 1
 """The weight of BEARS' term, unless one is given."""
@@ -32,16 +31,10 @@ class Mitigation:
     reconstruction: float = 0
     style: int = 0
     diversity: float = 0
-    earlier: tuple[ConceptModel, ...] = field(default=(), repr=False)
+    earlier: tuple[Learner, ...] = field(default=(), repr=False)
 
     def __post_init__(self) -> None:
-        for name, weight in self.weights.items():
-            if (
-                isinstance(weight, bool)
-                or not isinstance(weight, Real)
-                or not 0 <= float(weight) < math.inf
-            ):
-                raise InputError(f"{name} is a weight, a number from 0 up, not {weight!r}.")
+        check_weights(**self.weights)
         check_sizes(0, style=self.style)
         if self.style and not self.reconstruction:
             raise InputError("style is a code for the decoder, so it needs reconstruction above 0.")
@@ -57,18 +50,28 @@ class Mitigation:
     def identity(self) -> bytes:
         """What tells a checkpoint of this run from another's. Empty when there is no term."""
         digest = hashlib.sha256(repr(self).encode())
-        for weight in (x for member in self.earlier for x in member.encoder.parameters()):
+        for weight in (x for member in self.earlier for x in member.reader.parameters()):
             digest.update(weight.detach().double().cpu().numpy().tobytes())
         return digest.digest() if self else b""
 
-    def decoder(self, model: ConceptModel, inputs: Tensor) -> Reconstruction | None:
+    def check(self, learner: Learner, rows: Rows) -> None:
+        if self and not learner.reader_learns:
+            names = listed(name for name, weight in self.weights.items() if weight)
+            raise InputError(
+                f"The encoder has no weights to train, so {names} would change nothing."
+            )
+        if self.concept_weight and not rows.annotated.any():
+            raise InputError(
+                "concept_weight weighs concept labels, but no training row has one. Pass "
+                "concepts=, such as find_shortcuts(..).labels(truth)."
+            )
+
+    def decoder(self, learner: Learner, inputs: Any) -> Reconstruction | None:
         if not self.reconstruction:
             return None
-        sample = model.placed(inputs[torch.randperm(len(inputs))[:_SAMPLE]])
-        shared = isinstance(model.encoder, SharedEncoder)
-        return Reconstruction(model, sample, shared=shared, style=self.style)
+        return learner.decoder(inputs[torch.randperm(len(inputs))[:_SAMPLE]], self.style)
 
-    def exploration(self, model: ConceptModel, logits: Tensor, inputs: Tensor) -> Tensor:
+    def exploration(self, model: Any, logits: Tensor, inputs: Any) -> Tensor:
         """`[rows]`: the terms that fade. They choose which reading is learnt, but if they stayed,
         they would blur even the concepts that the labels settle.
         """
@@ -76,23 +79,25 @@ class Mitigation:
         if self.temperature:
             loss = loss + self.temperature * diversity_loss(model, logits, [])
         if self.diversity and self.earlier:
-            earlier = [member.concepts(inputs) for member in self.earlier]
+            earlier = [member.read(inputs) for member in self.earlier]
             # A new reading gains up to the logarithm of the number of members. Unchecked, that
             # comes to be worth more to a late member than the labels are.
             share = min(1, math.log(3, len(earlier) + 1))
             loss = loss + share * self.diversity * diversity_loss(model, logits, earlier)
         return loss
 
-    def balance(self, model: ConceptModel, logits: Tensor, weights: Tensor) -> Tensor | float:
+    def balance(self, model: Any, logits: Tensor, weights: Tensor) -> Tensor | float:
         return self.entropy and self.entropy * entropy_loss(model, logits, weights=weights)
 
     def annotation(
-        self, model: ConceptModel, logits: Tensor, known: Tensor, weights: Tensor
+        self, model: Any, logits: Tensor, known: Tensor, weights: Tensor
     ) -> Tensor | float:
         """The mean loss of a concept label, which does not shrink as unlabelled rows are added."""
-        if not self.concept_weight or not (
-            count := float((known != UNKNOWN).sum(-1).to(weights) @ weights)
-        ):
+        if not self.concept_weight:
             return 0
-        losses = model.reasoner.concept_loss(logits, known.to(logits.device))
+        columns = columns_of(model)
+        known = known[:, : len(columns.vocabulary)]  # A program's neural choices come first.
+        if not (count := float((known != UNKNOWN).sum(-1).to(weights) @ weights)):
+            return 0
+        losses = columns.cross_entropy(columns.checked(logits, "logits"), known.to(logits.device))
         return self.concept_weight * (losses * weights.to(losses)).sum() / count

@@ -287,7 +287,7 @@ def test_many_concepts_one_row_no_rows_and_float64(kind):
 @pytest.mark.parametrize("head", [CMR, LEN, Linear, SENN])
 def test_a_reasoner_averages_its_answers_over_the_samples(head, monkeypatch):
     monkeypatch.setattr("nesy.nn.concept_model._BATCH", 5)
-    monkeypatch.setattr("nesy.nn.reasoners.reasoner._MOST_DRAWS", 24)
+    monkeypatch.setattr("nesy.nn.reasoners.expectations._MOST_DRAWS", 24)
     options = {CMR: {"selector": "input", "features": 2}, SENN: {"features": 2}}.get(head, {})
     model, x = untrained(ECBM, TWINS, head(TWINS, OUTPUTS, **options)), torch.randn(7, 2)
     for weight in model.reasoner.parameters():

@@ -184,3 +184,17 @@ def test_bad_input(logits, labels, message):
     head = nesy.nn.CMR({"a": bool, "b": bool}, {"y": [0, 1]}, selector="concepts")
     with pytest.raises(nesy.InputError, match=message):
         head.loss(logits, labels)
+
+
+@pytest.mark.parametrize("kind", [nesy.nn.DCR, nesy.nn.LEN])
+def test_rules_cover_the_corrections_of_an_encoder_that_never_reads_a_value(kind):
+    known = {"a": torch.rand(200) < 0.5, "b": torch.rand(200) < 0.5}
+    head, labels = kind({"a": bool, "b": bool}, {"y": bool}), {"y": known["a"] & known["b"]}
+    true = head.intervene(blind := torch.full((200, 2), -3.0), known)
+    optimizer = torch.optim.Adam(head.parameters(), lr=0.03)
+    for _ in range(60):
+        optimizer.zero_grad()
+        head.loss(true, labels).mean().backward()
+        optimizer.step()
+    head.extract(blind, labels, concepts=known)
+    assert nesy.nn.RuleLayer(head.exact_theory()).predict(true)["y"].equal(labels["y"].long())

@@ -14,7 +14,7 @@ from torch import nn
 import nesy
 from nesy.cli.commands import main
 from nesy.errors import InputError
-from nesy.nn import CBM, CEM, CMR, DCR, LEN, ConceptModel, Ensemble, Linear, RuleLayer
+from nesy.nn import CBM, CEM, CMR, DCR, LEN, ConceptModel, Ensemble, Linear, ProgramModel, RuleLayer
 from nesy.training import checkpoints, loop
 
 AB, Y = {"a": bool, "b": bool}, {"y": bool}
@@ -39,6 +39,11 @@ def written():
     return ConceptModel(nn.Sequential(network(), nn.LazyLinear(2)), RuleLayer(theory))
 
 
+def program():
+    text = "nn(net, [X])::high(X). t(0.9)::works. y :- high(a), high(b), works."
+    return ProgramModel(nesy.Program(text), "y", networks={"net": nn.Linear(1, 1)})
+
+
 def jitter(inputs):
     return inputs + 0.1 * torch.randn_like(inputs)
 
@@ -58,6 +63,7 @@ MATCHING = {
         | {"reconstruction": 1, "style": 1},
     ),
     "ensemble": (lambda: Ensemble([written(), written()]), {}),
+    "a program": (program, {"concepts": None, "entropy": 1}),
     "one row a batch": (model, {"batch_size": 1, "epochs": 1, "inputs": X[:30]}),
     "stops early": (written, {"learning_rate": 1e-6, "patience": 1, "epochs": None}),
 }
@@ -67,11 +73,14 @@ def fitted(make=model, inputs=X, **options):
     torch.manual_seed(RANK)  # The first process's weights are the ones that count.
     learner = make().double()
     options = {"concepts": KNOWN[: len(inputs)], "epochs": 2, "batch_size": 13} | options
-    training = nesy.fit(learner, inputs, {"y": TRUTH[: len(inputs)]}, progress=False, **options)
+    labels = {"y": TRUTH[: len(inputs)]}
+    if isinstance(learner, ProgramModel):
+        inputs = dict(zip("ab", inputs.split(1, dim=1), strict=True))
+    training = nesy.fit(learner, inputs, labels, progress=False, **options)
     members = getattr(learner, "members", [learner])
     return {
         "weights": {k: x for k, x in learner.state_dict().items() if x.is_floating_point()},
-        "rules": [member.reasoner.rules for member in members],
+        "rules": [member.theory().to_json() for member in members],
         "training": vars(training),
     }
 

@@ -185,9 +185,8 @@ def _by_network(encoder: Any, inputs: Any) -> tuple[dict[str, list[Value | None]
     import torch
 
     from nesy.kernels.columns import Columns
-    from nesy.nn.concept_model import as_rows
     from nesy.nn.concepts import Concepts
-    from nesy.nn.reasoners.reasoner import evaluating
+    from nesy.nn.running import as_rows, evaluating
 
     rows, like = as_rows(inputs), next(encoder.parameters(), None)
     if like is not None:

@@ -17,8 +17,8 @@ from nesy.alignment.samples import standardised
 from nesy.alignment.shares import share_of
 from nesy.errors import InputError
 from nesy.language.display import Shown
-from nesy.nn.concept_model import as_rows
-from nesy.nn.reasoners.reasoner import check_sizes, evaluating
+from nesy.nn.checks import check_sizes
+from nesy.nn.running import as_rows, evaluating
 
 _FEWEST, _MOST, _RESAMPLES, _PERMUTATIONS = 10, 500, 100, 1_999
 _FIGURES = {

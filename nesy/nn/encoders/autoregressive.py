@@ -9,9 +9,9 @@ from torch.nn.functional import pad
 
 from nesy.kernels.columns import UNKNOWN
 from nesy.logic.vocabulary import Declaration, Vocabulary
+from nesy.nn.checks import check_sizes
 from nesy.nn.encoders.joint import ROUGH_DRAWS, Joint
 from nesy.nn.encoders.mixture import Mixture
-from nesy.nn.reasoners.reasoner import check_sizes
 
 _GAIN = 3
 """A link is one weight against a whole layer from the features, so it needs longer steps."""

@@ -8,9 +8,9 @@ from torch.nn.functional import leaky_relu
 
 from nesy.kernels.columns import Columns
 from nesy.logic.vocabulary import Declaration, Vocabulary
+from nesy.nn.checks import check_shares, check_sizes
 from nesy.nn.concepts import Concepts
-from nesy.nn.encoders.encoder import Encoder, check_shares
-from nesy.nn.reasoners.reasoner import check_sizes
+from nesy.nn.encoders.encoder import Encoder
 
 
 class CEM(Encoder):

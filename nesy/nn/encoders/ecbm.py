@@ -9,9 +9,10 @@ from torch.nn.functional import softplus
 from nesy.errors import InputError
 from nesy.kernels.columns import UNKNOWN
 from nesy.logic.vocabulary import Declaration, Vocabulary
+from nesy.nn.checks import check_sizes
 from nesy.nn.encoders.joint import Joint
 from nesy.nn.encoders.mixture import Mixture
-from nesy.nn.reasoners.reasoner import Reasoner, check_sizes
+from nesy.nn.reasoners.reasoner import Reasoner
 
 _PROTOTYPES = 32
 """By default, the classes share about this many."""

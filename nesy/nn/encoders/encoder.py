@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from numbers import Real
 from typing import Any, ClassVar
 
 import torch
@@ -11,8 +10,10 @@ from torch import Tensor, nn
 from nesy.errors import InputError
 from nesy.kernels.columns import Columns
 from nesy.logic.vocabulary import Declaration, Vocabulary
+from nesy.nn.checks import check_sizes
 from nesy.nn.concepts import Concepts
-from nesy.nn.reasoners.reasoner import Reasoner, check_sizes
+from nesy.nn.reasoners.reasoner import Reasoner
+from nesy.nn.running import placed
 
 _BATCH = 1024
 
@@ -97,23 +98,3 @@ class Encoder(nn.Module):
 
     def _all_features(self, inputs: Tensor) -> Tensor:
         return torch.cat([self._features(batch) for batch in self._batches(inputs)])
-
-
-def placed(module: nn.Module, inputs: Tensor) -> Tensor:
-    """The inputs on a module's device and, if they are floats, in its precision."""
-    weights = (x for part in (module.parameters(), module.buffers()) for x in part)
-    if (weight := next((x for x in weights if x.is_floating_point()), None)) is None:
-        return inputs
-    return inputs.to(weight.device, weight.dtype if inputs.is_floating_point() else None)
-
-
-def check_shares(**shares: Any) -> None:
-    for name, share in shares.items():
-        if not isinstance(share, Real) or not 0 <= float(share) <= 1:
-            raise InputError(f"{name} is a probability, not {share!r}.")
-
-
-def check_weights(**weights: Any) -> None:
-    for name, weight in weights.items():
-        if not isinstance(weight, Real) or not 0 <= float(weight) < float("inf"):
-            raise InputError(f"{name} is a weight, a number from 0 up, not {weight!r}.")

@@ -8,9 +8,10 @@ from torch import Tensor, nn
 from nesy.errors import InputError, counted, warn
 from nesy.kernels.columns import UNKNOWN
 from nesy.logic.vocabulary import Declaration, Vocabulary
+from nesy.nn.checks import check_shares, check_sizes, check_weights
 from nesy.nn.concepts import Concepts
-from nesy.nn.encoders.encoder import Encoder, Lesson, check_shares, check_weights
-from nesy.nn.reasoners.reasoner import Reasoner, check_sizes
+from nesy.nn.encoders.encoder import Encoder, Lesson
+from nesy.nn.reasoners.reasoner import Reasoner
 
 _SHARPNESS = 4.0
 """Logits for each unit of a latent, so that a sure concept need not stray far from its prior."""

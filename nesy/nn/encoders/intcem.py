@@ -10,12 +10,14 @@ from torch.nn.functional import leaky_relu
 
 from nesy.kernels.columns import UNKNOWN
 from nesy.logic.vocabulary import Declaration, Vocabulary
+from nesy.nn.checks import check_sizes
 from nesy.nn.concepts import Concepts
 from nesy.nn.encoders.cem import CEM
 from nesy.nn.encoders.encoder import Lesson
 from nesy.nn.labels import label_loss
 from nesy.nn.reasoners.cmr import CMR
-from nesy.nn.reasoners.reasoner import Reasoner, check_sizes, evaluating
+from nesy.nn.reasoners.reasoner import Reasoner
+from nesy.nn.running import evaluating
 
 _DISCOUNT = 1.1
 """By this factor a step, the task's loss after a roll-out counts for more than that before it."""

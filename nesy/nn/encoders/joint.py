@@ -11,12 +11,14 @@ from torch import Tensor, nn
 from nesy.errors import InputError, warn
 from nesy.kernels.columns import UNKNOWN, log_sum
 from nesy.logic.vocabulary import Declaration, Vocabulary
+from nesy.nn.checks import check_sizes
 from nesy.nn.concepts import Concepts
-from nesy.nn.encoders.encoder import Encoder, Lesson, placed
+from nesy.nn.encoders.encoder import Encoder, Lesson
 from nesy.nn.encoders.mixture import Mixture
 from nesy.nn.labels import label_loss
-from nesy.nn.reasoners.reasoner import Reasoner, check_sizes
+from nesy.nn.reasoners.reasoner import Reasoner
 from nesy.nn.reasoners.rule_layer import RuleLayer
+from nesy.nn.running import placed
 
 ROUGH_DRAWS = 32
 """The draws that a row gets in training."""

@@ -8,9 +8,9 @@ from torch import Tensor, nn
 
 from nesy.errors import InputError, listed, warn
 from nesy.logic.vocabulary import Declaration, Vocabulary
+from nesy.nn.checks import check_sizes
 from nesy.nn.encoders.encoder import Lesson
 from nesy.nn.encoders.frozen import Phrased, unit_rows
-from nesy.nn.reasoners.reasoner import check_sizes
 
 _ALIKE, _LEAST_FIDELITY, _RIDGE, _STEPS = 0.9, 0.45, 1e-4, 100
 

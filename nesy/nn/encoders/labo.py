@@ -8,9 +8,9 @@ from torch import Tensor, nn
 
 from nesy.errors import InputError
 from nesy.logic.vocabulary import Declaration, Vocabulary
-from nesy.nn.encoders.encoder import Lesson, check_weights
+from nesy.nn.checks import check_sizes, check_weights
+from nesy.nn.encoders.encoder import Lesson
 from nesy.nn.encoders.frozen import Phrased, unit_rows
-from nesy.nn.reasoners.reasoner import check_sizes
 
 _EACH = 5
 

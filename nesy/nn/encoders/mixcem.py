@@ -9,9 +9,10 @@ from torch import Tensor, nn
 from nesy.errors import InputError
 from nesy.kernels.columns import UNKNOWN
 from nesy.logic.vocabulary import Declaration, Vocabulary
+from nesy.nn.checks import check_shares, check_weights
 from nesy.nn.concepts import Concepts
 from nesy.nn.encoders.cem import CEM, logits_of, revealed_by
-from nesy.nn.encoders.encoder import Lesson, check_shares, check_weights
+from nesy.nn.encoders.encoder import Lesson
 from nesy.nn.reasoners.reasoner import Reasoner
 from nesy.nn.reasoners.rule_layer import RuleLayer
 

@@ -10,10 +10,11 @@ from torch.nn.functional import normalize
 
 from nesy.kernels.columns import UNKNOWN
 from nesy.logic.vocabulary import Declaration, Vocabulary
+from nesy.nn.checks import check_shares, check_sizes, check_weights
 from nesy.nn.concepts import Concepts
 from nesy.nn.encoders.cem import logits_of, revealed_by
-from nesy.nn.encoders.encoder import Encoder, Lesson, check_shares, check_weights
-from nesy.nn.reasoners.reasoner import Reasoner, check_sizes
+from nesy.nn.encoders.encoder import Encoder, Lesson
+from nesy.nn.reasoners.reasoner import Reasoner
 
 
 class ProbCBM(Encoder):

@@ -8,9 +8,9 @@ from torch import Tensor, nn
 from nesy.errors import InputError
 from nesy.kernels.columns import UNKNOWN
 from nesy.logic.vocabulary import Declaration, Vocabulary
+from nesy.nn.checks import check_sizes
 from nesy.nn.encoders.joint import ROUGH_DRAWS, Joint
 from nesy.nn.encoders.mixture import Mixture
-from nesy.nn.reasoners.reasoner import check_sizes
 
 _LISTED = 64
 """Each draw is summed over this many worlds at most. With more, it picks one."""

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor, nn
 
 from nesy.logic.vocabulary import Declaration, Vocabulary
+from nesy.nn.checks import check_sizes
 from nesy.nn.concepts import Concepts
 from nesy.nn.encoders.encoder import Encoder, Lesson
-from nesy.nn.reasoners.reasoner import check_sizes
 
 _FREE_AXES, _ITERATIONS, _MOMENTUM, _FLOOR = 8, 18, 0.1, 1e-4
 

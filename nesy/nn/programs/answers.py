@@ -31,8 +31,11 @@ class Answers:
 
     def log_prob(self, labels: Mapping[str, Any]) -> Tensor:
         """`[rows]`: the exact log-probability of all of a row's labels together."""
+        return self._log_prob(self._model._labelling.positions(labels))
+
+    def _log_prob(self, positions: dict[str, Any]) -> Tensor:
         model = self._model
-        weights, known = self._weights(model._labelling.positions(labels))
+        weights, known = self._weights(positions)
         result = self._total(model._related, weights) + known
         if model._evidence is None:
             return result

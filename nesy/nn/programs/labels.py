@@ -63,6 +63,18 @@ class Labelling:
                 found[part] = positions[0] if single else positions
         return found
 
+    def stacked(self, positions: Mapping[str, Any], rows: int) -> np.ndarray:
+        """`[rows, concepts and then outputs]`, from what `positions` gave."""
+        stacked = np.full((rows, len(self.names)), UNKNOWN)
+        for name, column in positions.items():
+            if isinstance(column, list) and len(column) != rows:
+                raise InputError(
+                    f"Expected {rows} labels for {name}, one for each row, not {len(column)}."
+                )
+            if name in self.names:
+                stacked[:, self.names.index(name)] = column
+        return stacked
+
     def _columns(self, root: Part, column: Any) -> Iterator[tuple[str, list[int]]]:
         """A list's label is a label for each item, and for whether it goes on after each."""
         stack = [(root, column)]

@@ -3,14 +3,13 @@
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from nesy.circuit.circuit import Circuit
 from nesy.circuit.sums import offsets
 from nesy.errors import InputError, listed, suggestion
-from nesy.kernels.columns import UNKNOWN, Columns
+from nesy.kernels.columns import Columns
 from nesy.kernels.evaluator import BACKENDS, evaluator_for
 from nesy.logic.theory import Theory
 from nesy.logic.vocabulary import Vocabulary, World
@@ -20,7 +19,7 @@ from nesy.nn.programs.answers import Answers
 from nesy.nn.programs.labels import Labelling
 from nesy.nn.programs.networks import Networks
 from nesy.nn.programs.priors import Priors
-from nesy.nn.reasoners.reasoner import evaluating
+from nesy.nn.running import evaluating
 from nesy.programs.program import Program, task_for
 from nesy.programs.questions import Goals
 
@@ -84,18 +83,23 @@ class ProgramModel(nn.Module):
         if not isinstance(inputs, Mapping | None):
             names = listed(f"{name}=.." for name in self.networks.inputs)
             raise InputError(f"Give the inputs by name, as in model({names}).")
-        inputs, log_weights = {**(inputs or {}), **named}, self.priors()[None]
-        if self._neural.vocabulary:
-            logits = self._neural.checked(self.networks(inputs), "logits")
-            if logits.is_cpu:
-                self._neural.check_logits(logits)
-            neural = self._neural.log_weights(logits)
-            fixed = log_weights.to(neural).expand(len(neural), -1)
-            log_weights = torch.cat([neural, fixed], dim=1) if fixed.shape[1] else neural
-        elif inputs:
+        inputs = {**(inputs or {}), **named}
+        if inputs and not self._neural.vocabulary:
             raise InputError(
                 f"No network reads {listed(inputs)}, so call the model with no inputs."
             )
+        return self._answers(self.networks(inputs))
+
+    def _answers(self, logits: Tensor) -> Answers:
+        """From `[rows, columns]`, the logits of the neural choices."""
+        log_weights = self.priors()[None].expand(len(logits), -1)
+        if self._neural.vocabulary:
+            logits = self._neural.checked(logits, "logits")
+            if logits.is_cpu:
+                self._neural.check_logits(logits)
+            neural = self._neural.log_weights(logits)
+            fixed = log_weights.to(neural)
+            log_weights = torch.cat([neural, fixed], dim=1) if fixed.shape[1] else neural
         return Answers(self, log_weights if log_weights.element_size() > 2 else log_weights.float())
 
     @torch.no_grad()
@@ -116,15 +120,8 @@ class ProgramModel(nn.Module):
         Labels of outputs may be among them. Each call adds to the record, which shortcut analysis
         reads.
         """
-        positions, rows = self._labelling.positions(concepts), label_rows(concepts)
-        known = np.full((rows, len(self.vocabulary)), UNKNOWN)
-        for name, column in positions.items():
-            if isinstance(column, list) and len(column) != rows:
-                raise InputError(
-                    f"Expected {rows} labels for {name}, one for each row, not {len(column)}."
-                )
-            if name in self.vocabulary:
-                known[:, self.vocabulary.index(name)] = column
+        stacked = self._labelling.stacked(self._labelling.positions(concepts), label_rows(concepts))
+        known = stacked[:, : len(self.vocabulary)]
         self._keep(Supervision.of(self.vocabulary, known, self.supervision))
 
     def _keep(self, supervision: Supervision) -> None:

@@ -50,7 +50,7 @@ class Networks(nn.Module):
         self._unchecked = set(self.names)
 
     def forward(self, given: Mapping[str, Any]) -> Tensor:
-        batch = _Batch(self._checked(given), next(self.parameters(), None))
+        batch = _Batch(self.checked(given), next(self.parameters(), None))
         blocks = []
         for run in self._calls:
             name, width = _kind(run[0])
@@ -66,9 +66,18 @@ class Networks(nn.Module):
                 blocks.append(
                     (logits.reshape(shape) if joined else logits.expand(shape)).flatten(1)
                 )
-        return blocks[0] if len(blocks) == 1 else torch.cat(blocks, dim=1)
+        return blocks[0] if len(blocks) == 1 else torch.cat(blocks or [torch.empty(1, 0)], dim=1)
 
-    def _checked(self, given: Mapping[str, Any]) -> dict[str, Tensor]:
+    def parts(self, given: Mapping[str, Any]) -> Tensor | None:
+        """`[rows, choices, ...]`, if one network reads each choice from one input of one shape."""
+        alike = len(self._calls) == 1 and len({tuple(x.values) for x in self._arguments}) == 1
+        if not alike or any(len(terms) != 1 for terms in self._arguments.values()):
+            return None
+        batch = _Batch(self.checked(given), next(self.parameters(), None))
+        parts = [batch.tensor(term) for (term,) in self._arguments.values()]
+        return torch.stack(parts, dim=1) if len({x.shape for x in parts}) == 1 else None
+
+    def checked(self, given: Mapping[str, Any]) -> dict[str, Tensor]:
         tensors = {}
         for name, value in given.items():
             if name not in self.inputs:

@@ -16,11 +16,12 @@ from nesy.logic.formula import any_of
 from nesy.logic.theory import Rule, Theory
 from nesy.logic.vocabulary import Concept, Declaration, Vocabulary
 from nesy.model.crisp import cells_of, holding
+from nesy.nn.checks import check_sizes
 from nesy.nn.concepts import Concepts
 from nesy.nn.labels import Labels
 from nesy.nn.reasoners.extracted import Extracting
 from nesy.nn.reasoners.memory import Match, Memory, Selector
-from nesy.nn.reasoners.reasoner import Sample, check_sizes
+from nesy.nn.reasoners.reasoner import Sample
 from nesy.nn.reasoners.rule_layer import RuleLayer
 from nesy.nn.reasoners.selection import Selection
 from nesy.simplify import pruning

@@ -13,10 +13,11 @@ from nesy.errors import InputError, suggestion
 from nesy.kernels.columns import UNKNOWN, log_complement
 from nesy.logic.theory import Rule
 from nesy.logic.vocabulary import Declaration, Vocabulary
+from nesy.nn.checks import check_sizes
 from nesy.nn.concepts import Concepts
 from nesy.nn.labels import label_loss
 from nesy.nn.reasoners.extracted import Summarising
-from nesy.nn.reasoners.reasoner import Sample, check_sizes
+from nesy.nn.reasoners.reasoner import Sample
 from nesy.simplify.boxes import Box
 
 LOGICS = ("goedel", "product")
@@ -173,6 +174,7 @@ class DCR(Summarising):
         return [[box for part in same for box in part] for same in zip(*parts, strict=True)]
 
     def _extract(self, sample: Sample, held_out: Sample | None) -> None:
+        sample = self._with_corrections(sample)
         rows = self._columns.positions(sample.concepts.logits)
         rules, counts, listed = [], [], []
         for output, made in zip(self.outputs, self._all_boxes(sample), strict=True):

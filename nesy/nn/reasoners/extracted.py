@@ -6,12 +6,14 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from nesy.errors import InputError
 from nesy.logic.theory import Theory
 from nesy.model.crisp import decide_rows
+from nesy.nn.concepts import Concepts
 from nesy.nn.reasoners.reasoner import Reasoner, Sample
 
 _LOADING = ""
@@ -84,6 +86,23 @@ class Summarising(Extracting):
         if (theory := self._current()) is None:
             raise InputError("No rules are extracted from these weights. Call extract first.")
         return replace(theory, relation="exact", reads_input=False, measured=(), counts=())
+
+    def _with_corrections(self, sample: Sample) -> Sample:
+        """The rows as read, and again with their concept labels where those differ.
+
+        Rules for the readings alone would miss any value that the encoder never gives, and which
+        a correction then sets.
+        """
+        read = sample.concepts
+        values = self._values(read, sample.known)
+        wrong = (values != self._columns.positions(read.logits)).any(dim=-1)
+        corrected = replace(read, logits=self._columns.fixed(read.logits, values))[wrong]
+        return Sample(
+            Concepts.joined([read, corrected]),
+            torch.cat([sample.labels, sample.labels[wrong]]),
+            torch.cat([sample.known, sample.known[wrong]]),
+            np.concatenate([sample.weights, sample.weights[wrong.cpu().numpy()]]),
+        )
 
     def _agreement(self, theory: Theory, held_out: Sample) -> tuple[str, float]:
         rows = self._columns.positions(held_out.concepts.logits).cpu().numpy()

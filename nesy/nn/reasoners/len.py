@@ -10,11 +10,12 @@ from torch.nn.functional import leaky_relu
 from nesy.errors import InputError
 from nesy.logic.theory import Rule, Theory
 from nesy.logic.vocabulary import Declaration, Vocabulary
+from nesy.nn.checks import check_sizes
 from nesy.nn.concepts import Concepts
 from nesy.nn.labels import label_loss
 from nesy.nn.reasoners.extracted import Summarising
 from nesy.nn.reasoners.linear import likeliest, never_abstaining
-from nesy.nn.reasoners.reasoner import Sample, check_sizes
+from nesy.nn.reasoners.reasoner import Sample
 from nesy.simplify.boxes import Box
 from nesy.simplify.pruning import completed, decisions, seeded
 from nesy.simplify.two_level import minimised
@@ -93,6 +94,7 @@ class LEN(Summarising):
         return label_loss(self._log_probs(concepts), labels) + self.options["entropy"] * entropy
 
     def _extract(self, sample: Sample, held_out: Sample | None) -> None:
+        sample = self._with_corrections(sample)
         rows, answers = (
             self._columns.positions(sample.concepts.logits),
             self._decided(sample.concepts),

@@ -12,9 +12,10 @@ from nesy.errors import InputError
 from nesy.logic.formula import MILLION, Literal, Score, highest
 from nesy.logic.theory import Rule, Theory
 from nesy.logic.vocabulary import Declaration, Vocabulary
+from nesy.nn.checks import check_sizes
 from nesy.nn.concepts import Concepts
 from nesy.nn.labels import label_loss
-from nesy.nn.reasoners.reasoner import Reasoner, check_sizes
+from nesy.nn.reasoners.reasoner import Reasoner
 
 _THOUSANDTHS = 1000
 

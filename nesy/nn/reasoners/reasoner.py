@@ -1,9 +1,7 @@
 """What all reasoners share."""
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any, ClassVar
@@ -18,11 +16,14 @@ from nesy.language.printing import theory_text
 from nesy.logic.theory import Rule, Theory
 from nesy.logic.vocabulary import Declaration, Vocabulary, World
 from nesy.model.crisp import cells_of, deciding_rules
+from nesy.nn.checks import check_sizes
 from nesy.nn.concepts import Concepts
 from nesy.nn.labels import Labels, label_loss, stacked_labels
+from nesy.nn.reasoners.expectations import MOST_WORLDS, count_worlds, over_samples, over_worlds
+from nesy.nn.running import evaluating
 from nesy.simplify.boxes import Evidence
 
-_ROWS, _MOST_WORLDS, _MOST_DRAWS = 1024, 2**12, 2**16
+_ROWS = 1024
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,46 +104,27 @@ class Reasoner(nn.Module, ABC):
 
     def _probabilities(self, concepts: Concepts) -> list[Tensor]:
         """As `_log_probs`, but the mean of the model's answers over the concepts' distribution."""
-        sizes = [len(concept.values) for concept in self.vocabulary]
-        if self.embedding or self.features or math.prod(sizes) > _MOST_WORLDS:
+        if self.embedding or self.features or count_worlds(self._columns) > MOST_WORLDS:
             warn(
                 "These probabilities are the head's own estimate. Exact ones need a head that "
-                f"reads only concepts, with at most {_MOST_WORLDS:,} combinations of values."
+                f"reads only concepts, with at most {MOST_WORLDS:,} combinations of values."
             )
             return [part.exp() for part in self._log_probs(concepts)]
-        worlds = torch.tensor(list(product(*map(range, sizes))), device=concepts.logits.device)
-        blank = concepts.logits.new_zeros(len(worlds), self.vocabulary.width)
-        answers = self._answers(Concepts(self._columns.fixed(blank, worlds)))
-        chances = self._columns.log_conjunctions(concepts.logits, self._columns.one_hot(worlds))
-        return [chances.exp() @ part.to(chances.dtype) for part in answers]
+        return over_worlds(self._answers, self._columns, concepts.logits)
 
     def _expected(self, concepts: Concepts) -> list[Tensor]:
         """`_probabilities` or, for dependent concepts, the mean answer over their samples."""
         samples, weights = concepts.samples, concepts.sample_weights
         if samples is None or weights is None or not len(samples):
             return self._probabilities(concepts)
-        if not (draws := samples.shape[1]):
+        if not samples.shape[1]:
             warn(
                 "These concepts are dependent, but come without their samples, so they are taken "
                 "as independent here. Call the ConceptModel's predict_proba for the real figures."
             )
             return self._probabilities(concepts)
-        if len(samples) > (most := max(1, _MOST_DRAWS // draws)):
-            starts = range(0, len(samples), most)
-            groups = (self._expected(concepts[at : at + most]) for at in starts)
-            return [torch.cat(x) for x in zip(*groups, strict=True)]
-        worlds = samples.flatten(0, 1)
-        alone, places = Concepts(concepts.logits, concepts.embeddings, concepts.features), None
-        if not (self.embedding or self.features):  # Many rows then share an answer.
-            worlds, places = _distinct(worlds)
-        parts = []
-        for at in torch.arange(len(worlds), device=worlds.device).split(8 * _ROWS):
-            rows = alone[at // draws]
-            certain = self._columns.fixed(rows.logits, worlds[at].long())
-            parts.append(self._answers(replace(rows, logits=certain)))
-        answers = (torch.cat(x).to(weights) for x in zip(*parts, strict=True))
-        each = (x if places is None else x[places] for x in answers)
-        return [torch.einsum("rd,rdv->rv", weights, x.unflatten(0, (-1, draws))) for x in each]
+        rows = Concepts(concepts.logits, concepts.embeddings, concepts.features)
+        return over_samples(self._answers, self._columns, rows, samples, weights)
 
     def _answers(self, certain: Concepts) -> list[Tensor]:
         return [part.exp() for part in self._log_probs(certain)]
@@ -381,30 +363,5 @@ def _abstaining(like: Tensor) -> Tensor:
     return nn.functional.pad(like.new_ones(1), (like.shape[-1] - 1, 0))
 
 
-def _distinct(worlds: Tensor) -> tuple[Tensor, Tensor]:
-    """As `unique` over rows, with its inverse, but many times as fast: each row is one key."""
-    rows = np.ascontiguousarray(worlds.cpu().numpy())
-    keys = rows.view(f"V{rows[0].nbytes}")[:, 0]
-    _, firsts, places = np.unique(keys, return_index=True, return_inverse=True)
-    return worlds[firsts], torch.from_numpy(places).to(worlds.device)
-
-
 def _in_parts(flat: Concepts) -> Iterator[Concepts]:
     return (flat[start : start + _ROWS] for start in range(0, max(len(flat.logits), 1), _ROWS))
-
-
-@contextmanager
-def evaluating(module: nn.Module) -> Iterator[None]:
-    modes = {part: part.training for part in module.modules()}
-    module.eval()
-    try:
-        yield
-    finally:
-        for part, training in modes.items():
-            part.training = training
-
-
-def check_sizes(least: int, **sizes: Any) -> None:
-    for name, size in sizes.items():
-        if not isinstance(size, int) or size < least:
-            raise InputError(f"{name} must be a whole number from {least} up, not {size!r}.")

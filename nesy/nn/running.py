@@ -1,0 +1,46 @@
+"""Running a module on a user's inputs: as rows, on its device, and in evaluation mode."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from nesy.errors import InputError
+
+
+def as_rows(inputs: Any) -> Tensor:
+    try:
+        rows = (
+            torch.tensor(inputs.to_numpy())
+            if hasattr(inputs, "to_numpy")
+            else torch.as_tensor(inputs)
+        )
+    except (TypeError, ValueError, RuntimeError, KeyError):
+        rows = None
+    if rows is None or not rows.ndim:
+        raise InputError(
+            f"The inputs must be a tensor or an array of numbers with a row for each example, not "
+            f"this {type(inputs).__name__}."
+        )
+    return rows
+
+
+def placed(module: nn.Module, inputs: Tensor) -> Tensor:
+    """The inputs on a module's device and, if they are floats, in its precision."""
+    weights = (x for part in (module.parameters(), module.buffers()) for x in part)
+    if (weight := next((x for x in weights if x.is_floating_point()), None)) is None:
+        return inputs
+    return inputs.to(weight.device, weight.dtype if inputs.is_floating_point() else None)
+
+
+@contextmanager
+def evaluating(module: nn.Module) -> Iterator[None]:
+    modes = {part: part.training for part in module.modules()}
+    module.eval()
+    try:
+        yield
+    finally:
+        for part, training in modes.items():
+            part.training = training

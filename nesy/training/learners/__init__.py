@@ -1,0 +1,1 @@
+"""What `nesy.fit` asks of each kind of model."""

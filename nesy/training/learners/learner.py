@@ -1,0 +1,94 @@
+"""A model as the training loop sees it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from torch import Tensor, nn
+
+from nesy.errors import listed
+from nesy.kernels.columns import UNKNOWN
+from nesy.logic.vocabulary import Vocabulary
+from nesy.nn.concepts import Concepts
+from nesy.nn.mitigations import Reconstruction
+from nesy.training.processes.team import Team
+from nesy.training.rows import Rows
+
+Augment = Callable[[Any], Any]
+
+
+class Learner(ABC):
+    """`reader` has the weights that read concepts from inputs, and `rules` those that decide.
+
+    Below, `inputs` are those of `Rows`, and values are positions.
+    """
+
+    model: Any
+    reader: nn.Module
+    rules: nn.Module
+    rules_rate: float
+    vocabulary: Vocabulary
+    outputs: Vocabulary
+    is_fitted_at_once = False
+    """Whether `prepare` alone fits the reader."""
+
+    @property
+    def reader_learns(self) -> bool:
+        return any(weight.requires_grad for weight in self.reader.parameters())
+
+    @abstractmethod
+    def rows(self, inputs: Any, labels: Any, concepts: Any = None, weights: Any = None) -> Rows:
+        """From the arguments of `nesy.fit`."""
+
+    @abstractmethod
+    def prepare(self, rows: Rows) -> None:
+        """Before training. This also gives lazy modules their weights."""
+
+    @abstractmethod
+    def survey(self, rows: Rows, scheme: str) -> dict[str, float]:
+        """Raise or warn if the labels cannot train it, and give the concepts' ceilings."""
+
+    @abstractmethod
+    def described(self) -> Any:
+        """What tells it from another model with weights of the same shapes."""
+
+    @abstractmethod
+    def decoder(self, inputs: Any, style: int) -> Reconstruction:
+        """One that rebuilds what `rebuilt` makes of such inputs."""
+
+    @abstractmethod
+    def rebuilt(self, inputs: Any) -> Tensor:
+        """The inputs as one tensor on the model's device, for a decoder to rebuild."""
+
+    @abstractmethod
+    def placed(self, inputs: Any, augment: Augment | None = None) -> Any:
+        """The inputs on the model's device, and then augmented."""
+
+    @abstractmethod
+    def taught(self, batch: Rows, stage: str, team: Team) -> tuple[Concepts, Tensor | float]:
+        """The concepts that networks read, and each row's loss by the reader's own terms."""
+
+    @abstractmethod
+    def loss(self, found: Concepts, labels: Tensor, known: Tensor, stage: str) -> Tensor:
+        """`[rows]`."""
+
+    @abstractmethod
+    def read(self, inputs: Any) -> Concepts:
+        """The concepts that networks read, in evaluation mode."""
+
+    @abstractmethod
+    def predicted(self, inputs: Any) -> tuple[Tensor, Tensor]:
+        """`[rows, outputs]` of answers, and `[rows, concepts that networks read]`."""
+
+    @abstractmethod
+    def impossible(self, found: Concepts, batch: Rows) -> str | None:
+        """A sentence about a label that has no chance, if there is one."""
+
+    @abstractmethod
+    def finish(self, rows: Rows, other: Rows | None, ceiling: dict[str, float], seed: int) -> None:
+        """After training. `other` are the validation rows."""
+
+
+def unlabelled(names: Sequence[str], labels: Tensor) -> str:
+    pairs = zip(names, (labels == UNKNOWN).all(dim=0), strict=True)
+    return listed(repr(name) for name, none in pairs if none)

@@ -1,0 +1,141 @@
+"""Training a `ProgramModel`."""
+
+import math
+from collections.abc import Iterator, Mapping
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from nesy.errors import InputError, listed
+from nesy.kernels.columns import UNKNOWN
+from nesy.model.supervision import Supervision
+from nesy.nn.concepts import Concepts
+from nesy.nn.labels import label_rows
+from nesy.nn.mitigations import Reconstruction
+from nesy.nn.programs.answers import Answers
+from nesy.nn.programs.model import ProgramModel
+from nesy.nn.programs.networks import Networks
+from nesy.nn.running import evaluating, placed
+from nesy.training.learners.learner import Augment, Learner
+from nesy.training.processes.team import Team
+from nesy.training.rows import Named, Rows
+
+_BATCH = 1024
+
+
+class ProgramLearner(Learner):
+    """A row's loss is minus the log-probability of its labels and concept labels together."""
+
+    model: ProgramModel
+    rules_rate = 0.05
+
+    def __init__(self, model: ProgramModel) -> None:
+        self.model, self.reader, self.rules = model, _Reader(model.networks), model.priors
+        self.vocabulary, self.outputs = model.vocabulary, model.outputs
+        self._columns = model._neural
+
+    def rows(self, inputs: Any, labels: Any, concepts: Any = None, weights: Any = None) -> Rows:
+        labelling, networks = self.model._labelling, self.model.networks
+        if not isinstance(inputs, Mapping):
+            example = listed(f"{name!r}: tensor" for name in networks.inputs)
+            raise InputError(f"A program takes its inputs by name, as in {{{example}}}.")
+        tensors = {name: x.detach() for name, x in sorted(networks.checked(inputs).items())}
+        positions = labelling.positions(labels)
+        for name, column in labelling.positions({} if concepts is None else concepts).items():
+            if positions.setdefault(name, column) is not column:
+                raise InputError(f"{name} is given two labels.")
+        count = len(next(iter(tensors.values()))) if tensors else label_rows(positions)
+        stacked = torch.from_numpy(labelling.stacked(positions, count))
+        known, targets = stacked.split([len(self.vocabulary), len(self.outputs)], dim=1)
+        return Rows.checked(Named(tensors, count), targets, known, weights)
+
+    def prepare(self, rows: Rows) -> None:
+        self.read(rows.inputs[:2])
+
+    def survey(self, rows: Rows, scheme: str) -> dict[str, float]:
+        # A query may be there only to be predicted, so it need not have labels of its own.
+        if (rows.labels == UNKNOWN).all() and (rows.known == UNKNOWN).all():
+            raise InputError(f"No training row has a label for {listed(self.outputs.names)}.")
+        return {}
+
+    def described(self) -> Any:
+        return [file.text for file in self.model.program._database.files], self.model.queries
+
+    def decoder(self, inputs: Named, style: int) -> Reconstruction:
+        shared = self.model.networks.parts(inputs[:1].tensors) is not None
+        return Reconstruction(self.model, self.rebuilt(inputs), shared=shared, style=style)
+
+    def rebuilt(self, inputs: Named) -> Tensor:
+        if not (tensors := self.placed(inputs).tensors):
+            raise InputError("The networks read no tensor, so there is nothing to reconstruct.")
+        if (parts := self.model.networks.parts(tensors)) is not None:
+            return parts
+        return torch.cat([x.reshape(len(inputs), -1) for x in tensors.values()], dim=1)
+
+    def placed(self, inputs: Named, augment: Augment | None = None) -> Named:
+        inputs = inputs.map(partial(placed, self.model))
+        if augment is None:
+            return inputs
+        if not isinstance(changed := augment(inputs.tensors), Mapping):
+            raise InputError(
+                "For a program, augment takes the inputs by name and gives them by name, not as "
+                f"a {type(changed).__name__}."
+            )
+        return Named(dict(sorted(changed.items())), len(inputs))
+
+    def taught(self, batch: Rows, stage: str, team: Team) -> tuple[Concepts, Tensor | float]:
+        with team.sharing(self.reader):
+            return Concepts(self.reader(self.placed(batch.inputs))), 0
+
+    def loss(self, found: Concepts, labels: Tensor, known: Tensor, stage: str) -> Tensor:
+        columns = torch.cat([known, labels], dim=1).T
+        pairs = zip(self.model._labelling.names.names, columns.tolist(), strict=True)
+        # With no concept label, the circuit's input needs no masks.
+        given = {name: x for name, x in pairs if name in self.outputs or max(x) != UNKNOWN}
+        return -self._answers(found)._log_prob(given)
+
+    def _answers(self, found: Concepts) -> Answers:
+        return self.model._answers(found.logits)
+
+    @torch.no_grad()
+    def _readings(self, inputs: Named) -> Iterator[Concepts]:
+        for start in range(0, len(inputs), _BATCH):
+            with evaluating(self.model):
+                logits = self.reader(self.placed(inputs[start : start + _BATCH]))
+            yield Concepts(logits)
+
+    def read(self, inputs: Named) -> Concepts:
+        return Concepts.joined(list(self._readings(inputs)))
+
+    def predicted(self, inputs: Named) -> tuple[Tensor, Tensor]:
+        parts = list(self._readings(inputs))
+        answers = torch.cat([torch.from_numpy(self._answers(x)._decided()) for x in parts])
+        return answers, self._columns.positions(Concepts.joined(parts).logits)
+
+    def impossible(self, found: Concepts, batch: Rows) -> str | None:
+        never = self.loss(found, batch.labels, batch.known, "joint") == math.inf
+        if not never.any():
+            return None
+        row = torch.cat([batch.known, batch.labels], dim=1)[never.cpu()][0].tolist()
+        pairs = zip(self.model._labelling.names, row, strict=True)
+        labels = listed(f"{x.name} = {x.values[at]}" for x, at in pairs if at != UNKNOWN)
+        return f"The program can never give these labels of one row together: {labels}."
+
+    def finish(self, rows: Rows, other: Rows | None, ceiling: dict[str, float], seed: int) -> None:
+        if self.reader_learns:
+            known = rows.known[rows.weights > 0].numpy()
+            self.model._keep(Supervision.of(self.vocabulary, known, self.model.supervision))
+
+
+class _Reader(nn.Module):
+    """All the networks as one module of one argument, whose rows processes can share out."""
+
+    def __init__(self, networks: Networks) -> None:
+        super().__init__()
+        self.networks = networks
+
+    def forward(self, inputs: Named) -> Tensor:
+        # Networks that read only numbers give one row, which stands for all.
+        return self.networks(inputs.tensors).expand(len(inputs), -1)

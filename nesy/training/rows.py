@@ -1,0 +1,78 @@
+"""Labelled rows, as the training loop holds them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from nesy.errors import InputError
+from nesy.kernels.columns import UNKNOWN
+from nesy.training.tables.features import checked_weights
+
+
+@dataclass(frozen=True, eq=False)
+class Named:
+    """A program's inputs, which are sliced together. One with no network has rows, but no input."""
+
+    tensors: dict[str, Tensor]
+    count: int
+
+    def __len__(self) -> int:
+        return self.count
+
+    def __getitem__(self, rows: Tensor | slice) -> "Named":
+        count = len(torch.empty(self.count, 0)[rows])
+        return Named({name: x[rows] for name, x in self.tensors.items()}, count)
+
+    def map(self, change: Callable[[Tensor], Tensor]) -> "Named":
+        return Named({name: change(x) for name, x in self.tensors.items()}, self.count)
+
+    def tensor_split(self, shares: int) -> list["Named"]:
+        return [self[rows] for rows in torch.arange(self.count).tensor_split(shares)]
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """`labels` and `known` are `[rows, outputs]` and `[rows, concepts]` of value positions.
+
+    `inputs` is a tensor, or `Named`.
+    """
+
+    inputs: Any
+    labels: Tensor
+    known: Tensor
+    weights: Tensor
+
+    @staticmethod
+    def checked(inputs: Any, labels: Tensor, known: Tensor, weights: Any) -> "Rows":
+        if not len(inputs):
+            raise InputError("The inputs have no rows.")
+        for name, x in tensors_of(inputs).items():
+            if x.is_floating_point() and len(wrong := (~x.isfinite()).nonzero()):
+                what = f"the input {name!r}" if isinstance(inputs, Named) else "the inputs"
+                raise InputError(f"Row {int(wrong[0, 0])} of {what} holds NaN or infinity.")
+        weights = np.ones(len(inputs)) if weights is None else np.asarray(weights, float)
+        return Rows(inputs, labels, known, torch.tensor(checked_weights(weights, len(inputs))))
+
+    def __len__(self) -> int:
+        return len(self.inputs)
+
+    def __getitem__(self, rows: Tensor | slice) -> "Rows":
+        return Rows(self.inputs[rows], self.labels[rows], self.known[rows], self.weights[rows])
+
+    @property
+    def counted(self) -> "Rows":
+        """Those that have a weight."""
+        return self[self.weights > 0] if (self.weights <= 0).any() else self
+
+    @property
+    def annotated(self) -> Tensor:
+        """Which rows have a concept label that counts."""
+        return (self.known != UNKNOWN).any(dim=-1) & (self.weights > 0)
+
+
+def tensors_of(inputs: Tensor | Named) -> dict[str, Tensor]:
+    return inputs.tensors if isinstance(inputs, Named) else {"": inputs}

@@ -107,6 +107,13 @@ def test_ordered_classes():
     assert classifier.score(X, grade) > 0.8
 
 
+def test_a_rare_class_is_kept_out_of_one_place_and_not_dropped():
+    X, y = table()
+    y = y.mask((X.debt == 9) & (X.pay < 5) & (X.index % 2 == 0), "rare")
+    given = cube(fitted("property it: level = high -> y != rare.", y)) == "rare"
+    assert given.any(axis=(0, 1, 3)).tolist()[::2] == [True, False]
+
+
 def test_written_rules_stay_first_and_are_made_up_for():
     written = ["y = no if sex = f and pay > 9.", "y = yes if debt < 1.", "y = no otherwise."]
     classifier = fitted("property a: independent(y, sex).", rules="\n".join(written[::2]))

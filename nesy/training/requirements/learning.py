@@ -27,7 +27,14 @@ from nesy.training.requirements.regions import joined
 from nesy.training.requirements.repair import Repair
 from nesy.training.requirements.shapes import learn_shaped, shapes_cost_nothing
 from nesy.training.requirements.violations import Demands
-from nesy.training.tables.rulebooks import Examples, Goal, evidence_of, learn, literal_count
+from nesy.training.tables.rulebooks import (
+    Examples,
+    Goal,
+    evidence_of,
+    learn,
+    literal_count,
+    with_rare_classes,
+)
 
 SECONDS = 120.0
 """For each stage: finding that the requirements can be met, and repairing one rulebook."""
@@ -87,7 +94,7 @@ class Requirements:
     def learn(self, examples: Examples, goal: Goal) -> Theory:
         """As `rulebooks.learn`, but with no counterexample to any of the properties."""
         bars = list(dict.fromkeys(bar for found in self.plans for bar in found.bars))
-        costs = evidence_of(examples.weights)
+        goal, costs = with_rare_classes(self.written, examples, goal), evidence_of(examples.weights)
         if goal.class_weights is not None:
             costs = costs * goal.class_weights[examples.labels] / goal.class_weights.max()
         repair = Repair(self.demands, bars, replace(examples, weights=costs), 0)

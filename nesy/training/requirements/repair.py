@@ -36,10 +36,16 @@ class Repair:
         return Pricing(np.bincount(self.examples.labels, self.examples.weights), _CHOICES)
 
     def cost(self, theory: Theory) -> float:
-        """Errors, and for each literal about as many as the search would have it mend."""
+        """Errors, and for each literal about as many as the search would have it mend.
+
+        A class that no row is rightly given costs all its rows once more. Otherwise the cheapest
+        way to keep a rare class out of a few places is often never to give it.
+        """
         rows = self.examples
-        errors = rows.weights[rows.predicted(theory) != rows.labels].sum()
-        return float(errors + self._pricing.literal(errors) * literal_count(theory.rules))
+        is_right = rows.predicted(theory) == rows.labels
+        errors = rows.weights[~is_right].sum()
+        lost = rows.weights[~np.isin(rows.labels, rows.labels[is_right])].sum()
+        return float(errors + lost + self._pricing.literal(errors) * literal_count(theory.rules))
 
     def cheaply(self, theory: Theory) -> tuple[Theory, bool]:
         """Takes the cheapest edit that mends each counterexample. Also whether none is left.

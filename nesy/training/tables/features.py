@@ -35,7 +35,7 @@ def features_of(
             if name not in forced and present >= _ENOUGH_ROWS and len(cells.values) > 0.9 * present:
                 warn(
                     f"{name!r} looks like an identifier: nearly every row has its own value. It is "
-                    "left out; --categorical keeps it."
+                    "left out. To keep it, name it as categorical."
                 )
                 continue
             if for_rules and len(cells.values) > MOST_BINS:

@@ -55,7 +55,7 @@ def descend(data: Data, rng: np.random.Generator) -> np.ndarray:
     for feature, rule in zip(*np.nonzero(logits.argmax(axis=0) < 2), strict=True):
         c, mask = columns[feature], masks[feature]
         if logits[1, feature, rule] > logits[0, feature, rule]:
-            mask ^= ((1 if data.kinds[c] == NUMBERS else 4) << data.sizes[c]) - 1
+            mask ^= ((1 if data.kinds[c] == NUMBERS else 4) << int(data.sizes[c])) - 1
         rules[rule, c] &= mask
     possible = (rules[:, :-1] == ANY) | (rules[:, :-1] & (1 << data.sizes) - 1 != 0)
     return rules[possible.all(axis=1)]

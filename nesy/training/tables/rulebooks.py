@@ -92,7 +92,31 @@ def learn(
     the columns `unread`. `slopes` has, for some numeric columns, a number for each class: with 1
     its rules may only bound the column from below, and with -1 only from above.
     """
-    slopes = slopes or {}
+    return _learnt(written, examples, goal, unread, slopes or {})[0]
+
+
+def with_rare_classes(written: Theory, examples: Examples, goal: Goal) -> Goal:
+    """With the class weights that `learn` ends on, so that changes to its rules heed them too."""
+    [output] = written.outputs
+    if goal.class_weights is not None or not _are_rare(examples, len(output.values)).any():
+        return goal
+    raised = _learnt(written, examples, goal, (), {})[1]
+    return replace(goal, class_weights=raised) if (raised > 1).any() else goal
+
+
+def _are_rare(examples: Examples, classes: int) -> np.ndarray:
+    totals = np.bincount(examples.labels, evidence_of(examples.weights), classes)
+    return (totals / totals.sum() < _RARE) & (totals >= _FEWEST)
+
+
+def _learnt(
+    written: Theory,
+    examples: Examples,
+    goal: Goal,
+    unread: Collection[str],
+    slopes: Mapping[str, np.ndarray],
+) -> tuple[Theory, np.ndarray]:
+    """Also by how much each class's weight was raised."""
     [output] = written.outputs
     first = tuple(rule for rule in written.rules if not rule.is_default)
     default = next((output.position(r.value) for r in written.rules if r.is_default), None)
@@ -116,7 +140,7 @@ def learn(
     if not len(rest) or not rest.cells:
         commonest = np.bincount(rest.labels, evidence[left], classes) + 1e-9 * totals
         value = output.values[commonest.argmax() if default is None else default]
-        return replace(written, rules=(*first, Rule(output.name, value, TRUE)))
+        return replace(written, rules=(*first, Rule(output.name, value, TRUE))), np.ones(classes)
 
     columns = [bins_of(name, x, rest.labels, evidence[left]) for name, x in rest.cells.items()]
     columns = [replace(c, kind=NUMBERS) if c.name in slopes else c for c in columns]
@@ -158,9 +182,8 @@ def learn(
         given = examples.predicted(theory) + 1
         right = examples.weights * (given == examples.labels + 1)
         hits, tries = (np.bincount(given, w, classes + 1)[1:] for w in (right, examples.weights))
-        shares = totals / totals.sum()
-        owed = (shares < _RARE) & (totals >= _FEWEST) & (goal.class_weights is None)
-        return owed & (hits <= _LIFT * shares * tries)
+        owed = _are_rare(examples, classes) & (goal.class_weights is None)
+        return owed & (hits <= _LIFT * (totals / totals.sum()) * tries)
 
     chosen = np.ones(classes) if goal.class_weights is None else goal.class_weights
     theory = candidate = attempt(chosen)
@@ -178,7 +201,7 @@ def learn(
             f"To give rare classes rules, errors on them count more: {listed(raised)}. That costs "
             "some accuracy; class weights of your own turn it off."
         )
-    return theory
+    return theory, used
 
 
 def evidence_of(sample_weights: np.ndarray) -> np.ndarray:

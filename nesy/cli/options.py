@@ -15,6 +15,12 @@ from nesy.errors import InputError
 FINE, REFUTED, BAD_INPUT, UNDECIDED = range(4)
 FILE = click.Path(path_type=Path)
 Decorator = Callable[[Any], Any]
+_OTHER_FILES = {
+    **dict.fromkeys((".csv", ".tsv", ".xlsx", ".parquet", ".json", ".jsonl"), "a table"),
+    **dict.fromkeys((".cnf", ".dimacs", ".sdd", ".circuit"), "a circuit for nesy compile"),
+    ".props": "a file of properties",
+    ".html": "a page",
+}
 
 
 def option(names: str, metavar: str, text: str, **more: Any) -> Decorator:
@@ -39,6 +45,25 @@ def file(name: str, metavar: str | None = None) -> Decorator:
     return click.argument(name, metavar=metavar or name.upper(), type=FILE)
 
 
+def model_file(name: str, metavar: str | None = None) -> Decorator:
+    return click.argument(
+        name, metavar=metavar or name.upper(), type=FILE, callback=lambda _, __, x: as_model(x)
+    )
+
+
+def as_model(path: Path) -> Path:
+    """Swapped arguments should not read as a damaged model. A model may have any name, though."""
+    if (kind := _OTHER_FILES.get(path.suffix.lower())) and path.is_file():
+        try:
+            nesy.load(path)
+        except InputError:
+            usage = click.get_current_context().get_usage()
+            raise InputError(
+                f"{path} is {kind}, not a model. Give a .nesy, .rules or .pl file there.\n{usage}"
+            ) from None
+    return path
+
+
 def limit(name: str, default: float, text: str) -> Decorator:
     return click.option(name, type=float, default=default, show_default=True, help=text)
 
@@ -54,6 +79,7 @@ def _together(*decorators: Decorator) -> Decorator:
 
 as_json = flag("--json as_json", "Print the result as JSON.")
 strict = flag("--strict", "Cover missing and unseen values in every column.")
+time_to_prove = limit("--seconds", 60, "The time limit for each property.")
 time_to_minimise = limit("--seconds", 8, "The time limit, past which a result may not be minimal.")
 compiler_limits = _together(
     limit("--seconds", 120, "The limit on the compiler's time."),
@@ -96,6 +122,18 @@ def names_in(options: Iterable[str]) -> list[str]:
 def subject_at(path: Path) -> Any:
     """A program as itself, and any other file as a model."""
     return nesy.Program.from_file(path) if path.suffix.lower() == ".pl" else nesy.load(path)
+
+
+def make_folder(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"Cannot make the folder {folder}: {error.strerror}.") from None
+
+
+def status_of(verdicts: Iterable[str]) -> int:
+    found = set(verdicts)
+    return REFUTED if "refuted" in found else UNDECIDED if found & {"unknown", "vacuous"} else FINE
 
 
 def print_json(result: Any) -> None:

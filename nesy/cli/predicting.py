@@ -16,6 +16,7 @@ from nesy.logic.theory import Rule
 from nesy.logic.vocabulary import Vocabulary
 from nesy.model.crisp import heads_of
 from nesy.model.model import Model, Stored
+from nesy.model.origins import reads_table
 from nesy.model.scores import Scores, as_classes
 from nesy.model.tabular import can_abstain, concept_labels, decide_table, table_for
 
@@ -47,15 +48,17 @@ def run(model: Model, path: Path, reading: dict[str, Any], extras: Extras) -> di
     stored = model._stored
     theory, fitted = stored.theory, stored.fitted
     encodes = fitted is not None and fitted.inputs is not None
-    if stored.architecture is not None and not encodes:
+    if not reads_table(stored):
         raise InputError(
-            "This model's network reads tensors, not tables. Use nesy.load(..).predict."
+            "This model's network reads tensors, not tables, so it predicts in Python: see "
+            "nesy.load. Other commands need no network to run; nesy info lists them."
         )
     if not theory.outputs:
         raise InputError("These are assumptions alone, so there is nothing to predict.")
     if extras.scores and fitted is None:
         raise InputError(
-            "--scores needs training counts. Get them with nesy fit --rules FILE --no-learn."
+            "--scores needs training counts, and this model has none. A rulebook gets them from "
+            "nesy fit --rules FILE --no-learn."
         )
     if not encodes and (extras.concepts or extras.do):
         raise InputError("This model has no encoder: its concepts are the table's own columns.")

@@ -189,7 +189,7 @@ def _notes(
             if question.toward is None
             else f"gives {value_text(question.toward)}"
         )
-        held = f" while {listed(map(value_text, sorted(question.fixed)))} stays fixed" * bool(
+        held = f" with {listed(map(value_text, sorted(question.fixed)))} fixed" * bool(
             question.fixed
         )
         yield f"No change {goal}{held}."

@@ -3,15 +3,14 @@
 from collections.abc import Sequence
 from typing import Any
 
-from nesy.circuit.isolation import Limits
 from nesy.logic.theory import theory_of
 from nesy.logic.vocabulary import Vocabulary
+from nesy.model.description import program_in
 from nesy.model.model import Stored
 from nesy.model.supervision import supervision_of
 from nesy.programs.choices import Choice
 from nesy.programs.claims import Subject
-from nesy.programs.database import File
-from nesy.programs.program import Program, program_of, task_for
+from nesy.programs.program import Program, task_for
 from nesy.programs.task import Task
 
 
@@ -23,8 +22,15 @@ def task_of(model: Any) -> Task | None:
     if not (isinstance(stored, Stored) and stored.is_program):
         return getattr(model, "_task", None)
     data: Any = stored.architecture
-    files = [File(file["name"], file["text"], file["consults"]) for file in data["files"]]
-    return task_for(program_of(files, data["steps"], Limits(**data["limits"])), data["queries"])
+    return task_for(program_in(data), data["queries"])
+
+
+def reads_table(stored: Stored) -> bool:
+    """Whether a table is all that it needs: of its encoder's inputs or, with none, of concepts."""
+    if stored.architecture is None or (stored.fitted and stored.fitted.inputs):
+        return True
+    has_encoder = stored.is_program or "encoder" in stored.architecture
+    return not has_encoder and stored.theory.relation == "exact"
 
 
 def networks_in(vocabulary: Vocabulary, choices: Sequence[Choice]) -> dict[str, str]:

@@ -3,7 +3,7 @@
 import re
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from itertools import product
 from typing import Any, NoReturn
@@ -77,6 +77,9 @@ class Difference(Shown):
     rows: int | None = None
     notes: tuple[str, ...] = ()
 
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
     def __bool__(self) -> NoReturn:
         raise TypeError("A difference is not just true or false. Use .equivalent.")
 
@@ -120,11 +123,16 @@ def diff(
         result = comparison.decided(result)
     except LimitError as error:
         result = replace(result, reason=f"{error}, with {seconds:g} seconds allowed.")
+    if result.equivalent and comparison.has_encoder and not comparison.is_one_model:
+        equal = "concepts" + " and rejections" * any(x.rejection for x in settings)
+        if any(_has_encoder(x) and not (x.fitted and x.fitted.inputs) for x in settings):
+            rest = "An encoder that reads tensors is not compared."
+        elif table is None:
+            rest = "Give a table to compare the encoders."
+        else:
+            rest = "The encoders were compared only on the table's rows."
+        result = replace(result, reason=f"That is their rules, on equal {equal}. {rest}")
     if table is None:
-        if result.equivalent and comparison.has_encoder and not comparison.is_one_model:
-            equal = "concepts" + " and rejections" * any(x.rejection for x in settings)
-            reason = f"That is their rules, on equal {equal}. Give a table to compare the encoders."
-            return replace(result, reason=reason)
         return result
     sides = [Rows(setting) for setting in settings]
     differing = np.zeros(sides[0].count, bool)
@@ -139,6 +147,13 @@ def diff(
         reason = f"Some rows of the table get different answers. {cause}"
         return replace(result, equivalent=False, complete=False, reason=reason)
     return result
+
+
+def _has_encoder(setting: Setting) -> bool:
+    model = getattr(setting.model, "_stored", setting.model)
+    parts = getattr(model, "architecture", None) or {}
+    found = (name in parts or hasattr(model, name) for name in ("encoder", "networks"))
+    return bool(setting.rejection) or any(found)
 
 
 def _spelt(value: Value | None) -> str | None:
@@ -174,11 +189,7 @@ class _Comparison:
             _rewritten(setting.theory, partial(reread, readings=codes), self._vocabulary)
             for setting, codes in zip(settings, self._codes, strict=True)
         ]
-        stored = [getattr(setting.model, "_stored", setting.model) for setting in settings]
-        self.has_encoder = any(setting.rejection for setting in settings) or any(
-            getattr(x, "architecture", None) or hasattr(x, "encoder") or hasattr(x, "networks")
-            for x in stored
-        )
+        self.has_encoder = any(map(_has_encoder, settings))
         self.is_one_model = _are_one(*(setting.model for setting in settings))
         choices: list[Concept] = []
         self._cases: list[dict[tuple[str, str | None], Formula]] = [{}, {}]
@@ -320,7 +331,11 @@ def _are_one(first: Any, second: Any) -> bool:
 def _paired(first: Vocabulary, second: Vocabulary) -> list[tuple[Concept, Concept]]:
     if len(first) == len(second) == 1:
         return list(zip(first, second, strict=True))
-    if not first or set(first.names) != set(second.names):
-        names = (listed(outputs.names) or "nothing" for outputs in (first, second))
-        raise InputError("The models must decide the same things, not {} and {}.".format(*names))
+    if not first or not second:
+        raise InputError("Assumptions alone decide nothing, so there are no answers to compare.")
+    if set(first.names) != set(second.names):
+        raise InputError(
+            f"The models must decide the same things. The first decides {listed(first.names)}, and "
+            f"the second {listed(second.names)}."
+        )
     return [(output, second[output.name]) for output in first]

@@ -21,6 +21,7 @@ from nesy.logic.formula import (
 )
 from nesy.logic.theory import Rule, Theory
 from nesy.logic.vocabulary import Concept, Vocabulary, World
+from nesy.model.origins import task_of
 from nesy.model.tabular import columns_read
 from nesy.proofs.prover import short_rule_text
 from nesy.proofs.results import row_text
@@ -66,9 +67,11 @@ def check_rules(model: Any, *, seconds: float = SECONDS, strict: bool = False) -
     checker = _Checker(theory, setting.scope(strict, columns_read(theory)), seconds)
     rejection = Finding("abstains", "on any input that the encoder rejects as unfamiliar.")
     findings = [rejection] * theory.rejects
+    # A program's rules are worked out from it, so their author can mend none of them.
+    is_program = task_of(model) is not None
     try:
         for finding in checker.findings():
-            findings.append(finding)
+            findings += [finding] * (not (is_program and finding.rules))
     except LimitError as error:
         findings.append(
             Finding("unknown", f"{error} after {seconds:g} seconds, so there may be more.")

@@ -1,6 +1,5 @@
-"""A model, run once on a table. Every section of a report reads this."""
+"""A model, run once on any table. Every section of a report reads this."""
 
-import hashlib
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -22,24 +21,9 @@ from nesy.model.model import Model, Stored
 from nesy.model.scores import classes_in
 from nesy.model.tabular import Fitted, columns_read, concept_labels, table_for
 from nesy.programs.program import Program
+from nesy.report.origin import Origin
+from nesy.report.overview import Overview, overview_of, trained_on
 from nesy.saving import load, model_of
-
-
-@dataclass(frozen=True)
-class Origin:
-    """A file's name and SHA-256. What was given in memory has neither."""
-
-    name: str | None = None
-    sha256: str | None = None
-
-    @staticmethod
-    def of(given: Any) -> "Origin":
-        if not isinstance(given, str | os.PathLike):
-            return Origin()
-        if not os.path.isfile(given):  # A pipe cannot be read a second time.
-            return Origin(Path(given).name)
-        with open(given, "rb") as file:
-            return Origin(Path(given).name, hashlib.file_digest(file, "sha256").hexdigest())
 
 
 @dataclass(frozen=True)
@@ -58,7 +42,7 @@ class Case:
     model_file: Origin
     table_file: Origin
     table: Table | None
-    """None if the inputs are tensors."""
+    """None if the inputs are tensors, or if there are none."""
     inputs: Any
     """What the model's networks read, or None if none was run."""
     readings: Readings
@@ -72,7 +56,12 @@ class Case:
 
     @property
     def rows(self) -> int:
+        """0 only in a report on a model alone."""
         return self.readings.count
+
+    @cached_property
+    def overview(self) -> Overview:
+        return overview_of(self.model)
 
     @cached_property
     def answers(self) -> dict[str, np.ndarray]:
@@ -102,7 +91,7 @@ class Case:
 
     @property
     def trained_on(self) -> tuple[Digest, ...]:
-        return _trained_on(self.model)
+        return trained_on(self.model)
 
 
 def case_for(
@@ -122,6 +111,13 @@ def case_for(
             "This program has no query, so it decides nothing to report on. Add 'query(GOAL).'"
             if isinstance(subject, Program)
             else "These are assumptions alone, so there is no decision to report on."
+        )
+    if table is None:
+        if labels is not None or concepts is not None:
+            raise InputError("labels and concepts go with a table, or with the model's inputs.")
+        no_rows, file = Readings(theory, {}, 0), Origin.of(model)
+        return Case(
+            subject, theory, file, Origin(), None, None, no_rows, np.arange(0), {}, None, claims
         )
     fitted = getattr(getattr(subject, "_stored", None), "fitted", None)
     whole = _table(subject, theory, fitted, table, reading or {})
@@ -166,12 +162,6 @@ def _opened(model: Any, networks: Mapping[str, Any] | None) -> Any:
     return model_of(model) if isinstance(model, Stored) else model
 
 
-def _trained_on(model: Any) -> tuple[Digest, ...]:
-    if isinstance(model, Model) and model.is_built and model._stored.architecture:
-        return getattr(model.module, "trained_on", ())
-    return getattr(getattr(model, "_stored", model), "trained_on", ())
-
-
 def _table(
     model: Any, theory: Theory, fitted: Fitted | None, given: Any, reading: Mapping[str, Any]
 ) -> Table | None:
@@ -206,7 +196,7 @@ def _inputs(model: Any, theory: Theory, fitted: Fitted | None, table: Table) -> 
         _require(table, list(fitted.inputs.columns.names))
         return fitted.encoded(table)
     needed = columns_read(theory) if theory.relation == "exact" else list(theory.vocabulary.names)
-    if not fitted and (digests := _trained_on(model)):
+    if not fitted and (digests := trained_on(model)):
         columns = digests[-1].columns
         if all(map(table.has, columns)) or not all(map(table.has, needed)):
             _require(table, list(columns))

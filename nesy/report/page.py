@@ -13,6 +13,7 @@ import jinja2
 from markupsafe import Markup, escape
 
 from nesy.errors import counted
+from nesy.language.printing import amount_text
 from nesy.report.case import Case
 from nesy.report.section import Section, label, percent
 
@@ -60,6 +61,7 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     environment.filters |= {
+        "amount": amount_text,
         "bare": _bare,
         "clip": _clip,
         "counted": counted,

@@ -1,4 +1,4 @@
-"""`write_report`: a model and a table as one HTML file for a reviewer."""
+"""`write_report`: a model, and any table, as one HTML file for a reviewer."""
 
 import os
 import warnings
@@ -81,7 +81,7 @@ def write_report(
         model: a model, classifier, reasoner, program or theory, or the path of one. Only from a
             path can the report give the file's hash.
         table: a DataFrame, a mapping of columns, or a path with its `reading` options; or the
-            tensors that the model's networks take.
+            tensors that the model's networks take. With None, the report has what needs no data.
         path: where to write. A failure leaves an old file whole.
         properties: text, or the `Path` of a file. Those that the model was required to have are
             always checked. `seconds` and `strict` are as for `verify`.
@@ -114,7 +114,7 @@ def write_report(
 def _check_target(target: Path, inputs: list[Any]) -> None:
     """A slip in the name must not wait for the proofs."""
     exists = os.path.exists(target)
-    if (exists and not os.path.isfile(target)) or not os.path.isdir(target.parent):
+    if os.path.isdir(target) or not os.path.isdir(target.parent):
         raise InputError(f"Cannot write {target}: it must be a file in a folder that exists.")
     for given in inputs if exists else ():
         if (

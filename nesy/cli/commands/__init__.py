@@ -16,6 +16,7 @@ from nesy.cli.commands import (
     diff,
     explain,
     fit,
+    info,
     predict,
     query,
     report,
@@ -37,7 +38,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    epilog="Exit status: 0 fine, 1 refuted, 2 bad input, 3 undecided or a limit was hit.",
+    epilog="Exit status: 0 fine, 1 refuted or faulty, 2 bad input, 3 undecided or a limit hit.",
 )
 @click.version_option(nesy.__version__, message="nesy %(version)s", help="Print the version.")
 def app() -> None:
@@ -52,6 +53,7 @@ for command in (
     diff.diff,
     explain.explain,
     fit.fit,
+    info.info,
     predict.predict,
     query.query,
     report.report,

@@ -13,6 +13,7 @@ from nesy.cli.options import (
     REFUTED,
     UNDECIDED,
     as_json,
+    as_model,
     columns,
     file,
     flag,
@@ -76,7 +77,9 @@ def audit(
         specimen = specimen_in(rows, [*factors, *styled], codes, categorical, target)
         del rows  # Its texts take more memory than the audit does.
     else:
-        specimen = specimen_of(first, table, None, options["style"], categorical, target, reading)
+        specimen = specimen_of(
+            as_model(first), table, None, options["style"], categorical, target, reading
+        )
     groups = (block.partition("=")[::2] for block in blocks)
     found = audit_of(
         specimen, blocks={tuple(names_in([x])): names_in([own]) for x, own in groups}, **options

@@ -7,12 +7,21 @@ from pathlib import Path
 import click
 
 import nesy
-from nesy.cli.options import FINE, UNDECIDED, as_json, file, limit, option, print_json
+from nesy.cli.options import (
+    FINE,
+    UNDECIDED,
+    as_json,
+    limit,
+    model_file,
+    option,
+    print_json,
+    subject_at,
+)
 from nesy.errors import InputError
 
 
 @click.command()
-@file("model")
+@model_file("model")
 @click.argument("event")
 @option(
     "--interval -i intervals",
@@ -31,11 +40,14 @@ def bounds(
     MODEL is a .nesy or .pl file, and EVENT a formula such as 'action = go'. A concept with no
     interval may have any distribution, unless a program states one.
     """
-    from nesy.proofs.bounds.probability import probability_bounds
-
     given = _read(intervals)
-    subject = nesy.Program.from_file(model) if model.suffix.lower() == ".pl" else nesy.load(model)
-    found = probability_bounds(subject, event, given, seconds=seconds, precision=precision)
+    if model.suffix.lower() == ".rules":
+        raise InputError(
+            f"{model} tests a table's cells, which have no probabilities. Prove its decisions with "
+            "nesy verify, or write it as a .pl program with uncertain facts."
+        )
+    subject = subject_at(model)
+    found = nesy.probability_bounds(subject, event, given, seconds=seconds, precision=precision)
     print_json(found.to_json()) if as_json else print(found)
     sys.exit(UNDECIDED if found.stopped else FINE)
 

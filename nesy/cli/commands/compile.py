@@ -20,7 +20,7 @@ from nesy.errors import InputError
 def compile_(source: Path, output: Path | None, as_json: bool, **options: Any) -> None:
     """Compile a formula to a circuit, and count its models.
 
-    FILE is a .cnf, .sdd, .nesy, .rules, .pl or .circuit file.
+    FILE is a .cnf, .sdd, .nesy, .pl or .circuit file.
     """
     match source.suffix.lower():
         case ".cnf" | ".dimacs":
@@ -30,10 +30,18 @@ def compile_(source: Path, output: Path | None, as_json: bool, **options: Any) -
         case ".circuit":
             circuit = nesy.Circuit.load(source)
         case ".nesy" | ".rules" | ".pl":
-            circuit = nesy.Circuit.from_theory(nesy.load(source), **options)
+            theory = nesy.load(source).theory()
+            if any(concept.open for concept in theory.vocabulary):
+                raise InputError(
+                    f"{source} tests a table's cells, which may hold any value, so it has no "
+                    "models to count. Write it as a .pl program, or give the values in Python, "
+                    "with nesy.parse_theory(text, vocabulary)."
+                )
+            circuit = nesy.Circuit.from_theory(theory, **options)
         case _:
             raise InputError(
-                f"Name {source} with .cnf, .sdd, .nesy, .pl or .circuit to say its kind."
+                f"Cannot compile {source}. Give a file whose name ends in .cnf, .sdd, .nesy, .pl "
+                "or .circuit."
             )
     if output is not None:
         if output.exists() and output.samefile(source):

@@ -9,11 +9,11 @@ import click
 from nesy.cli.options import (
     FILE,
     as_json,
+    make_folder,
     number,
     option,
     print_json,
 )
-from nesy.errors import InputError
 
 
 @click.command()
@@ -28,10 +28,7 @@ from nesy.errors import InputError
 @as_json
 def demo(folder: Path, seed: int, as_json: bool) -> None:
     """Learn to add handwritten digits, then prove the rules."""
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"Cannot make the folder {folder}: {error.strerror}.") from None
+    make_folder(folder)
     print("Loading PyTorch...", file=sys.stderr)
     from nesy.cli.demonstration import run
 

@@ -13,7 +13,7 @@ from nesy.cli.options import (
     UNDECIDED,
     as_json,
     columns,
-    file,
+    model_file,
     option,
     print_json,
     reading_from,
@@ -23,7 +23,7 @@ from nesy.cli.options import (
 
 
 @click.command()
-@file("model")
+@model_file("model")
 @click.argument("table", type=FILE, required=False)
 @click.option("--row", metavar="N", type=int, help="The row, from 0. By default, every row.")
 @option("--toward", "CLASS", "Change the answer to this one.")

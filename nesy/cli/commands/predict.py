@@ -7,11 +7,20 @@ from typing import Any
 import click
 
 import nesy
-from nesy.cli.options import as_json, file, flag, option, print_json, reading_from, table_options
+from nesy.cli.options import (
+    as_json,
+    file,
+    flag,
+    model_file,
+    option,
+    print_json,
+    reading_from,
+    table_options,
+)
 
 
 @click.command()
-@file("model")
+@model_file("model")
 @file("table")
 @flag("--rule", "Add the rule that decided.")
 @flag("--scores", "Add a score for each class.")
@@ -22,7 +31,10 @@ from nesy.cli.options import as_json, file, flag, option, print_json, reading_fr
 @table_options
 @as_json
 def predict(model: Path, table: Path, device: str | None, as_json: bool, **options: Any) -> None:
-    """Print a prediction for each row of a table, as CSV."""
+    """Print a prediction for each row of a table, as CSV.
+
+    MODEL is a .nesy, .rules or .pl file. An empty cell means that it gives no answer.
+    """
     from nesy.cli.predicting import Extras, run
     from nesy.cli.printing.scores import write_csv
 

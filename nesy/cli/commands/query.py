@@ -7,12 +7,20 @@ from typing import Any
 import click
 
 import nesy
-from nesy.cli.options import as_json, compiler_limits, file, flag, number, option, print_json
+from nesy.cli.options import (
+    as_json,
+    compiler_limits,
+    flag,
+    model_file,
+    number,
+    option,
+    print_json,
+)
 from nesy.errors import InputError
 
 
 @click.command()
-@file("program")
+@model_file("program")
 @option("--query goals", "GOAL", "Ask this, in place of the file's queries.", multiple=True)
 @option("--evidence", "GOAL", "More evidence, such as rain or 'not rain'.", multiple=True)
 @flag("--most-probable", "Print the most probable world.")

@@ -8,8 +8,8 @@ import click
 import nesy
 from nesy.cli.options import (
     as_json,
-    file,
     flag,
+    model_file,
     option,
     print_json,
     time_to_minimise,
@@ -18,7 +18,7 @@ from nesy.errors import InputError
 
 
 @click.command()
-@file("model")
+@model_file("model")
 @option("--format form", "NAME", "text, json, problog, sympy, smt2, sql or latex.", default="text")
 @flag("--simplify", "Print shorter rules that are proved to decide alike.")
 @flag("--by-class", "Print a formula for each class, and the concepts that matter to it.")

@@ -14,9 +14,9 @@ from nesy.cli.options import (
     REFUTED,
     UNDECIDED,
     as_json,
-    file,
     flag,
     limit,
+    model_file,
     option,
     print_json,
     reading_from,
@@ -27,7 +27,7 @@ from nesy.errors import InputError, suggestion
 
 
 @click.command()
-@file("model", "PROGRAM_OR_MODEL")
+@model_file("model", "PROGRAM_OR_MODEL")
 @option("--support", "TABLE", "The true concepts of the training examples.", type=FILE)
 @option("--family", "joint|per_concept|shared|permuted", "By default, per_concept.")
 @option("--query queries", "GOAL", "The label, in place of a program's queries.", multiple=True)
@@ -58,7 +58,11 @@ def shortcuts(
     as_json: bool,
     **options: Any,
 ) -> None:
-    """Find misreadings of the concepts that keep every label, and how to rule them out."""
+    """Find misreadings of the concepts that keep every label.
+
+    This also plans the annotations that rule them out. PROGRAM_OR_MODEL is a .pl file with neural
+    atoms, or a .nesy or .rules file. The exit status is 1 if there is a shortcut.
+    """
     from nesy.shortcuts import wording
 
     reading, subject = reading_from(options), subject_at(model)

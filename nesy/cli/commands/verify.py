@@ -11,29 +11,28 @@ import click
 import nesy
 from nesy.cli.options import (
     FILE,
-    FINE,
-    REFUTED,
-    UNDECIDED,
     as_json,
-    file,
-    limit,
+    make_folder,
+    model_file,
     option,
     print_json,
     reading_from,
+    status_of,
     strict,
     subject_at,
     table_options,
+    time_to_prove,
 )
 from nesy.errors import InputError
 from nesy.files import write_atomically
 
 
 @click.command()
-@file("model")
+@model_file("model")
 @click.argument("properties", metavar="[PROPS]", type=FILE, required=False)
 @option("--table", "TABLE", "Count its violating rows, and compare its groups.", type=FILE)
 @option("--smt2", "DIR", "Write each obligation there as SMT-LIB2.", type=FILE)
-@limit("--seconds", 60, "The time limit for each property.")
+@time_to_prove
 @strict
 @table_options
 @as_json
@@ -70,17 +69,12 @@ def verify(
         print_json({"properties": described, "findings": [x.to_json() for x in findings]})
     else:
         print_json(described)
-    found = {verdict.verdict for verdict in verdicts} | {x.kind for x in findings}
-    if "refuted" in found or any(finding.is_fault for finding in findings):
-        sys.exit(REFUTED)
-    sys.exit(UNDECIDED if found & {"unknown", "vacuous"} else FINE)
+    kinds = ["refuted" if finding.is_fault else finding.kind for finding in findings]
+    sys.exit(status_of([*kinds, *(verdict.verdict for verdict in verdicts)]))
 
 
 def _export(verdicts: Sequence[Any], folder: Path) -> None:
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"Cannot make the folder {folder}: {error.strerror}.") from None
+    make_folder(folder)
     for number, verdict in enumerate(verdicts, 1):
         name = re.sub(r"\W+", "_", verdict.name)[:50]
         write_atomically(folder / f"{number}-{name}.smt2", verdict.smt2().encode())

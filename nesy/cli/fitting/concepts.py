@@ -128,7 +128,7 @@ def fit_and_save(
     except OtherRunError:
         warn(f"{checkpoint} is from a run with other data or options, so this one starts afresh.")
         if is_first():
-            checkpoint.unlink()
+            checkpoint.unlink(missing_ok=True)
         training = fit(model, x, y, **options)
     if not is_first():
         sys.exit(0)

@@ -99,7 +99,7 @@ def _fit_and_save(
         return learner(rows, goal) if request.learns else written
 
     size = f"{counted(len(examples), 'row')} of {counted(len(vocabulary), 'column')}"
-    print(f"Learning from {size}...", file=sys.stderr)
+    print(f"{'Learning from' if request.learns else 'Counting on'} {size}...", file=sys.stderr)
     theory = fit(examples)
     fitted = replace(fitted, counts=examples.counts(theory))
     stored = Stored(theory, fitted=fitted, trained_on=trained_on)
@@ -110,14 +110,15 @@ def _fit_and_save(
     else:
         test = held_out(examples.labels, groups, goal.seed) & (len(examples) >= _FEWEST_TO_SPLIT)
         labels, weights = Categories(target.values, examples.labels[test]), examples.weights[test]
-        if test.any():
+        if test.any() and request.learns:
             print("Learning again without a fifth of them, to measure...", file=sys.stderr)
         predicted = examples[test].predicted(fit(examples[~test]) if test.any() else theory)
         measure = "rules learnt in the same way without them; the saved rules learnt from all rows"
+        if not request.learns:
+            measure = "nothing was learnt; whoever wrote the rules may have seen these rows"
     stored.write(request.output)
     if unnamed := set(examples.labels.tolist()) - set(heads_of(theory, target.name).tolist()):
-        warn(
-            f"No rule gives {listed(repr(target.values[k]) for k in sorted(unnamed))}: none was "
-            "worth its length. More rows, better columns or --class-weight may help."
-        )
+        why = ": none was worth its length. More rows, better columns or --class-weight may help"
+        classes = listed(repr(target.values[k]) for k in sorted(unnamed))
+        warn(f"No rule gives {classes}{why * request.learns}.")
     return Outcome(stored, Scores.of(labels, predicted, weights), measure, verdicts=verdicts)

@@ -5,17 +5,16 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from nesy.circuit.isolation import Limits
 from nesy.errors import InputError
 from nesy.language.atoms import names_in
 from nesy.logic.rejection import with_rejection
 from nesy.logic.theory import Theory, theory_of
 from nesy.logic.vocabulary import exact
+from nesy.model.origins import task_of
 from nesy.model.rejection import rejection_name
 from nesy.programs.choices import Choice
 from nesy.programs.claims import Subject
-from nesy.programs.database import File
-from nesy.programs.program import Program, program_of, task_for
+from nesy.programs.program import Program
 from nesy.programs.source import Place, Source
 from nesy.programs.task import Task
 from nesy.proofs.bounds.events import OPENING, EventSource
@@ -45,17 +44,25 @@ def distribution_of(model: Any, event: EventSource, keys: Iterable[str]) -> Dist
         subject = Subject(model, names)
         return _of_program(subject.theory(), subject._choices)
     theory, stored = theory_of(model), getattr(model, "_stored", None)
-    if stored is not None and stored.is_program:
-        return _of_task(_saved_task(stored.architecture))
-    if isinstance(task := getattr(model, "_task", None), Task):
+    if (task := task_of(model)) is not None:
         return _of_task(task)
+    require_probabilities(model)
+    # A reasoner abstains where its assumptions fail, even if they were once a program's evidence.
+    bare = model is theory or (stored is not None and stored.architecture is None)
+    rejection = rejection_name(theory, stored.fitted if stored else None)
+    return Distribution(with_rejection(theory, rejection), bare and bool(theory.wordings))
+
+
+def require_probabilities(model: Any) -> None:
+    """Refuses a model, other than a program, whose probabilities its rules do not bound."""
+    theory, stored = theory_of(model), getattr(model, "_stored", None)
     theory.require("exact", "selected", purpose="Bounding a probability")
     from_table = stored is not None and stored.fitted is not None and not stored.fitted.inputs
     if from_table or any(concept.gaps is not None for concept in theory.vocabulary):
         raise InputError(
             "This model reads a table's cells, which have no probabilities: its scores are the "
             "deciding rule's training frequencies. Prove its decisions with nesy verify, or fit a "
-            "model that predicts concepts, with --concepts."
+            "model that predicts concepts: a ConceptModel, or nesy fit --concepts."
         )
     theory.vocabulary.require_closed("Bounding a probability")
     if _has_dependent_concepts(model):
@@ -70,10 +77,6 @@ def distribution_of(model: Any, event: EventSource, keys: Iterable[str]) -> Dist
             "own estimate, which its rules do not bound. Adopt them as a new model, with "
             "RuleLayer(head.theory()) or nesy fit --exact."
         )
-    # A reasoner abstains where its assumptions fail, even if they were once a program's evidence.
-    bare = model is theory or (stored is not None and stored.architecture is None)
-    rejection = rejection_name(theory, stored.fitted if stored else None)
-    return Distribution(with_rejection(theory, rejection), bare and bool(theory.wordings))
 
 
 def _has_dependent_concepts(model: Any) -> bool:
@@ -88,11 +91,6 @@ def _is_linear(model: Any) -> bool:
         return (stored.without_encoder().architecture or {}).get("kind") == "linear"
     head = getattr(model, "reasoner", model)
     return any(kind.__name__ == "Linear" for kind in type(head).__mro__)
-
-
-def _saved_task(data: Any) -> Task:
-    files = [File(file["name"], file["text"], file["consults"]) for file in data["files"]]
-    return task_for(program_of(files, data["steps"], Limits(**data["limits"])), data["queries"])
 
 
 def _of_task(task: Task) -> Distribution:

@@ -17,6 +17,10 @@ _QUESTION = "How often is it right?"
 
 
 def section(case: Case) -> Section:
+    if not case.rows:
+        reason = "No data was given, so the model was not run."
+        headline = Headline(_QUESTION, "Not measured", reason, "caution")
+        return Section("accuracy", "Its answers", headlines=(headline,), left_out=reason)
     scores = {name: Scores.of(truth, case.answers[name]) for name, truth in case.labels.items()}
     outputs = sorted(case.theory.outputs, key=lambda output: output.name not in scores)
     data = {

@@ -28,7 +28,9 @@ class Example:
     is_right: bool
 
 
-def section(case: Case) -> Section:
+def section(case: Case) -> Section | None:
+    if not case.rows:
+        return None
     output = next(iter(case.labels), case.theory.outputs.names[0])
     said, labels = case.answers[output], case.labels.get(output)
     truth = np.full(case.rows, MISSING) if labels is None else labels.codes

@@ -114,7 +114,7 @@ def _headline(verdicts: list[Verdict]) -> Headline:
             _QUESTION, f"{counts['refuted']:,} of {total:,} refuted", " ".join(detail), "bad"
         )
     tone: Tone = "caution" if undecided else "good"
-    detail = detail or ["Each holds for every case that its proof covers, not just for these rows."]
+    detail = detail or ["Each holds for every case that its proof covers, not just for some rows."]
     if broken := listed((x.name for x in verdicts if x.proved and x.violations), most=3):
         tone, detail = "caution", [*detail, f"Rows that no proof covers break {broken}."]
     return Headline(_QUESTION, f"{counts['proved']:,} of {total:,} proved", " ".join(detail), tone)

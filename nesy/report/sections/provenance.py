@@ -29,9 +29,12 @@ def section(case: Case) -> Section:
     )
     answer, tone = _ANSWERS[status]
     headline = Headline("Trained on this data?", answer, detail, tone)
+    if not case.rows:
+        answer = "A table, by its own record" if found else answer
+        headline = Headline("What was it trained on?", answer, " ".join(case.overview.training))
     figures = {
         "model": asdict(case.model_file),
-        "table": asdict(case.table_file) | {"rows": case.rows},
+        "table": asdict(case.table_file) | {"rows": case.rows} if case.rows else None,
         "training_data": status,
         "version": nesy.__version__,
     }

@@ -21,15 +21,14 @@ _MOST_TESTS = 2000
 class Line:
     """`number` counts from 1. `conditions` must all hold; they are None if too long to print.
 
-    `support` is the rows that the rule decided, `labelled` those of them with a true answer, and
-    `precision` the share of the latter that it got right.
+    `support` is the rows that the rule decided, and `precision` the share of the labelled ones that
+    it got right. Without data they are from training, as the model records them, or else None.
     """
 
     number: int
     rule: Rule
     conditions: list[str] | None
-    support: int
-    labelled: int
+    support: float | None
     precision: float | None
 
     @property
@@ -44,8 +43,11 @@ def section(case: Case) -> Section:
         if theory.relation in ("local", "approximate"):
             reason = "No rules have been extracted from this model's present weights."
         return Section("rules", "The rules", figures=[], left_out=reason)
-    lines, texts, undecided = [], _conditions(theory), {}
-    for output, deciding in _deciding(case).items():
+    counts: dict[int, tuple[float, float | None]] = {}
+    undecided = {}
+    if not case.rows and case.fitted:
+        counts = dict(enumerate(case.fitted.statistics(theory)))
+    for output, deciding in _deciding(case).items() if case.rows else ():
         places = [place for place, rule in enumerate(theory.rules) if rule.output == output]
         truth = case.labels[output].codes if output in case.labels else np.full(case.rows, MISSING)
         is_right = (truth != MISSING) & (truth == heads_of(theory, output)[deciding])
@@ -53,22 +55,18 @@ def section(case: Case) -> Section:
             np.bincount(rows + 1, minlength=len(places) + 1)[1:].tolist()
             for rows in (deciding, deciding[truth != MISSING], deciding[is_right])
         )
-        lines += [
-            Line(
-                place + 1,
-                theory.rules[place],
-                texts[place],
-                n,
-                known,
-                hits / known if known else None,
-            )
-            for place, n, known, hits in zip(places, support, labelled, right, strict=True)
-        ]
+        for place, n, known, hits in zip(places, support, labelled, right, strict=True):
+            counts[place] = n, hits / known if known else None
         undecided[output] = int((deciding == ABSTAIN).sum())
-    lines.sort(key=lambda line: line.number)
+    lines = [
+        Line(place + 1, rule, texts, *counts.get(place, (None, None)))
+        for place, (rule, texts) in enumerate(zip(theory.rules, _conditions(theory), strict=True))
+    ]
     heads = list(dict.fromkeys((rule.output, rule.value) for rule in theory.rules))
     data = {
         "lines": lines,
+        "has_support": bool(counts),
+        "has_precision": bool(case.labels if case.rows else counts),
         "heads": {head: (place, head_text(theory, *head)) for place, head in enumerate(heads)},
         "undecided": {output: count for output, count in undecided.items() if count},
     }

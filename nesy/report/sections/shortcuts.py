@@ -17,6 +17,7 @@ from nesy.shortcuts.subject import Subject, subject_for
 
 _NAME, _TITLE = "shortcuts", "Reasoning shortcuts"
 _QUESTION = "Do the concepts mean what they say?"
+_UNCHECKED = "No true values for them were given."
 _SECONDS, _MOST_MATRICES, _MOST_VALUES = 4.0, 4, 20
 _ENCODERS = {
     "shared": "One network reads several concepts, each from its own part of the input.",
@@ -37,7 +38,8 @@ def section(case: Case) -> Section | None:
         subject = subject_for(case.model)
     except NesyError:
         return None
-    if not subject.concepts or (case.inputs is None and not subject.networks):
+    is_read = case.inputs is not None if case.rows else bool(case.overview.network_reads)
+    if not subject.concepts or not (is_read or subject.networks):
         return None
     try:
         known = case.concept_labels[:, : len(subject.concepts)]
@@ -57,18 +59,19 @@ def section(case: Case) -> Section | None:
     worst = sorted(diagnosis.confusion.values() if diagnosis else (), key=lambda x: x.accuracy)
     data = {
         "cases": len(whole),
-        "families": [(name, _ENCODERS[name], _summary(x)) for name, x in results.items()],
+        "families": [(name, _ENCODERS[name], _summary(x, support)) for name, x in results.items()],
         "found": isinstance(first, Shortcuts) and _details(first),
         "diagnosis": diagnosis,
         "matrices": [x for x in worst if len(x.counts) <= _MOST_VALUES][:_MOST_MATRICES],
     }
     figures = {
         "families": {name: _figures(found) for name, found in results.items()},
+        "combinations": len(whole) or None,
         "diagnosis": diagnosis and diagnosis.to_json(),
     }
     # An encoder that sees the whole input can take any shortcut of the widest family.
     is_whole = not subject.networks and priors[0].family != "shared"
-    headline = _headline(results["joint"] if is_whole else first, diagnosis)
+    headline = _headline(results["joint"] if is_whole else first, diagnosis, support)
     return Section(_NAME, _TITLE, data, figures, (headline,))
 
 
@@ -82,7 +85,7 @@ def _priors(case: Case, subject: Subject) -> list[AlignmentPrior]:
     groups: dict[Any, list[str]] = {}
     for name, network in subject.networks.items():
         groups.setdefault((network, repr(subject.concepts[name].values)), []).append(name)
-    if not groups and type(getattr(case.module, "encoder", None)).__name__ == "SharedEncoder":
+    if not groups and case.overview.encoder in ("SharedEncoder", "shared encoder"):
         groups[None] = list(subject.concepts.names)
     shared = AlignmentPrior(family="shared", groups=list(groups.values()))
     is_shared = any(len(names) > 1 for names in groups.values())
@@ -102,11 +105,11 @@ def _diagnosis(
         return None
 
 
-def _summary(found: Shortcuts | str) -> str:
+def _summary(found: Shortcuts | str, support: object) -> str:
     if isinstance(found, str):
         return f"Not settled. {found}"
     if found.identified:
-        return "None"
+        return "None" if support else "None, if training showed every combination"
     digits = wording.count_text(found.maps - 1)
     size = digits if len(digits) < 25 else f"a number of {len(digits.replace(',', '')):,} digits"
     return ("At least " * (not found.exact) + size).capitalize()
@@ -129,14 +132,15 @@ def _figures(found: Shortcuts | str) -> dict[str, Any] | None:
     return {"identified": found.identified, "maps": maps, "exact": found.exact}
 
 
-def _headline(found: Shortcuts | str, diagnosis: Diagnosis | None) -> Headline:
+def _headline(found: Shortcuts | str, diagnosis: Diagnosis | None, support: object) -> Headline:
     if diagnosis is not None:
         answer, tone = _ANSWERS[diagnosis.verdict]
         return Headline(_QUESTION, answer, diagnosis.summary, tone)
     if isinstance(found, str):
-        return Headline(
-            _QUESTION, "Not checked", "The data has no true values for them.", "caution"
-        )
+        return Headline(_QUESTION, "Not checked", _UNCHECKED, "caution")
+    if found.identified and not support:
+        detail = "Whether a shortcut exists depends on the combinations that training showed."
+        return Headline(_QUESTION, "Not checked", f"{_UNCHECKED} {detail}", "caution")
     if found.identified:
         detail = "No misreading keeps every answer, but no true values were there to check against."
         return Headline(_QUESTION, "No shortcut exists", f"{_ENCODERS[found.family]} {detail}")

@@ -1,0 +1,126 @@
+"""What `nesy info` says of a model."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from nesy.errors import InputError, counted, listed
+from nesy.language.printing import value_text
+from nesy.logic.theory import theory_of
+from nesy.logic.vocabulary import Concept
+from nesy.model.origins import reads_table
+from nesy.proofs.bounds.models import require_probabilities
+from nesy.proofs.results import Verdict
+from nesy.report.origin import Origin
+from nesy.report.overview import Overview, overview_of, trained_on
+from nesy.shortcuts.subject import subject_for
+
+
+def described(model: Any, path: Path) -> dict[str, Any]:
+    """As plain data."""
+    theory, overview = theory_of(model), overview_of(model)
+    fitted = getattr(getattr(model, "_stored", None), "fitted", None)
+    unread = [name for name in theory.vocabulary.names if name not in overview.read]
+    return {
+        "file": asdict(Origin.of(path)),
+        **asdict(overview),
+        "relation": theory.relation,
+        "rules": len(theory.rules),
+        "outputs": {output.name: output.values for output in theory.outputs},
+        "concepts": {concept.name: _domain(concept) for concept in theory.vocabulary},
+        "inputs": fitted.inputs.columns.names if fitted and fitted.inputs else (),
+        "unread": [*unread, *(fitted.ignored.names if fitted else ())],
+        "missing": fitted.missing if fitted else (),
+        "held_out": dict(theory.measured),
+        "trained_on": [digest.to_json() for digest in trained_on(model)],
+        "commands": _commands(model, overview),
+    }
+
+
+def _domain(concept: Concept) -> dict[str, Any]:
+    """No values means any number. `gaps` is whether it may be missing, within a proof's scope."""
+    return {"values": concept.values, "gaps": concept.open and concept.gaps is not False}
+
+
+def _commands(model: Any, overview: Overview) -> list[str]:
+    theory, stored = theory_of(model), getattr(model, "_stored", None)
+    decides, is_program = bool(theory.outputs), overview.program is not None
+    encodes = bool(stored and stored.fitted and stored.fitted.inputs)
+    has_worlds = not any(concept.open for concept in theory.vocabulary)
+    takes = {
+        "rules": True,
+        "predict": decides and (stored is None or reads_table(stored)),
+        "explain": decides and (encodes or not theory.reads_input or bool(theory.rules)),
+        "verify": True,
+        "diff": decides,
+        "report": decides,
+        "bounds": is_program or _passes(require_probabilities, model),
+        "shortcuts": _passes(subject_for, model) and (theory.relation == "exact" or encodes),
+        "audit": encodes,
+        "query": overview.kind == "program" and not overview.network_reads,
+        "compile": has_worlds and theory.relation in ("exact", "selected"),
+    }
+    return [command for command, works in takes.items() if works]
+
+
+def _passes(check: Callable[[Any], object], model: Any) -> bool:
+    try:
+        check(model)
+    except InputError:
+        return False
+    return True
+
+
+def description_text(found: Mapping[str, Any], verdicts: Sequence[Verdict]) -> str:
+    relation, reads, concepts = found["relation"], found["network_reads"], found["concepts"]
+    network = [f"reads {reads.removesuffix(',')}"] if reads else []
+    network += [f"encoder: {found['encoder']}"] * (found["encoder"] not in (None, "own"))
+    network += [
+        f"has only the weights of {x}, whose code is elsewhere" for x in found["own_networks"]
+    ]
+    exact = [f"The rules are the model{', given the concepts' * bool(reads)}."]
+    worth, *cautions = [*exact * (relation == "exact"), *found["cautions"]]
+    count = f", with {counted(found['rules'], 'rule')}" * bool(found["rules"])
+    rows = {
+        "kind": [found["kind"]],
+        "SHA-256": [found["file"]["sha256"]] * bool(found["file"]["sha256"]),
+        "decides": _few(_line(name, values) for name, values in found["outputs"].items()),
+        "network": network,
+        "concepts" if reads else "reads": _few(_line(x, **concepts[x]) for x in found["read"]),
+        "does not read": [_names(found["unread"])] * bool(found["unread"]),
+        "also missing": [_names(found["missing"])] * bool(found["missing"]),
+        "decided by": [found["reasoner"] + count] * bool(found["outputs"]),
+        "relation": [
+            f"{relation}: {worth}",
+            *cautions,
+            found["proofs"],
+        ],
+        "assumes": _few(found["assumptions"]),
+        "training": found["training"],
+        "required": [line for x in verdicts for line in str(x).split("\n")] or ["nothing"],
+        "commands": [", ".join(found["commands"])],
+    }
+    return "\n".join(
+        f"{'' if place else title:15}{_visible(line)}"
+        for title, lines in rows.items()
+        for place, line in enumerate(lines)
+    )
+
+
+def _line(name: str, values: Sequence[Any], gaps: bool = False) -> str:
+    return f"{value_text(name)}: {_names(values) or 'a number'}" + ", or missing" * gaps
+
+
+def _names(values: Iterable[Any]) -> str:
+    return listed(map(value_text, values), most=20)
+
+
+def _few(lines: Iterable[str], most: int = 30) -> list[str]:
+    every = list(lines)
+    return every[:most] + [f"and {len(every) - most:,} more, in --json"] * (len(every) > most)
+
+
+def _visible(line: str) -> str:
+    """The file may come from anyone, and must not write lines of its own or move the cursor."""
+    return "".join(c if c.isprintable() else f"\\u{{{ord(c):x}}}" for c in line)

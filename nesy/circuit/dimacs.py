@@ -7,6 +7,8 @@ from nesy.circuit.sdd_file import MOST_VARIABLES
 from nesy.errors import InputError
 from nesy.files import FilePath, read_text
 
+MOST_MEGABYTES = 100
+
 
 def read_cnf(path: FilePath) -> Problem:
     """The conjunction of the file's clauses. Variable i of the file is variable i - 1 here."""
@@ -24,7 +26,7 @@ def read_cnf(path: FilePath) -> Problem:
         clauses.append(gates.add("or", tests))
         literals.clear()
 
-    text = read_text(path, most_megabytes=100)
+    text = read_text(path, most_megabytes=MOST_MEGABYTES)
     for number, line in enumerate(text.split("\n"), 1):
         words = line.lower().split()
         if not words or words[0][0] == "c":

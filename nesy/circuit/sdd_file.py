@@ -10,7 +10,7 @@ from nesy.circuit.sums import ONE, ZERO, Builder, Sums
 from nesy.errors import InputError
 from nesy.files import FilePath, read_text
 
-MOST_VARIABLES = 100_000
+MOST_MEGABYTES, MOST_VARIABLES = 500, 100_000
 _PRIME = 2**61 - 1
 
 
@@ -24,20 +24,17 @@ class _Node(NamedTuple):
 
 def read_sdd(path: FilePath, variables: int | None) -> tuple[Sums, np.ndarray, int]:
     """The circuit, its root, and the number of variables."""
-    text = read_text(path, most_megabytes=500)
-    lines = [
-        (number, words)
-        for number, line in enumerate(text.split("\n"), 1)
-        if (words := line.split()) and words[0][0] not in "cC"
-    ]
+    text = read_text(path, most_megabytes=MOST_MEGABYTES)
 
     def fail(number: int, problem: str) -> NoReturn:
         raise InputError(f"{path}, line {number}: {problem}")
 
     rows = []
-    for number, (kind, *rest) in lines:
+    for number, line in enumerate(text.split("\n"), 1):
+        if not (words := line.split()) or words[0][0] in "cC":
+            continue
         try:
-            rows.append((number, kind.upper(), [int(field) for field in rest]))
+            rows.append((number, words[0].upper(), tuple(map(int, words[1:]))))
         except ValueError:
             fail(number, "after its first word, a line of an SDD file holds only whole numbers.")
     if not rows or rows[0][1] != "SDD" or len(rows[0][2]) != 1 or rows[0][2][0] < 1:
@@ -60,6 +57,7 @@ def read_sdd(path: FilePath, variables: int | None) -> tuple[Sums, np.ndarray, i
     point = [generator.randrange(_PRIME) for _ in range(count)]
     builder = Builder(WEIGHTS + 2 * count)
     nodes: dict[int, _Node] = {}
+    scopes: dict[int, int] = {}
     for number, kind, fields in rows:
         match kind, fields:
             case "F", [name]:
@@ -78,9 +76,11 @@ def read_sdd(path: FilePath, variables: int | None) -> tuple[Sums, np.ndarray, i
                     fail(number, f"{error}, so this is not an SDD.")
             case _:
                 fail(number, "this is not a whole F, T, L or D node. Is the file cut short?")
+        # Many nodes have one scope, which takes a bit for each variable.
+        node = node._replace(scope=scopes.setdefault(node.scope, node.scope))
         if nodes.setdefault(name, node) is not node:
             fail(number, f"node {name} is defined twice.")
-    last = lines[-1][1][-1]
+    last = str(fields[-1])
     longer = any(str(name).startswith(last) and str(name) != last for name in nodes)
     if kind == "D" and longer and not text[-1].isspace():
         fail(

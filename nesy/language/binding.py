@@ -1,6 +1,7 @@
 """Syntax trees to formulas: deciding which words are names and which are values."""
 
 import math
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -31,6 +32,7 @@ CONNECTIVES = ("not", "and", "or", "xor", "->", "<->")
 PRESENCE = ("decided", "missing")
 PAIRED = ("independent", "monotone")
 FUNCTIONS = (*COUNTS, *PRESENCE, *PAIRED)
+_GROUP = re.compile(r"[0-9],0[0-9]{2}\b")
 _TRUTHS = {"true": True, "false": False}
 
 
@@ -62,6 +64,8 @@ def value_of(source: Source, node: Syntax) -> Value:
         number = sign * float(leaf.token)
         if not math.isfinite(number):
             source.fail(leaf.token, "This number is too large for a float64.")
+        if not number and re.match(r"[^eE]*[1-9]", leaf.token):
+            source.fail(leaf.token, "This number is too small for a float64.")
         return int(number) if leaf.token.isdecimal() and abs(number) < 2**53 else number
     if node.kind not in ("word", "quoted"):
         source.fail(node.token, "Expected one value here.")
@@ -80,7 +84,7 @@ def refuse_hyphen(source: Source, node: Syntax, known: Vocabulary | None) -> Non
     parts = joined.split("-")
     if len(parts) < 2 or not all(parts):
         return
-    spelt = known is not None and (joined in known or any(joined in c.values for c in known))
+    spelt = known is not None and (joined in known or any(c.lists(joined) for c in known))
     if spelt or not all(p.isdecimal() or (known is not None and p in known) for p in parts):
         source.fail(
             node.args[0].token,
@@ -99,7 +103,7 @@ def ambiguity(word: str) -> str:
 def _equal(one: Concept, other: Concept) -> Formula:
     if one.is_numeric and other.is_numeric:
         return Comparison(((1, one.name),), "=", ((1, other.name),))
-    shared = (value for value in one.values if value in other.values)
+    shared = (value for value in one.values if other.lists(value))
     return any_of(all_of(Literal(c.name, "=", value) for c in (one, other)) for value in shared)
 
 
@@ -137,7 +141,7 @@ class Binder:
 
     def value(self, concept: Concept, node: Syntax) -> Value:
         """A value of the concept. A category may be spelt like true, false or a number."""
-        spelt = node.kind in ("word", "number") and node.token in concept.values
+        spelt = node.kind in ("word", "number") and concept.lists(node.token)
         value = str(node.token) if spelt else value_of(self._source, node)
         if concept.is_boolean and value in (0, 1):
             value = bool(value)
@@ -156,6 +160,9 @@ class Binder:
         if node.kind in ("in", "not in"):
             concept = self.concept(node.args[0])
             values = tuple(self.value(concept, arg) for arg in node.args[1:])
+            for arg in node.args[2:] if concept.is_numeric else ():
+                if _GROUP.match(self._source.text, (arg.token.start_pos or 0) - 2):
+                    self._source.fail(arg.token, "A number has no commas: write 1000, not 1,000.")
             return Literal(concept.name, node.kind, values)
         if node.kind in ORDERS or node.kind == "!=":
             formula = self._compare(node.args[0], node.kind.lstrip("!"), node.args[1])
@@ -235,7 +242,7 @@ class Binder:
     def _means_a_name(self, concept: Concept, node: Syntax) -> bool:
         """Whether `concept = node` compares two names. A value of the concept comes first."""
         word = self._source.name_of(node)
-        if word not in self._names or word in concept.values:
+        if word not in self._names or concept.lists(word):
             return False
         takes_any_word = concept.open and not concept.is_numeric and not concept.is_boolean
         return not (takes_any_word and (node.kind == "quoted" or self._names[word].is_boolean))
@@ -243,7 +250,7 @@ class Binder:
     def _same_category(self, one: Concept, other: Concept, place: Syntax) -> Formula:
         if any(concept.open and not concept.is_boolean for concept in (one, other)):
             self._source.fail(place.token, ambiguity(other.name))
-        shared = [value for value in one.values if value in other.values]
+        shared = [value for value in one.values if other.lists(value)]
         if not shared or one.is_boolean != other.is_boolean:
             self._source.fail(place.token, f"{one.name!r} and {other.name!r} share no value.")
         return _equal(one, other)

@@ -8,9 +8,12 @@ from typing import NoReturn
 
 from lark import Lark, Token, Transformer, UnexpectedCharacters, UnexpectedToken
 
-from nesy.errors import InputError, located
+from nesy.errors import InputError, located, warn
+from nesy.language.characters import DASHES, QUOTATION_MARKS, character_text, hidden_in
 from nesy.language.printing import ESCAPES, KEYWORDS, WORD
 
+MOST_OPEN = 20_000
+"""The brackets, operators and operands that may wait to be completed, in one nested formula."""
 _UNESCAPED = {escape: character for character, escape in ESCAPES.items()}
 
 _GRAMMAR = rf"""
@@ -57,7 +60,7 @@ WORD: /{WORD}/
 QUOTED: /'(?:[^'\n]|'')*'/
 NUMBER: /[0-9]+(\.[0-9]+)?([eE][+-]?[0-9]+)?/
 %ignore /\s+/
-%ignore /%[^\n]*/
+%ignore /(?<![0-9])%[^\n]*/
 """
 
 
@@ -85,14 +88,32 @@ class Source:
     @cached_property
     def _statements(self) -> list[Syntax]:
         try:
-            return _parser().parse(self.text)  # type: ignore[return-value]
+            return self._parse()
         except UnexpectedCharacters as error:
             place = Token("", error.char, line=error.line, column=error.column)
-            self.fail(place, _CHARACTERS.get(error.char, f"{error.char!r} {_STRAY}"))
+            stray = f"{character_text(error.char)} {_STRAY}"
+            self.fail(place, _CHARACTERS.get(error.char, stray))
         except UnexpectedToken as error:
             if _is_bare_formula(error):
                 self.fail(error.token, _BARE)
+            start = error.token.start_pos or 0
+            if meant := _OPERATORS.get(self.text[start - 1 : start + 1]):
+                self.fail(error.token, f"This operator is written {meant}")
             self.fail(error.token, _unexpected(error.token, error.expected))
+
+    def _parse(self) -> list[Syntax]:
+        parser, token, doubt = _parser().parse_interactive(self.text), None, ""
+        waiting = parser.parser_state.value_stack
+        for token in parser.iter_parse():
+            if len(waiting) > MOST_OPEN:
+                self.fail(
+                    token,
+                    f"This formula nests past the limit of {MOST_OPEN:,} open brackets, operators "
+                    "and operands. Split it into several rules.",
+                )
+            if token.type == "QUOTED" and not doubt and (doubt := hidden_in(token)):
+                warn(located(self.name, self.text, token.line or 1, token.column or 1, doubt))
+        return parser.feed_eof(token)
 
     def name_of(self, leaf: Syntax) -> str:
         """The text that a word or a quotation stands for."""
@@ -112,12 +133,20 @@ class Source:
 
 
 _STRAY = "has no meaning here. A name or value that holds it takes single quotes."
+_TYPED = ("<=", ">=", "!=", "->", "<->")
 _CHARACTERS = {
     "'": "This quotation does not end on its line.",
-    **dict.fromkeys('"`\u2018\u2019\u201c\u201d', "Names and values take plain single quotes."),
-    **dict.fromkeys("&|!~", "The connectives are words: and, or, not."),
+    **dict.fromkeys(f'"{QUOTATION_MARKS}', "Names and values take plain single quotes: '."),
+    **dict.fromkeys("&|!~\u2227\u2228\xac", "The connectives are words: and, or, not."),
+    **dict.fromkeys(DASHES, "Type a plain minus, -. A name or value with a dash takes quotes."),
+    **{
+        sign: f"This operator is written {typed}"
+        for sign, typed in zip("\u2264\u2265\u2260\u2192\u2194", _TYPED, strict=True)
+    },
     "#": "A comment starts with %.",
+    "%": "A number takes no percent sign. If a comment starts here, put a space before it.",
 }
+_OPERATORS = {"==": "=", "<>": "!=", "=<": "<=", "=>": ">= to compare, or -> to imply."}
 _BARE = (
     "A formula is no statement by itself. Write 'property NAME: FORMULA.', 'assume FORMULA.' or "
     "'NAME = VALUE if FORMULA.'"
@@ -126,9 +155,10 @@ _BARE = (
 
 def _is_bare_formula(error: UnexpectedToken) -> bool:
     """Whether an operator came before any keyword had opened the statement's formula."""
+    if error.token.type not in ("LPAR", "ORDER", "IMPLIES", "IFF"):
+        return False
     read = {part.type for part in error.state.value_stack if isinstance(part, Token)}
-    opened = read & {"ASSUME", "_PROPERTY", "_IF", "SIGN"}
-    return error.token.type in ("LPAR", "ORDER", "IMPLIES", "IFF") and bool(read) and not opened
+    return bool(read) and not read & {"ASSUME", "_PROPERTY", "_IF", "SIGN"}
 
 
 def _unexpected(token: Token, expected: set[str]) -> str:

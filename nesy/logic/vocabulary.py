@@ -113,6 +113,10 @@ class Concept:
     def _positions(self) -> dict[Value, int]:
         return {value: position for position, value in enumerate(self.values)}
 
+    def lists(self, value: Value) -> bool:
+        """Whether the value is among `values`, found without going through them."""
+        return value in self._positions
+
     def position(self, value: object) -> int:
         """Where the value stands in `values`. A Boolean also takes 0 and 1."""
         value = plain(value)

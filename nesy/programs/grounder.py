@@ -140,21 +140,27 @@ class Grounder:
         special = {(";", 2): _either, ("once", 1): self._once, ("$choose", 0): self._choose}
         return self._handlers.setdefault(key, special.get(key, handler))
 
-    def _standard(self, terms: Any, bindings: Bindings) -> tuple[tuple[Term, ...], list[Var]]:
-        """The terms' standard variant, and their variables. Large terms cost steps."""
+    def _standard(
+        self, terms: Any, bindings: Bindings, price: int = 1
+    ) -> tuple[tuple[Term, ...], list[Var]]:
+        """The terms' standard variant, and their variables.
+
+        Each symbol that is or holds a variable costs `price` half steps.
+        """
         values, ground = resolve_all(terms, bindings)
         for value in values:
             if type(value) is int:
                 self._left -= value.bit_length() >> 8
             elif type(value) is Struct and not value.ground:
-                self._left -= value.open >> 1
+                self._left -= price * value.open >> 1
         return (values, []) if ground else self._variants.of(values)
 
     def _answer(self, table: Table, bindings: Bindings, used: Derivation) -> Answer | None:
         """Note a derivation, and give its answer if that is new."""
         if table.labelled:
             used += tuple(self._parts.labels(table, bindings))
-        values, free = self._standard(table.returned, bindings)
+        # An answer's variables are renamed here, and again for each of its uses.
+        values, free = self._standard(table.returned, bindings, price=5)
         answer, new = table.answers.get(values), None
         if answer is None:
             answer = new = table.answers[values] = Answer((), table, values, not free)

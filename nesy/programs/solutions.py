@@ -116,9 +116,14 @@ def possible_lists(
 
     # Lists grow from the end, so that those which end alike share their cells and conditions.
     lists: dict[Term, tuple[int, Answer | None]] = {NIL: (0, None)}
+    # Each different item that may be absent doubles the lists, so that much is paid beforehand.
+    doublings = len({item for item, condition in items if condition and is_ground(item)})
+    least, cost, paid = 8 * (2**doublings - 1), 0, 0
     for item, condition in reversed(items):
+        cost += len(lists) * (8 if condition else 1)
         try:
-            spend(len(lists) * (8 if condition else 1))
+            spend(max(cost, least) - paid)
+            paid = max(cost, least)
         except LimitError:
             raise LimitError(
                 "Collecting solutions passed the limit of steps. Each solution that holds only by "

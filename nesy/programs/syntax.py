@@ -7,8 +7,10 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import NoReturn
 
+from nesy.errors import warn
+from nesy.language.characters import DASHES, QUOTATION_MARKS, character_text, hidden_in
 from nesy.programs.operators import INFIX, PREFIX, SYMBOLS
-from nesy.programs.source import Source
+from nesy.programs.source import Place, Source
 from nesy.programs.terms import NIL, Real, Struct, Term, Text, Var, list_of
 
 MOST_NESTED = 10_000
@@ -35,6 +37,10 @@ _ESCAPES = {"n": "\n", "t": "\t", "r": "\r", "\n": "", **{c: c for c in "\\'\"`"
 _OPERATORS = "|".join(map(re.escape, sorted({*INFIX, *PREFIX, "?"}, key=len, reverse=True)))
 _CLOSERS = {"(": ")", "[": "]"}
 _HINTS = {"<=": "Write =<.", "!": "For 'not equal', write \\= or =\\=.", "#": "Comments take %."}
+_STRAYS = {
+    **dict.fromkeys(QUOTATION_MARKS, "Quotes are plain: ' or \"."),
+    **dict.fromkeys(DASHES, "Type a plain minus, -."),
+}
 
 Token = tuple[str, str, int]
 """Its kind, its text, and where that starts."""
@@ -73,6 +79,7 @@ def read_term(source: Source) -> Term:
 
 
 def _tokens(source: Source) -> Iterator[Token]:
+    doubt = ""
     for match in _TOKEN.finditer(source.text):
         kind = match.lastgroup or ""
         text, place = match[kind], match.start(kind)
@@ -87,8 +94,10 @@ def _tokens(source: Source) -> Iterator[Token]:
             what = "comment never ends" if text == "/*" else "quotation does not end on its line"
             source.fail(place, f"This {what}.")
         elif kind == "stray" or text in ("{", "}"):
-            hint = "Quotes are plain: ' or \"." if text in "`\u2018\u2019\u201c\u201d" else ""
-            source.fail(place, f"{text!r} has no meaning here. {hint}".rstrip())
+            problem = f"{character_text(text)} has no meaning here. {_STRAYS.get(text, '')}"
+            source.fail(place, problem.rstrip())
+        elif kind in ("quoted", "string") and not doubt and (doubt := hidden_in(text)):
+            warn(Place(source, place).described(doubt))
         yield kind, text, place
 
 

@@ -1,6 +1,7 @@
 """Bindings of variables. A bound variable's value may hold other bound variables."""
 
 from collections.abc import Sequence
+from operator import is_
 
 from nesy.programs.terms import Struct, Term, Var, variables
 
@@ -31,7 +32,10 @@ def resolve(term: Term, bindings: Bindings) -> Term:
                 arg = done[id(arg)]
             args.append(arg)
         else:
-            built = done[id(term)] = Struct(term.name, tuple(args), term.places)
+            is_same = all(map(is_, args, term.args))
+            built = done[id(term)] = (
+                term if is_same else Struct(term.name, tuple(args), term.places)
+            )
             if not waiting:
                 return built
             term, args = waiting.pop()

@@ -60,6 +60,9 @@ def test_unreadable_files_say_why(tmp_path, write, monkeypatch):
             decoded(path)
     with pytest.raises(UnreadableError, match="folder"):
         content_of(tmp_path)
+    monkeypatch.setattr("nesy.data.embedding.photos.MOST_PIXELS", 100)
+    with pytest.raises(UnreadableError, match="past the limit of 100;"):
+        decoded(whole)
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100)
     with pytest.raises(UnreadableError, match="exceeds limit"):
         decoded(whole)

@@ -1,4 +1,7 @@
 import contextlib
+import random
+import re
+from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
@@ -6,6 +9,8 @@ from hypothesis import strategies as st
 
 import nesy
 from nesy.language.printing import rules_json, theory_text, value_text
+from nesy.language.properties import read_properties
+from nesy.language.syntax import Source
 from tests.corpus import OUTPUTS, VOCABULARY, WORLDS, rulebooks
 
 
@@ -86,6 +91,16 @@ NAMES = {"capital-gain": [0, 9], "job": ["Self-emp", "none"], "n": [1, 2], "p": 
         ('y = 1 if job = "none".', "single quotes"),
         ("y = 1 if job = 'none.", "does not end"),
         ("y = 1 if p && p.", "connectives are words"),
+        ("y = 1 if job = \u2018none\u2019.", "plain single quotes"),
+        ("y = 1 if n \u2265 1.", "is written >="),
+        ("y = 1 score 2.", "'score' was not expected"),
+        ("y = 1 if n == 1.", "is written ="),
+        ("y = 1 if n => 1.", "is written >= to compare"),
+        ("y = 1 if n > \u22121.", "plain minus"),
+        ("y = 1 if p\u200b.", "zero width space"),
+        ("y = 1 if n > 1% and p\n and n < 3.", "no percent sign"),
+        ("y = 1 if 'capital-gain' in {9,000}.", "no commas"),
+        ("y = 1 if n > 1e-999.", "too small"),
         ("y = 1 if p <-> p <-> p.", "parentheses"),
         ("y = 1 if atmost(1, p).", "Did you mean 'at_most'"),
         ("y = 1 if at_most(p, p).", "takes a count"),
@@ -118,6 +133,14 @@ def test_rules_without_a_vocabulary_are_not_guessed_at(text, message):
 def test_deep_nesting():
     theory = nesy.parse_theory(f"y = 1 if {'(not ' * 5000}p{')' * 5000}.")
     assert theory.decide({"p": True}) == {"y": 1}
+    with pytest.raises(nesy.InputError, match="nests past the limit"):
+        nesy.parse_theory(f"y = 1 if {'(' * 10**6}")
+
+
+def test_a_no_break_space_is_a_space_but_not_within_quotes():
+    with pytest.warns(nesy.InputWarning, match="line 1, column 14: .*no-break space"):
+        theory = nesy.parse_theory("y\xa0=\xa01 if a = 'b\xa0c'.")
+    assert theory.vocabulary["a"].values == ("b\xa0c",)
 
 
 PIECES = "p n job none 'x' '' 1 2.5 true - + = != < ( ) { } , . :"
@@ -145,3 +168,36 @@ def test_any_text_parses_or_gets_an_input_error(start, pieces):
 def test_a_formula_alone_is_told_how_to_become_a_property(text):
     with pytest.raises(nesy.InputError, match=r"line 1, .* Write 'property NAME: FORMULA\.'"):
         nesy.verify(nesy.parse_theory("y = 1 if a and n > 3."), text)
+
+
+def read_damaged(count):
+    """How many of the damaged rulebooks and properties could be read."""
+    rng, root, read = random.Random(0), Path(__file__).parents[2], 0
+    rules, claims = (
+        re.sub("%.*", "", (root / name).read_text())
+        for name in ("rules/loan.rules", "verify/loan.props")
+    )
+    theory = nesy.parse_theory(rules)
+    claims += """property m: monotone(decision = approve, employment, [retired, salaried]).
+        property i: independent(decision, age). property d: monotone(homeowner, debt)."""
+    rules += "y = a scores 1 - 2.5 * homeowner. y = b scores 3 * (age > 1)."
+    lines = [line for line in f"{rules}\n{claims}".replace(". ", ".\n").split("\n") if line.strip()]
+    texts = [re.findall(r"\w+|->|[<>]=|'.*?'|\S", line) for line in lines]
+    pieces = sorted({piece for text in texts for piece in text} | {"''", "true", "1e999", "[]"})
+    for _ in range(count):
+        words = rng.choice(texts)[:]
+        for _ in range(rng.randrange(1, 3)):
+            at = rng.randrange(len(words))
+            words[at : at + rng.randrange(3)] = rng.choices(pieces, k=rng.randrange(1, 3))
+        text = " ".join(words)
+        with contextlib.suppress(nesy.NesyError):
+            if text.startswith("property"):
+                read_properties(Source(text, "claims"), theory)
+            else:
+                theory_text(nesy.parse_theory(text))
+            read += 1
+    return read
+
+
+def test_no_damage_to_rules_or_properties_gives_a_traceback():
+    assert 0 < read_damaged(1000) < 1000

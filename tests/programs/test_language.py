@@ -324,3 +324,17 @@ def test_no_damage_to_a_program_gives_a_traceback():
             outcomes.add(type(error))
     assert dict in outcomes
     assert len(outcomes) > 2
+
+
+def test_characters_from_a_word_processor_are_named():
+    with pytest.warns(nesy.InputWarning, match="line 1, column 3: .*no-break space"):
+        assert answers("p('a\xa0b').\xa0q :- \\+ p('a b'). query(q).") == {"q": 1}
+    with pytest.raises(nesy.InputError, match=r"\(en dash\).*plain minus"):
+        answers("p(\u20131). query(p(_)).")
+
+
+def test_lists_that_are_sure_to_be_too_many_are_refused_before_they_are_made():
+    text = "0.5::c(X). p :- findall({},(between(1,200,X),c(X)),L), L = []. query(p)."
+    with pytest.raises(nesy.LimitError, match="doubles the possible lists"):
+        answers(text.format("X"), steps=10**15)
+    assert answers(text.replace("200", "20").format("x")) == {"p": pytest.approx(2**-20)}

@@ -75,7 +75,16 @@ class Backbone:
 
     @staticmethod
     def from_json(data: Mapping[str, Any]) -> "Backbone":
-        return Backbone(str(data["name"]), str(data["revision"]), bool(data["is_folder"]))
+        name, revision, is_folder = (
+            str(data["name"]),
+            str(data["revision"]),
+            bool(data["is_folder"]),
+        )
+        # A branch's name would move, and both texts become paths in the hub's cache.
+        is_pinned = re.fullmatch("[0-9a-f]{64}" if is_folder else "[0-9a-f]{40}", revision)
+        if not is_pinned or not (is_folder or _HUB_NAME.fullmatch(name)):
+            raise ValueError(f"{name!r:.80} at {revision!r:.80} is no pinned backbone")
+        return Backbone(name, revision, is_folder)
 
 
 def default_backbone(*, texts: bool, images: bool, phrases: bool = False) -> str:

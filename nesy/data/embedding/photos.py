@@ -16,6 +16,8 @@ from nesy.errors import InputError
 _ENOUGH_PIXELS = 1024
 """A JPEG is decoded at a half, a quarter or an eighth of its size if both sides keep this many."""
 _MOST_ELONGATED = 32
+MOST_PIXELS = 150_000_000
+"""Pillow has a limit too, a little higher, but any other code in the process may turn it off."""
 
 
 class UnreadableError(InputError):
@@ -44,6 +46,11 @@ def decoded(photo: Any) -> Any:
         images.init()
         # Pillow hands EPS, which is a program, to Ghostscript.
         with images.open(photo, formats=[x for x in images.ID if x != "EPS"]) as image:
+            if image.width * image.height > MOST_PIXELS:
+                raise ValueError(
+                    f"its {image.width:,} x {image.height:,} pixels are past the limit of "
+                    f"{MOST_PIXELS:,}; scale it down"
+                )
             image.draft(None, (_ENOUGH_PIXELS, _ENOUGH_PIXELS))
             return _shown(image)
 

@@ -4,7 +4,7 @@ from nesy.errors import InputError
 from nesy.files import FilePath, read_text
 from nesy.logic.vocabulary import folded
 
-MOST_PHRASES, _MOST_CHARACTERS = 20_000, 200
+MOST_MEGABYTES, MOST_PHRASES, MOST_CHARACTERS = 10, 20_000, 200
 
 
 def read_phrases(path: FilePath) -> list[str]:
@@ -13,12 +13,12 @@ def read_phrases(path: FilePath) -> list[str]:
     Blank lines are dropped, and so is a phrase that repeats one in all but case or spacing.
     """
     phrases: dict[str, str] = {}
-    for number, line in enumerate(read_text(path, most_megabytes=10).split("\n"), 1):
+    for number, line in enumerate(read_text(path, most_megabytes=MOST_MEGABYTES).split("\n"), 1):
         phrase = " ".join(line.split())
-        if len(phrase) > _MOST_CHARACTERS:
+        if len(phrase) > MOST_CHARACTERS:
             raise InputError(
                 f"Line {number} of {path} has {len(phrase):,} characters. Write one phrase a line, "
-                f"of at most {_MOST_CHARACTERS}."
+                f"of at most {MOST_CHARACTERS}."
             )
         if control := next((c for c in phrase if c < " " or c == "\x7f"), None):
             raise InputError(

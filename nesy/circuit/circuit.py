@@ -99,9 +99,11 @@ class Circuit:
             vocabulary = vocabulary_from_json(description["vocabulary"])
             vocabulary.require_closed("A circuit")
             sums, roots = storage.from_arrays(arrays, sum(len(c.values) for c in vocabulary))
-            if not len(description["outputs"]) == len(roots) > 0:
+            outputs = description["outputs"]
+            if not roots.size or [*map(type, outputs)] != [str] * len(roots):
                 raise ValueError("its outputs and roots do not match")
-            return Circuit(vocabulary, tuple(description["outputs"]), sums, roots)
+            storage.check_products(sums, [len(concept.values) for concept in vocabulary])
+            return Circuit(vocabulary, tuple(outputs), sums, roots)
 
     def save(self, path: FilePath) -> None:
         description = {"vocabulary": vocabulary_to_json(self.vocabulary), "outputs": self.outputs}

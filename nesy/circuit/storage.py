@@ -2,7 +2,8 @@
 
 import contextlib
 import hashlib
-from collections.abc import Mapping
+import os
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -11,12 +12,11 @@ from nesy.circuit.gates import Problem
 from nesy.circuit.smoothing import WEIGHTS
 from nesy.circuit.sums import Sums
 from nesy.errors import InputError
-from nesy.files import FilePath, Format, cache_folder
+from nesy.files import FilePath, Format, cache_folder, trim_cache
 
 CIRCUIT_FILE = Format("circuit", 1)
 _CACHE_ENTRY = Format("cache entry", 1)
 """Raising this version, as a fix to a compiler must, retires every entry."""
-_MOST_CACHED_BYTES = 2 * 10**9
 
 
 def to_arrays(sums: Sums, roots: np.ndarray) -> dict[str, np.ndarray]:
@@ -40,6 +40,20 @@ def from_arrays(arrays: Mapping[str, np.ndarray], weights: int) -> tuple[Sums, n
     return sums, roots
 
 
+def check_products(sums: Sums, sizes: Sequence[int]) -> None:
+    """Refuse a node that no formula gives: one with a probability above 1, or too many factors.
+
+    A few dozen nodes that square one another would make a model count that fills the memory.
+    """
+    shares = [0.0, 1.0, *np.repeat([1 / size for size in sizes], sizes).tolist()]
+    factors = [0] * WEIGHTS + [1] * sum(sizes)
+    for pairs in sums:
+        shares.append(sum(shares[a] * shares[b] for a, b in pairs))
+        factors.append(max(factors[a] + factors[b] for a, b in pairs))
+        if shares[-1] > 1 + 1e-6 or factors[-1] > len(sizes):
+            raise ValueError("a node is no probability")
+
+
 class CacheEntry:
     """One problem's place in a cache. A cache that cannot be read or written is just a miss."""
 
@@ -53,7 +67,7 @@ class CacheEntry:
         with contextlib.suppress(InputError), _CACHE_ENTRY.read(self._path) as (key, arrays):
             if key == {"problem": self._key}:
                 with contextlib.suppress(OSError):
-                    self._path.touch()
+                    os.utime(self._path)
                 return from_arrays(arrays, self._weights)
         return None
 
@@ -62,9 +76,4 @@ class CacheEntry:
         with contextlib.suppress(InputError, OSError):
             self._folder.mkdir(parents=True, exist_ok=True)
             _CACHE_ENTRY.write(self._path, {"problem": self._key}, to_arrays(sums, roots))
-            entries = {path: path.stat() for path in self._folder.glob("?" * 64 + ".compiled")}
-            total = 0
-            for path in sorted(entries, key=lambda path: -entries[path].st_mtime):
-                total += entries[path].st_size
-                if total > _MOST_CACHED_BYTES and path != self._path:
-                    path.unlink()
+            trim_cache(self._path)

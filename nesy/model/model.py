@@ -1,5 +1,6 @@
 """A saved model: a theory that needs no torch, and networks that are built on first use."""
 
+import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -15,6 +16,7 @@ from nesy.language.printing import amount_text, rules_json, theory_text
 from nesy.logic.theory import Theory
 from nesy.logic.vocabulary import World
 from nesy.model.crisp import heads_of
+from nesy.model.description import check_description
 from nesy.model.digest import Digest
 from nesy.model.tabular import Fitted, decide_table, table_for
 
@@ -66,20 +68,26 @@ class Stored:
         fitted = self.fitted and self.fitted.to_json()
         if self.trained_on:
             description["trained_on"] = [digest.to_json() for digest in self.trained_on]
-        MODEL_FILE.write(
-            path, description | {"fitted": fitted, "properties": self.properties}, self.arrays
-        )
+        description |= {"fitted": fitted, "properties": self.properties}
+        try:
+            check_description(json.loads(json.dumps(description)))
+        except (ValueError, TypeError) as error:
+            raise InputError(f"Cannot save the model as {path}: {error}.") from None
+        MODEL_FILE.write(path, description, self.arrays)
 
     def without_encoder(self) -> "Stored":
         if self.architecture is None or "reasoner" not in self.architecture:
             return self
         prefix = "reasoner."
         arrays = {n.removeprefix(prefix): x for n, x in self.arrays.items() if n.startswith(prefix)}
-        return Stored(replace(self.theory, rejects=False), self.architecture["reasoner"], arrays)
+        narrow = [name.removeprefix(prefix) for name in self.architecture.get("bfloat16") or ()]
+        described = self.architecture["reasoner"] | ({"bfloat16": narrow} if narrow else {})
+        return Stored(replace(self.theory, rejects=False), described, arrays)
 
     @staticmethod
     def read(path: FilePath) -> "Stored":
         with MODEL_FILE.read(path) as (description, arrays):
+            check_description(description)
             theory = Theory.from_json(description["theory"])
             fitted = description.get("fitted") and Fitted.from_json(description["fitted"], theory)
             return Stored(
@@ -87,7 +95,7 @@ class Stored:
                 description["architecture"],
                 arrays,
                 fitted,
-                str(description.get("properties", "")),
+                description.get("properties") or "",
                 tuple(map(Digest.from_json, description.get("trained_on", ()))),
             )
 
@@ -201,7 +209,8 @@ class Model(Shown):
         if (fitted := self._stored.fitted) and fitted.inputs:
             inputs = fitted.encoded(table_for(self.theory(), fitted, inputs))
         results = getattr(self.module, method)(inputs, intervene=intervene)
-        return {name: result.cpu().numpy() for name, result in results.items()}
+        # NumPy has no bfloat16.
+        return {n: (x.float() if x.itemsize == 2 else x).cpu().numpy() for n, x in results.items()}
 
     def __str__(self) -> str:
         return replace(self._stored, theory=self.theory()).text()

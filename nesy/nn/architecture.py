@@ -1,14 +1,13 @@
 """Modules as plain data and back, so that a model file needs no pickle."""
 
-import json
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
 import torch
 from torch import nn
 
-from nesy.errors import InputError, listed
+from nesy.errors import InputError, NesyError, listed
+from nesy.files import MALFORMED
 from nesy.logic.theory import Theory
 from nesy.model.model import Stored
 from nesy.model.supervision import supervision_of
@@ -32,10 +31,12 @@ from nesy.nn.encoders.whitening import Whitening
 from nesy.nn.programs.model import ProgramModel
 from nesy.nn.programs.storage import agrees, describe_program, restore_program
 from nesy.nn.reasoners.cmr import CMR
+from nesy.nn.reasoners.custom import CustomReasoner
 from nesy.nn.reasoners.dcr import DCR
 from nesy.nn.reasoners.len import LEN
 from nesy.nn.reasoners.linear import SENN, Linear
 from nesy.nn.reasoners.rule_layer import RuleLayer
+from nesy.nn.weights import WithinFile, arrays_of, check_filled, fill, infinite_weights
 
 REASONERS: dict[str, Any] = {"cmr": CMR, "dcr": DCR, "len": LEN, "linear": Linear, "senn": SENN}
 ENCODERS: dict[str, Any] = {
@@ -60,33 +61,37 @@ _OWN = "encoder"
 
 
 def store(module: nn.Module, theory: Theory) -> Stored:
-    if type(module) is ProgramModel:
-        described = describe_program(module, _describe) | _supervision(module)
-        return Stored(theory, described, arrays_of(module.state_dict()))
     reasoner = module.reasoner if type(module) is ConceptModel else module
-    if type(reasoner) not in (*REASONERS.values(), RuleLayer):
+    if type(reasoner) not in (*REASONERS.values(), RuleLayer, CustomReasoner, ProgramModel):
         raise InputError(
             f"A model file cannot describe a {type(reasoner).__name__}. Save its theory(), or a "
-            "ConceptModel of your network and one of nesy's reasoners."
+            "ConceptModel of your network and one of nesy's reasoners, or wrap your network in "
+            "nesy.nn.CustomReasoner."
         )
-    arrays, trained_on = arrays_of(module.state_dict()), getattr(module, "trained_on", ())
-    return Stored(theory, _describe(module), arrays, trained_on=trained_on)
-
-
-def arrays_of(state: Mapping[str, torch.Tensor]) -> dict[str, np.ndarray]:
-    return {
-        n: (x.float() if x.dtype == torch.bfloat16 else x).cpu().numpy() for n, x in state.items()
-    }
+    arrays, described = arrays_of(state := module.state_dict()), _describe(module)
+    if name := next(infinite_weights(module), None):
+        raise InputError(
+            f"The weights {name!r} are not finite, so the model is not saved. Train it again with "
+            "a lower learning rate, or in a wider precision."
+        )
+    if narrow := [name for name, x in state.items() if x.dtype == torch.bfloat16]:
+        described["bfloat16"] = narrow
+    return Stored(theory, described, arrays, trained_on=getattr(module, "trained_on", ()))
 
 
 def _describe(module: Any) -> dict[str, Any]:
     """A subclass may compute anything, so only the very classes count as nesy's own."""
+    if type(module) is ProgramModel:
+        return describe_program(module, _describe) | _supervision(module)
     if type(module) is ConceptModel:
         encoder, reasoner = _describe(module.encoder), _describe(module.reasoner)
         parts = {"kind": "concept model", "encoder": encoder, "reasoner": reasoner}
         return parts | _supervision(module)
     if type(module) is SharedEncoder:
         return {"kind": "shared encoder", "network": _describe(module.network)}
+    if type(module) is CustomReasoner:
+        network = _describe(module.network)
+        return {"kind": "custom reasoner", "options": module.options, "network": network}
     if type(module) is nn.Identity:
         return {"kind": "identity"}
     if type(module) is RuleLayer:
@@ -102,7 +107,14 @@ def _supervision(model: ConceptModel | ProgramModel) -> dict[str, Any]:
 
 
 def restore(stored: Stored, networks: Mapping[str, nn.Module]) -> nn.Module:
-    theory, unused = stored.theory, dict(networks)
+    theory, unused, within = stored.theory, dict(networks), WithinFile(stored.arrays)
+    architecture = stored.architecture or {"kind": "rule layer"}
+    made: list[nn.Module] = []
+
+    def sized(kind: Any, part: Mapping[str, Any], *arguments: Any) -> Any:
+        with within:
+            made.append(kind(*arguments, **part["options"]))
+        return made[-1]
 
     def build(part: Mapping[str, Any], name: str = _OWN) -> Any:
         match part["kind"]:
@@ -111,11 +123,14 @@ def restore(stored: Stored, networks: Mapping[str, nn.Module]) -> nn.Module:
             case "shared encoder":
                 return SharedEncoder(theory.vocabulary, build(part["network"]))
             case kind if kind in _NETWORKS:
-                return _NETWORKS[kind](**part["options"])
+                return sized(_NETWORKS[kind], part)
             case kind if kind in ENCODERS:
-                return ENCODERS[kind](theory.vocabulary, build(part["backbone"]), **part["options"])
+                return sized(ENCODERS[kind], part, theory.vocabulary, build(part["backbone"]))
             case kind if kind in REASONERS:
-                return REASONERS[kind](theory.vocabulary, theory.outputs, **part["options"])
+                return sized(REASONERS[kind], part, theory.vocabulary, theory.outputs)
+            case "custom reasoner":
+                network = build(part["network"], "reasoner")
+                return sized(CustomReasoner, part, theory.vocabulary, theory.outputs, network)
             case "identity":  # A caller may still hand one in, as for any other network.
                 return unused.pop(name, nn.Identity())
             case "rule layer":
@@ -131,20 +146,24 @@ def restore(stored: Stored, networks: Mapping[str, nn.Module]) -> nn.Module:
                 )
         raise InputError(f"The model has a part, {part['kind']!r}, that needs a newer nesy.")
 
-    state = {name: torch.tensor(array) for name, array in stored.arrays.items()}
     try:
+        state = {name: torch.tensor(array) for name, array in stored.arrays.items()}
+        state |= {n: state[n].bfloat16() for n in architecture.get("bfloat16") or () if n in state}
         with torch.random.fork_rng(devices=[]):  # Loading leaves the caller's random stream alone.
-            module = build(stored.architecture or {"kind": "rule layer"})
-        if any(x.dtype == torch.float64 for x in state.values()):
-            module.double()
-        module.load_state_dict(state)
-    except (RuntimeError, TypeError, KeyError, json.JSONDecodeError) as error:
-        raise InputError(f"The saved weights do not fit the network: {error}") from None
+            module = build(architecture)
+        fill(module, state)
+        check_filled(module, made, networks.values())
+        is_program = type(module) is ProgramModel
+        is_as_stated = agrees(module, theory) if is_program else module.theory() == theory
+    except NesyError:
+        raise
+    except (RuntimeError, *MALFORMED) as error:
+        raise InputError(f"The saved weights do not fit the network: {error!s:.1000}") from None
     if isinstance(module, ConceptModel | ProgramModel) and (recorded := supervision_of(stored)):
         module._keep(recorded)
     if unused:
         raise InputError(f"The model has no place for the network {listed(map(repr, unused))}.")
-    if not (agrees(module, theory) if type(module) is ProgramModel else module.theory() == theory):
+    if not is_as_stated:
         raise InputError("The model's weights do not give the rules that its file states.")
     if type(module) is ConceptModel:
         module.trained_on = stored.trained_on

@@ -1,6 +1,7 @@
 """The state of a training run, in a file from which it goes on exactly as it would have."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -9,12 +10,12 @@ from torch import Tensor, nn
 
 from nesy.errors import InputError
 from nesy.files import FilePath, Format
-from nesy.nn.architecture import arrays_of
 from nesy.nn.mitigations import Reconstruction
+from nesy.nn.weights import arrays_of
 from nesy.training.processes.ranks import is_first
 from nesy.training.processes.team import Team
 
-CHECKPOINT_FILE = Format("checkpoint", 1)
+CHECKPOINT_FILE = Format("checkpoint", 1, "Delete it to start afresh.")
 
 
 class OtherRunError(InputError):
@@ -31,6 +32,15 @@ class Progress:
     waited: int = 0
     slowed: int = 0
     losses: list[float] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        counts = self.stage, self.step, self.waited, self.slowed
+        if not all(type(count) is int and 0 <= count < 2**62 for count in counts):
+            raise ValueError("a count is not a whole number from 0 up")
+        if not isinstance(self.losses, list):
+            raise ValueError("its losses are not a list")
+        self.losses = list(map(float, self.losses))
+        self.least_loss = None if self.least_loss is None else float(self.least_loss)
 
 
 @dataclass
@@ -85,9 +95,35 @@ class Run:
             for key, array in arrays.items():
                 part, name = key.split("/", 1)
                 parts.setdefault(part, {})[name] = torch.tensor(array)
+            if identity == self.identity:
+                self._check(parts)
+                # Rules that cannot be read must fail now, and not at the end of the stage.
+                self.model.load_state_dict(parts.get("best", parts["now"]))
+                self.model.load_state_dict(parts["now"])
         if identity != self.identity:
             raise OtherRunError(
                 f"{path} is from a run with other data, options or networks. Repeat that run to "
                 "finish it, or delete the file to start afresh."
             )
         return progress, parts
+
+    def _check(self, parts: dict[str, dict[str, Tensor]]) -> None:
+        """The fused optimizer trusts the shapes of its moments, and would write past their ends."""
+        weights = [weight for group in self.optimizer.param_groups for weight in group["params"]]
+        expected = {"now": self.model.state_dict()}
+        expected |= {"best": expected["now"]} if "best" in parts else {}
+        expected |= {"decoder": self.decoder.state_dict()} if self.decoder else {}
+        for number, x in enumerate(weights):
+            if str(number) in parts:
+                expected[str(number)] = {"step": torch.zeros(()), "exp_avg": x, "exp_avg_sq": x}
+        if _shapes(parts) != _shapes(expected):
+            raise ValueError("its weights do not fit the networks")
+
+
+def _shapes(parts: Mapping[str, Mapping[str, Tensor]]) -> dict[tuple[str, str], Any]:
+    """Extra state, such as a reasoner's rules, has a size of its own."""
+    return {
+        (part, name): name.endswith("_extra_state") or (x.shape, x.is_floating_point())
+        for part, state in parts.items()
+        for name, x in state.items()
+    }

@@ -12,11 +12,10 @@ import numpy as np
 
 from nesy.data.embedding.backbones import Backbone
 from nesy.errors import warn
-from nesy.files import cache_folder
+from nesy.files import cache_folder, trim_cache
 
 _VERSION = 1
 """Raising this, as a change to decoding or pooling must, retires every entry."""
-_MOST_CACHED_BYTES = 2 * 10**9
 _SECONDS_TO_WAIT = 60
 
 
@@ -60,13 +59,7 @@ class EmbeddingCache:
 
     def tidy(self) -> None:
         """Drop the longest unused backbones' files if the cache has grown too large."""
-        with contextlib.suppress(OSError):
-            files = {x: x.stat() for x in self._path.parent.glob("?" * 64 + ".embeddings")}
-            total = 0
-            for path in sorted(files, key=lambda path: -files[path].st_mtime):
-                total += files[path].st_size
-                if total > _MOST_CACHED_BYTES and path != self._path:
-                    path.unlink()
+        trim_cache(self._path)
 
     @contextlib.contextmanager
     def _opened(self) -> Iterator[sqlite3.Connection | None]:

@@ -1,23 +1,28 @@
 """A `ProgramModel` as plain data. The file holds the program's text, with all that it consults."""
 
+import time
 from collections.abc import Callable, Mapping
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from torch import nn
 
-from nesy.circuit.isolation import Limits
+from nesy.errors import warn
+from nesy.logic.formula import Connective, all_of, any_of
 from nesy.logic.theory import Theory
-from nesy.model.crisp import decide_rows
+from nesy.model.description import MOST_FOR_A_PROGRAM, program_in
 from nesy.nn.programs.model import ProgramModel
-from nesy.programs.database import File
-from nesy.programs.program import program_of
 
 
 def describe_program(model: ProgramModel, describe: Callable[[Any], Any]) -> dict[str, Any]:
     program, networks = model.program, model.networks
+    for name, limit in {"steps": program._steps, **asdict(program._limits)}.items():
+        if limit > (most := MOST_FOR_A_PROGRAM[name]):
+            warn(
+                f"A saved program opens with {name}={most:,.0f} at most. If yours needs more, also "
+                "keep the model's state_dict()."
+            )
     return {
         "kind": "program",
         "files": [
@@ -33,18 +38,26 @@ def describe_program(model: ProgramModel, describe: Callable[[Any], Any]) -> dic
 
 
 def restore_program(data: Mapping[str, Any], networks: Mapping[str, nn.Module]) -> ProgramModel:
-    files = [File(file["name"], file["text"], file["consults"]) for file in data["files"]]
-    program = program_of(files, data["steps"], Limits(**data["limits"]))
-    return ProgramModel(program, data["queries"], networks=networks)
+    return ProgramModel(program_in(data), data["queries"], networks=networks)
 
 
 def agrees(model: ProgramModel, stated: Theory) -> bool:
-    """Whether the stated rules decide as the program does, on a sample of worlds.
+    """Whether the stated rules decide as the program does, in every world.
 
     Their form may differ, since it depends on the release that grounded the program.
     """
-    if (stated.vocabulary, stated.outputs) != (model.vocabulary, model.outputs):
+    if (own := model.theory()) == stated:
+        return True
+    if len({(x.vocabulary, x.outputs, x.relation, x.rejects) for x in (own, stated)}) > 1:
         return False
-    sizes = [len(concept.values) for concept in stated.vocabulary]
-    worlds = np.random.default_rng(0).integers(np.array(sizes, int), size=(256, len(sizes)))
-    return np.array_equal(decide_rows(stated, worlds), decide_rows(model.theory(), worlds))
+    from nesy.proofs.solver import Solver
+
+    assumed = all_of(own.assumptions)
+    differences = [
+        all_of([assumed, Connective("xor", pair)])
+        for name in own.outputs.names
+        for pair in zip(own.definitions[name], stated.definitions[name], strict=True)
+    ]
+    differences.append(Connective("xor", (assumed, all_of(stated.assumptions))))
+    deadline = time.monotonic() + model.program._limits.seconds
+    return not Solver(own, []).allows(any_of(differences), deadline)

@@ -15,14 +15,14 @@ import pickle
 import signal
 import subprocess
 import sys
-import tempfile
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from nesy.circuit.gates import Problem
 from nesy.circuit.race import Compiled, race
-from nesy.errors import InputError, LimitError
+from nesy.errors import InputError, LimitError, NesyError
 
 # What this process may take on: about half a second in all, and far less than its stack.
 _MOST_BITS, _MOST_WIRES, _MOST_EFFORT, _MOST_STEP = 500, 20_000, 60_000, 500_000
@@ -73,31 +73,26 @@ def compile_in_child(problem: Problem, limits: Limits) -> Compiled:
         "import pickle, sys; sys.path[:] = pickle.load(sys.stdin.buffer); "
         "from nesy.circuit.isolation import serve; serve()"
     )
-    with (
-        tempfile.TemporaryFile() as job,
-        tempfile.TemporaryFile() as result,
-        tempfile.TemporaryFile() as log,
-    ):
-        pickle.dump(sys.path, job)
-        pickle.dump((problem, limits.seconds, os.getpid()), job)
-        job.seek(0)
-        child = subprocess.Popen(
-            [sys.executable, "-P", "-c", start],
-            stdin=job,
-            stdout=result,
-            stderr=log,
-            start_new_session=True,  # Ctrl-C is for this process to handle.
-        )
+    job = pickle.dumps(sys.path) + pickle.dumps((problem, limits.seconds, os.getpid()))
+    child = subprocess.Popen(
+        [sys.executable, "-P", "-c", start],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        start_new_session=True,  # Ctrl-C is for this process to handle.
+    )
+    with ThreadPoolExecutor(1) as pool:
         try:
+            exchange = pool.submit(child.communicate, job)
             passed = _wait(child, limits)
         finally:
             child.kill()
-            child.wait()
-        result.seek(0)
-        if passed is None and child.returncode == 0:
-            return pickle.load(result)
-        log.seek(0)
-        lines = log.read().decode(errors="replace").splitlines()
+    result, log = exchange.result()
+    if passed is None and child.returncode == 0:
+        if isinstance(outcome := pickle.loads(result), NesyError):
+            raise outcome
+        return outcome
+    lines = log.decode(errors="replace").splitlines()
     sizes = [int(line) for line in lines if line.isdecimal()]
     subject = f"Compiling a formula of {len(problem.sizes):,} variables"
     grown = f"the circuit had grown to {max(sizes):,} edges" if sizes else "it was still starting"
@@ -131,7 +126,7 @@ def _wait(child: subprocess.Popen[bytes], limits: Limits) -> str | None:
 
 
 def serve() -> None:
-    """The child: reads a problem, logs the circuit's growth, and writes the circuit."""
+    """The child: reads a problem, logs the circuit's growth, and writes the circuit or error."""
     problem, seconds, parent = pickle.load(sys.stdin.buffer)
     result = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # PySDD prints its complaints to standard output.
@@ -152,4 +147,7 @@ def serve() -> None:
             print(edges, file=sys.stderr, flush=True)
 
     with result:
-        pickle.dump(race(problem, watch, measure=False), result)
+        try:
+            pickle.dump(race(problem, watch, measure=False), result)
+        except NesyError as error:
+            pickle.dump(error, result)

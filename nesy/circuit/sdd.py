@@ -19,6 +19,7 @@ from nesy.circuit.loops import loops_of
 from nesy.circuit.smoothing import WEIGHTS
 from nesy.circuit.sums import ONE, ZERO, Builder, Sums, offsets
 from nesy.circuit.vtrees import Tree, in_order
+from nesy.errors import InputError
 
 _SURGE = 3000
 _FEW = 300
@@ -36,6 +37,20 @@ def compile_with(
     return compiler.extract(compiler.roots([] if marks is None else marks))
 
 
+def _vtree(lines: Sequence[str]) -> Vtree:
+    """PySDD takes one only from a file, and ends the process if that is cut short."""
+    try:
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, "vtree")
+            path.write_text("\n".join([f"vtree {len(lines)}", *lines, ""]), encoding="ascii")
+            return Vtree.from_file(os.fsencode(path))
+    except OSError as error:
+        raise InputError(
+            f"Compiling needs a small temporary file, and cannot write it: {error.strerror}. Make "
+            "room, or name another folder with TMPDIR."
+        ) from None
+
+
 class _Compiler:
     def __init__(self, problem: Problem, tree: Tree, watch: Watch, measure: bool) -> None:
         self.problem, self.watch, self.measure = problem, watch, measure
@@ -44,10 +59,7 @@ class _Compiler:
         self.owner: list[int] = [-1]
         # PySDD needs a variable even where the formula has none.
         lines, self.spans = in_order(tree or [-1], self._allot)
-        with tempfile.TemporaryDirectory() as folder:  # PySDD takes a vtree only from a file.
-            path = Path(folder, "vtree")
-            path.write_text("\n".join([f"vtree {len(lines)}", *lines, ""]), encoding="ascii")
-            self.manager = SddManager.from_vtree(Vtree.from_file(os.fsencode(path)))
+        self.manager = SddManager.from_vtree(_vtree(lines))
         self.true, self.false = self.manager.true(), self.manager.false()
 
     def _allot(self, variable: int) -> range:

@@ -1,6 +1,7 @@
 """One circuit's kernels, built when first needed, and their place in autograd."""
 
 import importlib.util
+import subprocess
 import weakref
 from typing import Any, NoReturn, Protocol
 
@@ -9,7 +10,7 @@ from torch import Tensor
 
 from nesy.circuit.circuit import Circuit
 from nesy.circuit.probs import check_probs
-from nesy.errors import InputError, NesyError
+from nesy.errors import InputError, NesyError, warn
 from nesy.kernels.columns import Columns
 from nesy.kernels.program import program_for
 
@@ -107,14 +108,26 @@ def _choose(backend: str, device: torch.device) -> str:
     if backend == "auto":
         if device.type == "cpu":
             return "numba"
-        # Triton builds for no CUDA device before Volta.
-        usable = device.type == "cuda" and torch.cuda.get_device_capability(device) >= (7, 0)
-        return "triton" if usable and has_triton else "torch"
+        return "triton" if device.type == "cuda" and has_triton and _serves(device) else "torch"
     if backend == "numba" and device.type != "cpu":
         raise InputError(f"backend='numba' runs on the CPU, not on {device}. Use backend='auto'.")
     if backend == "triton" and not has_triton:
         raise InputError("backend='triton' needs the triton package. Install it, or use 'auto'.")
     return backend
+
+
+def _serves(device: torch.device) -> bool:
+    """Triton supports GPUs from Ampere on, and builds its driver with the machine's C compiler."""
+    if torch.cuda.get_device_capability(device) < (8, 0):
+        return False
+    import triton
+
+    try:
+        triton.runtime.driver.active.get_current_target()
+    except (RuntimeError, OSError, AssertionError, subprocess.CalledProcessError) as error:
+        warn(f"Triton cannot start ({error}), so circuits run on the slower backend='torch'.")
+        return False
+    return True
 
 
 # An operator's arguments can only be tensors and plain values, so torch.compile's graph names its

@@ -229,9 +229,9 @@ def run(
     own = tl.program_id(0).to(tl.int64) * slots * ROWS + lane
     mantissas, exponents = scratch_mantissas + own, scratch_exponents + own
     faults = mantissas + (slots - 1) * ROWS  # NaN for a row that is invalid, and otherwise 0.
-    start = tl.program_id(0) * ROWS
+    start = tl.program_id(0).to(tl.int64) * ROWS
     while start < rows:
-        row = (start + lane).to(tl.int64)
+        row = start + lane
         real = row < rows
         if first == 0:
             _read_inputs(mantissas, exponents, faults, x + row * width, real, width, LOG, NODES)

@@ -1,5 +1,6 @@
 """Asking z3, which nothing else imports."""
 
+import signal
 import time
 from collections.abc import Sequence
 from fractions import Fraction
@@ -15,6 +16,8 @@ from nesy.proofs.encoding import Encoding, Model, is_flag
 
 _MOST_TRIED = 16
 """A core of up to this many parts is made minimal, by trying without each."""
+_MOST_SECONDS = 2**31 / 1000
+"""z3 counts its time-out in 32 bits of milliseconds."""
 
 
 class Core(NamedTuple):
@@ -38,10 +41,10 @@ class _Session:
         if new := lines[self._sent :]:
             self._solver.from_string("\n".join([*new, ""]).encode("ascii", "replace"))
             self._sent = len(lines)
-        if (left := deadline - time.monotonic()) <= 0:
+        if (left := min(deadline - (start := time.monotonic()), _MOST_SECONDS)) <= 0:
             raise LimitError("z3 ran out of time")
         if abs(left - self._allowed) > left / 50:  # Setting it takes longer than a small query.
-            self._solver.set("timeout", int(min(left * 1000 + 1, 2**31)))
+            self._solver.set("timeout", int(left * 1000 + 1))
             self._allowed = left
         for switch in switches:
             if switch not in self._flags:
@@ -54,10 +57,12 @@ class _Session:
         if result != z3.Z3_L_UNDEF:
             return result == z3.Z3_L_TRUE
         reason = self._solver.reason_unknown()
-        if "keyboard" in reason:
-            raise KeyboardInterrupt
-        timed_out = reason in ("timeout", "canceled")
-        raise LimitError("z3 ran out of time" if timed_out else f"z3 gave up ({reason})")
+        is_stopped = reason in ("timeout", "canceled") or "interrupted" in reason
+        if is_stopped and time.monotonic() - start >= 0.9 * self._allowed:
+            raise LimitError("z3 ran out of time")
+        if is_stopped and reason != "timeout":  # z3 took Ctrl-C for itself, and gives it no name.
+            signal.raise_signal(signal.SIGINT)
+        raise LimitError(f"z3 gave up ({reason})")
 
     def _core(self, among: list[str]) -> list[str]:
         needed = {flag.ast.value for flag in self._solver.unsat_core()}

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 import time
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -37,17 +38,17 @@ def compiler_of(parent):
     raise AssertionError("no compiler was started")
 
 
-def test_a_limit_on_time_says_what_grew_and_what_to_try(command, hard):
-    status, output, errors = command("compile", hard, "--seconds", 3)
+def test_a_limit_on_time_says_what_to_try(command, hard):
+    status, output, errors = command("compile", hard, "--seconds", 0.3)
     assert (status, output) == (3, "")
-    assert "limit of 3 seconds; the circuit had grown to" in errors
+    assert "limit of 0.3 seconds" in errors
     assert "--seconds" in errors
     assert not [child for child in psutil.Process().children() if "serve()" in str(child.cmdline())]
 
 
-def test_a_limit_on_memory(hard):
-    with pytest.raises(nesy.LimitError, match="limit of 0.1 gigabytes.*gigabytes="):
-        nesy.Circuit.from_cnf(hard, gigabytes=0.1)
+def test_a_limit_on_memory_says_what_grew(hard):
+    with pytest.raises(nesy.LimitError, match="of 0.07 gigabytes; the circuit had grown.*bytes="):
+        nesy.Circuit.from_cnf(hard, gigabytes=0.07)
 
 
 @pytest.mark.parametrize("limit", [0, -1, float("nan"), "5", None])
@@ -73,12 +74,18 @@ def test_the_compiler_ends_with_its_caller(hard, how):
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
     compiler = compiler_of(caller)
-    time.sleep(1)
+    while compiler.num_fds() < 4 and compiler.is_running():  # It opens one on reading its job.
+        time.sleep(0.01)
+    time.sleep(0.1)
     caller.send_signal(how)
     assert b"Traceback" not in caller.communicate(timeout=30)[1]
     assert caller.returncode in (130, -signal.SIGKILL)
-    _, alive = psutil.wait_procs([compiler], timeout=3)
-    assert all(process.status() == psutil.STATUS_ZOMBIE for process in alive)
+    for _ in range(300):
+        _, alive = psutil.wait_procs([compiler], timeout=0.01)
+        with suppress(psutil.NoSuchProcess):
+            if not (alive := [x for x in alive if x.status() != psutil.STATUS_ZOMBIE]):
+                break
+    assert not alive
 
 
 @pytest.mark.parametrize("from_file", [True, False], ids=["no main guard", "no main file"])

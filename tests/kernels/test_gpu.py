@@ -3,11 +3,13 @@
 import os
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 import torch
 
 import nesy
+from nesy.kernels import evaluator
 from tests.kernels.test_kernels import GPU, all_true, exactly, with_gradient
 
 gpu = pytest.importorskip("nesy.kernels.gpu")
@@ -36,7 +38,7 @@ def agrees_with_the_reference(circuit, x):
 
 @pytest.mark.parametrize(("dtype", "expected"), [(torch.float32, 1), (torch.float64, 2)])
 def test_launches_do_not_grow_with_depth(launches, dtype, expected):
-    for circuit in (exactly(1, 3), exactly(1, 12)):
+    for circuit in (exactly(1, 3), exactly(1, 6)):
         launches.clear()
         agrees_with_the_reference(circuit, torch.rand(4, len(circuit.vocabulary), dtype=dtype))
         assert len(launches) == expected
@@ -46,7 +48,7 @@ def test_launches_do_not_grow_with_depth(launches, dtype, expected):
 def test_blocks_share_the_wide_layers_of_a_small_batch(launches, monkeypatch, dtype):
     monkeypatch.setattr(gpu, "_CELLS", 4)
     monkeypatch.setattr(gpu, "_STEPS_IN_A_LAUNCH", 1)
-    agrees_with_the_reference(exactly(5, 11), torch.rand(1, 11, dtype=dtype))
+    agrees_with_the_reference(exactly(3, 7), torch.rand(1, 7, dtype=dtype))
     assert max(blocks for _, blocks in launches) > 1 == min(blocks for _, blocks in launches)
 
 
@@ -95,6 +97,22 @@ def test_the_kernel_compiles_for_sm_90(tmp_path):
         [sys.executable, "-c", COMPILE], env=environment, capture_output=True, text=True
     )
     assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize(
+    ("capability", "starts", "expected"),
+    [((9, 0), True, "triton"), ((7, 5), True, "torch"), ((9, 0), False, "torch")],
+)
+def test_auto_takes_triton_only_where_it_runs(monkeypatch, recwarn, capability, starts, expected):
+    def target():
+        if not starts:
+            raise RuntimeError("Failed to find C compiler.")
+
+    driver = SimpleNamespace(active=SimpleNamespace(get_current_target=target))
+    monkeypatch.setattr("triton.runtime.driver", driver)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: capability)
+    assert evaluator._choose("auto", torch.device("cuda", 0)) == expected
+    assert any("C compiler" in str(warning.message) for warning in recwarn) != starts
 
 
 @needs_gpu

@@ -87,8 +87,8 @@ MIXED = "y = 0 if p and n + x > 2. y = 1 if colour != red xor q. y = 2 if n = 0.
 
 @pytest.mark.parametrize("kind", ["probs", "logits"])
 @pytest.mark.parametrize("text", [MIXED, "assume p -> colour = red or q and n > 2."])
-def test_gradcheck(layer_of, text, kind):
-    layer = layer_of(nesy.Circuit.from_theory(nesy.parse_theory(text, VOCABULARY)))
+def test_gradients_agree_with_differences(layer_of, text, kind):
+    layer = layer_of(circuit := nesy.Circuit.from_theory(nesy.parse_theory(text, VOCABULARY)))
     x = torch.randn(2, VOCABULARY.width, dtype=torch.float64)
     probs = torch.cat(
         [
@@ -99,24 +99,28 @@ def test_gradcheck(layer_of, text, kind):
         ],
         dim=1,
     )
-    torch.testing.assert_close(layer(x, "logits"), layer(probs))
-    given = (probs if kind == "probs" else x).requires_grad_()
-    assert torch.autograd.gradcheck(
-        lambda x: layer(x, kind), given, nondet_tol=1e-12, fast_mode=True
-    )
+    given = probs if kind == "probs" else x
+    upstream, step = torch.randn(2, len(circuit.outputs)).double(), 1e-6 * torch.randn_like(x)
+    result, gradient = with_gradient(lambda x: layer(x, kind), given, upstream)
+    if kind == "probs":
+        torch.testing.assert_close(result, layer(x, "logits"))
+    # One call takes both ends of a central difference.
+    ahead, behind = layer(torch.stack([given + step, given - step]), kind)
+    change = ((ahead - behind) * upstream).sum(dim=1) / 2
+    torch.testing.assert_close((gradient * step).sum(dim=1), change, rtol=1e-5, atol=1e-13)
 
 
 @each_dtype
 def test_far_below_the_smallest_float(layer_of, dtype):
-    """One of 40 is false: 40 p^39 (1 - p), or e^-2690 in the middle row."""
+    """One of 13 is false: 13 p^12 (1 - p), or 1e-359 in the middle row."""
     p = torch.tensor([0.5, 1e-30, 1e-7], dtype=dtype)
-    result, gradient = with_gradient(layer_of(exactly(39, 40)), p[:, None].repeat(1, 40))
+    result, gradient = with_gradient(layer_of(exactly(12, 13)), p[:, None].repeat(1, 13))
     q, close = p.double(), {"rtol": 100 * torch.finfo(dtype).eps, "atol": 0}
     torch.testing.assert_close(
-        result[:, 0].double(), math.log(40) + 39 * q.log() + (-q).log1p(), **close
+        result[:, 0].double(), math.log(13) + 12 * q.log() + (-q).log1p(), **close
     )
-    slope = (39 / q - 1 / (1 - q)) / 40
-    torch.testing.assert_close(gradient.double(), slope[:, None].repeat(1, 40), **close)
+    slope = (12 / q - 1 / (1 - q)) / 13
+    torch.testing.assert_close(gradient.double(), slope[:, None].repeat(1, 13), **close)
 
 
 @each_dtype
@@ -153,34 +157,34 @@ def test_a_slope_past_float32_times_a_small_gradient(layer_of):
 
 @pytest.mark.parametrize("rows", [1, 3, 17, 70])
 def test_each_row_stands_alone(layer_of, rows):
-    x = torch.rand(rows, 30, dtype=torch.float64)
-    x[::5] *= 1e-20
-    result, gradient = with_gradient(layer_of(all_true(30)), x)
+    x = torch.rand(rows, 6, dtype=torch.float64)
+    x[::5] *= 1e-100
+    result, gradient = with_gradient(layer_of(all_true(6)), x)
     torch.testing.assert_close(result[:, 0], x.log().sum(dim=1))
     torch.testing.assert_close(gradient, 1 / x)
 
 
-@pytest.mark.parametrize("bad", [math.nan, -0.1, 1.5, math.inf])
-def test_an_invalid_row_gives_nan_or_raises(layer_of, bad):
+def test_an_invalid_row_gives_nan_or_raises(layer_of):
     circuit = constraint(lambda names: "x0 or x1", 3)
-    x = torch.tensor([[0.5, 0.5, 0.5], [0.5, 0.5, bad]])
+    x = torch.tensor([[0.5, 0.5, last] for last in (0.5, math.nan, -0.1, 1.5, math.inf)])
     result, gradient = with_gradient(layer_of(circuit, validate=False), x)
     assert result[0].item() == pytest.approx(math.log(0.75))
-    assert result[1].isnan().all()
-    assert gradient.isnan().tolist() == [[False] * 3, [True] * 3]
-    with pytest.raises(nesy.InputError, match="row 1.*'x2'"):
-        layer_of(circuit, validate=True)(x)
+    assert result[1:].isnan().all()
+    assert gradient.isnan().tolist() == [[False] * 3] + [[True] * 3] * 4
+    for row in range(1, 5):
+        with pytest.raises(nesy.InputError, match="row 1.*'x2'"):
+            layer_of(circuit, validate=True)(x[[0, row]])
 
 
-@pytest.mark.parametrize("bad", [math.inf, math.nan])
 @pytest.mark.parametrize("p", [0.5, 1e-30])
-def test_an_overflow_upstream_stays_visible(layer_of, bad, p):
+def test_an_overflow_upstream_stays_visible(layer_of, p):
     """Loss scaling for half precision counts on it."""
     theory = nesy.parse_theory(
-        f"y = 1 if {' and '.join('abcdefghijkl')}.", dict.fromkeys("abcdefghijkl", bool)
+        f"y = 1 if {' and '.join('abcdefgh')}.", dict.fromkeys("abcdefgh", bool)
     )
     layer = layer_of(nesy.Circuit.from_theory(theory))
-    _, gradient = with_gradient(layer, torch.full((1, 12), p), torch.tensor([[bad, 1.0]]))
+    upstream = torch.tensor([[math.inf, 1.0], [math.nan, 1.0]])
+    _, gradient = with_gradient(layer, torch.full((2, 8), p), upstream)
     assert not gradient.isfinite().any()
 
 

@@ -4,16 +4,15 @@ import copy
 import io
 import math
 import os
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 import torch
 from torch.testing import assert_close
 
 import nesy
-from nesy.kernels import cpu, layered, threads
+from nesy.kernels import cpu, layered, threads, tiles
 from tests.kernels.test_kernels import exactly, with_gradient
 
 VOCABULARY = nesy.Vocabulary({"p": bool, "c": ["x", "y", "z"], "q": bool})
@@ -189,7 +188,7 @@ def test_inside_torch_compile(layer):
 
     torch.compiler.reset()
     compiled = torch.compile(step, backend="aot_eager", fullgraph=True)
-    for rows in (3, 8, 5):
+    for rows in (3, 8):  # The second size makes it compile for any.
         logits, known = torch.randn(rows, 5), torch.randint(-1, 3, (rows,))
         assert_close(
             *(with_gradient(lambda x, f=f, k=known: f(x, k), logits) for f in (compiled, step))
@@ -259,10 +258,28 @@ def test_semantic_loss():
             nesy.nn.semantic_loss(nesy.parse_theory(text, vocabulary), probs)
 
 
-def test_compiled_code_is_cached_between_runs():
-    script = "from nesy.kernels.tiles import worker; worker(16, False)"
-    environment = os.environ | {"NUMBA_DEBUG_CACHE": "1"}
-    for _ in range(2):
-        log = subprocess.check_output([sys.executable, "-c", script], env=environment, text=True)
-    assert "data loaded" in log
-    assert "data saved" not in log
+def test_compiled_code_is_cached_under_a_name_for_each_variant(monkeypatch):
+    made = []
+    cfunc = tiles.cfunc
+    for variant in [(1, False), (1, True)]:
+        tiles.worker(*variant)
+
+    def watched(*arguments, **options):
+        return lambda work: made.append(cfunc(*arguments, **options)(work)) or made[-1]
+
+    monkeypatch.setattr(tiles, "cfunc", watched)
+    for variant in [(1, False), (1, True)]:
+        tiles.worker.__wrapped__(*variant)
+    assert [function.cache_hits for function in made] == [1, 1]
+    assert made[0].__qualname__ != made[1].__qualname__
+
+
+@pytest.mark.parametrize("error", [OSError(28, "No space left on device"), EOFError()])
+def test_a_cache_of_compiled_code_that_fails_is_done_without(monkeypatch, error):
+    def cfunc(signature, *, cache=False):
+        if cache:
+            raise error
+        return lambda work: SimpleNamespace(ctypes="compiled afresh")
+
+    monkeypatch.setattr(tiles, "cfunc", cfunc)
+    assert tiles.worker.__wrapped__(1, False) == "compiled afresh"

@@ -80,12 +80,12 @@ class FabricTeam(Team):
     @contextmanager
     def training(self, parts: list[nn.Module]) -> Iterator[None]:
         self._roll_call()
-        self._wrapped = self._fabric.setup_module(_Objective(parts))
+        self._wrapped = self._fabric.strategy.setup_module(_Objective(parts))
         try:
             yield
         finally:
             # A traceback can keep the wrapper alive, and it would join in the next backward pass.
-            self._wrapped._forward_module._remove_autograd_hooks()
+            self._wrapped._remove_autograd_hooks()  # torch has no public way to do this.
             self._wrapped = None
 
     def seed(self, seed: int) -> None:
@@ -107,7 +107,7 @@ class FabricTeam(Team):
 
     def backward(self, loss: Tensor) -> None:
         self._roll_call()
-        self._fabric.backward(loss)
+        super().backward(loss)
 
     def _roll_call(self, error: NesyError | None = None) -> None:
         """Tells the others of this one's error or, if it has none, raises one of theirs."""

@@ -15,6 +15,14 @@ import nesy
 pytestmark = pytest.mark.filterwarnings("ignore::nesy.InputWarning")
 
 
+@pytest.fixture
+def brief_search(monkeypatch):
+    """For tests of the interface, which any rules that fit easy data pass."""
+    monkeypatch.setattr("nesy.training.tables.relaxation._STEPS", 3)
+    monkeypatch.setattr("nesy.training.tables.search._MOST_MOVES", 500)
+
+
+@pytest.mark.usefixtures("brief_search")
 @parametrize_with_checks([nesy.RuleClassifier()])
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
@@ -35,6 +43,7 @@ def frame():
     return X, y
 
 
+@pytest.mark.usefixtures("brief_search")
 def test_frames_in_a_search_and_a_pickle(frame):
     pipeline = make_pipeline(FunctionTransformer(), nesy.RuleClassifier())
     search = GridSearchCV(pipeline, {"ruleclassifier__max_rules": [1, 5]}, cv=2).fit(*frame)
@@ -102,6 +111,7 @@ def test_a_failed_fit_leaves_no_rules_for_other_columns():
         classifier.predict(X)
 
 
+@pytest.mark.usefixtures("brief_search")
 def test_options_as_people_give_them(write):
     X = pd.DataFrame({"id": [f"c{i}" for i in range(20)], "a": [1, -999] * 10})
     path = str(write("m.rules", "class = 1 if id = c0 or missing(a). class = 0 otherwise."))
@@ -114,6 +124,7 @@ def test_options_as_people_give_them(write):
     ("column", "message"),
     [([None] * 200, "has no values"), ([f"c{i // 2}" for i in range(200)], "100 categories")],
 )
+@pytest.mark.usefixtures("brief_search")
 def test_columns_that_cannot_be_used_in_full_get_a_warning(column, message):
     with pytest.warns(nesy.InputWarning, match=message):
         nesy.RuleClassifier().fit(pd.DataFrame({"a": column, "b": 1}), [0, 1] * 100)

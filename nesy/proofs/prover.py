@@ -225,6 +225,9 @@ class Prover:
                 f"{REJECTION} To leave such inputs out of the claim, add: assume not {rejection}."
             )
             verdict = replace(verdict, notes=(note, *verdict.notes))
+        # In a row that z3 made up, a column that nothing reads holds an arbitrary value.
+        is_made_up = verdict.row is None and self._theory.relation == "exact"
+        columns = (c.name for c in self._theory.vocabulary if c.open and is_made_up)
         other, other_said = (rows[1], said[1]) if duty.second else (None, None)
         return replace(
             verdict,
@@ -234,6 +237,7 @@ class Prover:
             other=other,
             other_prediction=other_said,
             _relevant=relevant,
+            _idle=frozenset(columns) - self._read - asked,
         )
 
     def _without_counterexample(

@@ -41,6 +41,7 @@ class Verdict(Shown):
     violations: int | None = None
     groups: tuple[Groups, ...] = ()
     _relevant: Callable[[], set[str]] = field(default=set, repr=False, compare=False)
+    _idle: frozenset[str] = field(default=frozenset(), repr=False, compare=False)
     _export: Callable[[], str] = field(default=str, repr=False, compare=False)
 
     @property
@@ -62,7 +63,9 @@ class Verdict(Shown):
         lines = [f"{self.verdict}: {value_text(self.name)}: {self.formula}"]
         if (first := self.counterexample) is not None:
             where = "" if self.row is None else f" (row {self.row} of the table, from 0)"
-            lines.append(f"counterexample{where}: {row_text(first, self._relevant())}")
+            shown = {name: x for name, x in first.items() if name not in self._idle} or first
+            rest = "; other columns do not matter" * (len(shown) < len(first))
+            lines.append(f"counterexample{where}: {row_text(shown, self._relevant())}{rest}")
             lines += [f"the model {answers_text(self.prediction)}"] if self.prediction else []
             if self.other is not None:
                 changed = {name: x for name, x in self.other.items() if x != first[name]}

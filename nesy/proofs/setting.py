@@ -21,6 +21,7 @@ from nesy.logic.rejection import with_rejection
 from nesy.logic.theory import Rule, Theory, theory_of
 from nesy.logic.vocabulary import Concept, Vocabulary, World
 from nesy.model.model import Stored
+from nesy.model.program_atoms import theory_with_atoms
 from nesy.model.rejection import rejection_name
 from nesy.model.tabular import Fitted, misread, table_for, untyped_in
 from nesy.programs import source as program_source
@@ -138,10 +139,13 @@ def read_setting(
     model: Any, source: Source, table: Any = None, reading: Mapping[str, Any] | None = None
 ) -> Setting:
     mentioned = list(names_in(source))
+    text = program_source.Source(source.text, source.name)
+    placed = [(name, program_source.Place(text, at)) for name, at in mentioned]
     if isinstance(model, Program):
-        text = program_source.Source(source.text, source.name)
-        model = Subject(model, [(name, program_source.Place(text, at)) for name, at in mentioned])
+        model = Subject(model, placed)
     setting = setting_for(model, table, reading).spelt_out()
+    if (wider := theory_with_atoms(model, setting.theory, placed)) is not setting.theory:
+        setting = replace(setting, theory=wider, replay=wider.decide)
     own, replay = setting.theory, setting.replay
     unread, untyped = _unread(setting, source, dict(mentioned)), untyped_in(own)
     if unread or untyped:

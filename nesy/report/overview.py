@@ -26,6 +26,7 @@ _REASONERS = {
     "len": "a Logic Explained Network (LEN), a network from which rules are extracted",
     "linear": "a linear head, which adds up a score for each answer",
     "senn": "a self-explaining network (SENN), which weighs the concepts anew for each case",
+    "customreasoner": "a network of the author's own, or the rules that it gives",
     "rulelayer": "a fixed set of rules",
 }
 

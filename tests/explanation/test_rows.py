@@ -168,7 +168,7 @@ def test_the_command(command, write):
     out = command("explain", rules, table, "--toward", "B", "--json")[1]
     assert [x["contrastive"] for x in json.loads(out)] == [{}, {"x": 2, "c": "u"}]
     assert (
-        "No change alters the answer while x"
+        "No change alters the answer with x fixed"
         in command("explain", rules, table, "--row", 1, "--fixed", "x")[1]
     )
     assert (

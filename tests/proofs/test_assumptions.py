@@ -57,6 +57,13 @@ def test_the_line_on_missing_values_lists_what_it_needs():
     assert found.assumptions == ("late_payments >= 0",)
 
 
+def test_a_counterexample_prints_only_columns_that_something_reads():
+    model = nesy.load("tests/model/saved/format-1-table.nesy")
+    [found] = nesy.verify(model, "property it: loan = refused.")
+    assert ("age" in found.counterexample, "age" in str(found)) == (True, False)
+    assert "age" in str(nesy.verify(model, "property it: age > 9 -> loan = refused.")[0])
+
+
 def test_a_premise_that_only_training_lacked_says_so():
     model = nesy.load("tests/model/saved/format-1-table.nesy")
     claim = "property it: missing(late_payments) -> loan = refused."

@@ -20,6 +20,12 @@ AXES = {"pay": np.arange(-1, 11, 0.5), "debt": range(-1, 11), "level": LEVELS, "
 GRID = pd.DataFrame(product(*AXES.values()), columns=list(AXES))
 
 
+@pytest.fixture(autouse=True)
+def _brief_descent(monkeypatch):
+    """It only proposes rules, which these small tables do not need, and takes most of the time."""
+    monkeypatch.setattr("nesy.training.tables.relaxation._STEPS", 3)
+
+
 def table(rows=400):
     """The labels favour men, the middle level, and pay that is high but not the highest."""
     rng = np.random.default_rng(0)

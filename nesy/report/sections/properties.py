@@ -94,7 +94,8 @@ def _meaning(claim: Claim) -> str | None:
 
 
 def _columns(verdict: Verdict) -> list[str]:
-    names = list(verdict.counterexample or ())
+    every = list(verdict.counterexample or ())
+    names = [name for name in every if name not in verdict._idle] or every
     if len(names) <= _MOST_COLUMNS or not (relevant := verdict._relevant()):
         return names
     return [name for name in names if name in relevant]

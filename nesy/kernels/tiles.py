@@ -10,18 +10,15 @@ Throughout, `values` and `powers` are the addresses of the mantissas and the exp
 gives the tensors' precision.
 """
 
-import hashlib
 import math
 from collections.abc import Callable
-from functools import cache
-from pathlib import Path
+from functools import cache, partial
 from typing import Any
 
-import numba
 import numpy as np
-from llvmlite.binding import get_host_cpu_name
 from numba import cfunc, int64, njit, types, uint32
 
+from nesy.kernels.caching import compiled_once
 from nesy.kernels.program import INPUTS, LEAST_EXPONENT, ZERO_EXPONENT
 from nesy.kernels.simd import (
     absolute,
@@ -265,18 +262,4 @@ def worker(lanes: int, double: bool) -> Callable[[int], None]:
     def work(address: int) -> None:
         _work(address, scalar, zeros(lanes))
 
-    # Numba numbers the variants of a function as they come, and writes the index before the code.
-    # So after a race or a kill, one variant could get another's code, unless each has its own name.
-    work.__qualname__ = f"work_{lanes}_{scalar.dtype}_{_sources()}"
-    try:
-        return cfunc(types.void(int64), cache=True)(work).ctypes
-    except Exception:  # No folder to write to, a full disk, or a pickle that is damaged in any way.
-        return cfunc(types.void(int64))(work).ctypes
-
-
-def _sources() -> str:
-    """A digest of all that the code is made from. Numba itself watches only this file."""
-    digest = hashlib.sha256(f"{numba.__version__} {get_host_cpu_name()}".encode())
-    for name in ("tiles.py", "simd.py", "program.py"):
-        digest.update(Path(__file__).with_name(name).read_bytes())
-    return digest.hexdigest()[:16]
+    return compiled_once(work, partial(cfunc, types.void(int64)), (lanes, double)).ctypes

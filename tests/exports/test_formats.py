@@ -62,7 +62,7 @@ def test_refusals(text, name, message):
 
 def test_sql_is_refused_where_sqlite_could_not_read_it():
     body = Literal("p", "=", True)
-    for _ in range(600):
+    for _ in range(1200):  # Newer versions limit only the depth of an expression, to 1,000.
         body = Connective("not", (body,))
     with pytest.raises(nesy.LimitError, match="limit of SQLite"):
         export(replace(CLOSED, rules=(Rule("y", 0, body),)), "sql")

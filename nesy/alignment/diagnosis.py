@@ -65,7 +65,7 @@ def diagnose(
         raise InputError(f"There are {len(true):,} annotated rows, but {len(said):,} were read.")
     if not ((true := np.where(said < 0, -1, true)) >= 0).any():
         raise InputError("No cell is annotated. Give the true concepts of at least one row.")
-    labels, leaders = Labels(subject.theory, concepts.names, Clock(60)), prior.tables(concepts)
+    labels, leaders = Labels(subject.theory, concepts.names, Clock(60)), prior._tables(concepts)
     confusion = {
         c.name: Confusion.of(c, true[known, slot], said[known, slot])
         for slot, c in enumerate(concepts)
@@ -136,7 +136,7 @@ def _tables(
     seen: np.ndarray,
 ) -> tuple[Diagnosis, np.ndarray, np.ndarray]:
     """The diagnosis, with any misreading called a shortcut; and rows with their images."""
-    concepts, leaders, sizes = list(labels.concepts), prior.tables(labels.concepts), labels.sizes
+    concepts, leaders, sizes = list(labels.concepts), prior._tables(labels.concepts), labels.sizes
 
     sources = best_sources(true, said, sizes)
     counts = [

@@ -109,10 +109,10 @@ class ConceptModel(nn.Module):
 
         Joint samples are large, and are not kept.
         """
-        return Concepts.joined([x.without_draws() for x in self._readings(inputs, intervene, do)])
+        return Concepts._joined([x._without_draws() for x in self._readings(inputs, intervene, do)])
 
     @torch.no_grad()
-    def corrected(self, concepts: Concepts, values: Labels) -> Concepts:
+    def _corrected(self, concepts: Concepts, values: Labels) -> Concepts:
         """The result of `concepts`, once a person has said what some of them truly are.
 
         An encoder of dependent concepts then revises the others. `reasoner.intervene` does not.
@@ -120,11 +120,7 @@ class ConceptModel(nn.Module):
         known = stacked_labels(self.reasoner.vocabulary, values, concepts.logits)
         pairs = ((concepts[at], known[at]) for at in torch.arange(len(known)).split(_BATCH))
         with evaluating(self.encoder):
-            return Concepts.joined([self._intervened(*pair).without_draws() for pair in pairs])
-
-    def placed(self, inputs: Tensor) -> Tensor:
-        """The inputs on the encoder's device and, if they are floats, in its precision."""
-        return placed(self, inputs)
+            return Concepts._joined([self._intervened(*pair)._without_draws() for pair in pairs])
 
     @torch.no_grad()
     def _readings(
@@ -135,7 +131,7 @@ class ConceptModel(nn.Module):
         for start in range(0, max(len(rows), 1), _BATCH):
             span = slice(start, start + _BATCH)
             with evaluating(self.encoder):
-                found = Concepts.of(self._encoded(self.placed(rows[span])))
+                found = Concepts._of(self._encoded(placed(self, rows[span])))
                 if not start:
                     like = found.logits.new_empty(len(rows), *found.logits.shape[1:-1], 0)
                     told, forced = (
@@ -151,13 +147,13 @@ class ConceptModel(nn.Module):
             yield replace(found, embeddings=embeddings, features=features, revealed=None)
 
     def _lesson(self, inputs: Any, labels: Labels, concepts: Labels | None = None) -> Lesson:
-        reasoner, like = self.reasoner, self.placed(torch.empty(len(inputs), 0))
+        reasoner, like = self.reasoner, placed(self, torch.empty(len(inputs), 0))
         known = stacked_labels(reasoner.vocabulary, {} if concepts is None else concepts, like)
         return Lesson(inputs, stacked_labels(reasoner.outputs, labels, like), known)
 
     def _taught(self, lesson: Lesson, *, with_task: bool) -> tuple[Concepts, Tensor | float]:
         if not isinstance(self.encoder, Encoder):
-            return Concepts.of(self.encoder(lesson.inputs)), 0
+            return Concepts._of(self.encoder(lesson.inputs)), 0
         return self.encoder._taught(lesson, self.reasoner if with_task else None)
 
     @property

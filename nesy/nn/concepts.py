@@ -37,23 +37,26 @@ class Concepts:
     state: Tensor | None = None
 
     def map(self, change: Callable[[Tensor], Tensor]) -> "Concepts":
+        """With the change made to each part that is there, as in `concepts.map(Tensor.cpu)`."""
         parts = vars(self).items()
         return replace(self, **{name: change(part) for name, part in parts if part is not None})
 
     def __getitem__(self, rows: Tensor | slice) -> "Concepts":
         return self.map(lambda part: part[rows])
 
-    def without_draws(self) -> "Concepts":
+    def _without_draws(self) -> "Concepts":
         if self.samples is None or self.sample_weights is None:
             return self
         samples, weights = self.samples[..., :0, :].clone(), self.sample_weights[..., :0].clone()
         return replace(self, samples=samples, sample_weights=weights)
 
     @staticmethod
-    def of(given: "Tensor | Concepts") -> "Concepts":
+    def _of(given: "Tensor | Concepts") -> "Concepts":
         return given if isinstance(given, Concepts) else Concepts(given)
 
+    of = _of
+
     @staticmethod
-    def joined(batches: Sequence["Concepts"]) -> "Concepts":
+    def _joined(batches: Sequence["Concepts"]) -> "Concepts":
         names = [name for name, part in vars(batches[0]).items() if part is not None]
         return Concepts(**{name: torch.cat([vars(x)[name] for x in batches]) for name in names})

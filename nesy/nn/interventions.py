@@ -76,7 +76,7 @@ def intervention_curve(
     curve = {}
     for corrected in sorted({round(i * count / _MOST_POINTS) for i in range(_MOST_POINTS + 1)}):
         shown = known.masked_fill(turns.to(known.device) >= corrected, UNKNOWN)
-        answers = reasoner.predict(model.corrected(predicted, shown))
+        answers = reasoner.predict(model._corrected(predicted, shown))
         right = torch.stack(list(answers.values()), dim=-1) == targets
         curve[corrected] = float(right[labelled].double().mean())
     return curve

@@ -157,7 +157,7 @@ def columns_of(model: Any) -> Columns:
 def concept_probs(columns: Columns, predicted: Predicted) -> Tensor:
     """`[rows, values]`, where a Boolean has false and then true."""
     if not isinstance(predicted, Answers):
-        logits = columns.checked(Concepts.of(predicted).logits, "logits")
+        logits = columns.checked(Concepts._of(predicted).logits, "logits")
         return columns.log_weights(logits.reshape(-1, logits.shape[-1])).exp()
     if (own := predicted._model._neural.vocabulary) != columns.vocabulary:
         raise InputError(f"These answers are of another model, which reads {own}.")

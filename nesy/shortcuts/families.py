@@ -47,7 +47,7 @@ class Tables:
 
     @cached_property
     def leaders(self) -> list[int]:
-        return self.prior.tables(self.support.labels.concepts)
+        return self.prior._tables(self.support.labels.concepts)
 
     @cached_property
     def seen(self) -> list[list[int]]:

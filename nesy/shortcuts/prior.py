@@ -63,7 +63,7 @@ class AlignmentPrior:
             if not isinstance(getattr(self, name), Mapping):
                 raise InputError(f"{name} takes a dict, with an entry for each concept's name.")
 
-    def tables(self, concepts: Vocabulary) -> list[int]:
+    def _tables(self, concepts: Vocabulary) -> list[int]:
         """For each concept, the first one that goes through the same network."""
         if self.family != "shared":
             return list(range(len(concepts)))
@@ -87,9 +87,9 @@ class AlignmentPrior:
                 leaders[place] = places[0]
         return [leaders.get(place, place) for place in range(len(concepts))]
 
-    def matrices(self, concepts: Vocabulary, labelled: Readings) -> list[Weights | None]:
+    def _matrices(self, concepts: Vocabulary, labelled: Readings) -> list[Weights | None]:
         """For each table, under its first concept, the weight of each reading. None is all ones."""
-        tables, matrices = self.tables(concepts), dict[int, list[list[Weight]]]()
+        tables, matrices = self._tables(concepts), dict[int, list[list[Weight]]]()
         moved, error = _weight(self.moved, "moved"), _weight(self.error, "error")
 
         def row(concept: Concept, true: int) -> list[Weight]:

@@ -53,7 +53,7 @@ def find_shortcuts(
         return Shortcuts(prior.family, None, {}, (*subject.notes, *unread), None, subject)
     rows = None if support is None else positions_in(support, subject, "the support", reading)
     labels = Labels(subject.theory, subject.concepts.names, Clock(seconds))
-    weights = prior.matrices(subject.concepts, subject.labelled(prior.family))
+    weights = prior._matrices(subject.concepts, subject.labelled(prior.family))
     witness = wrong = None
     try:
         labels.clock.check()
@@ -139,7 +139,7 @@ def _prior_notes(subject: Subject, prior: AlignmentPrior, has_shortcut: bool) ->
     limits = [name for name in ("injective", "monotone") if getattr(prior, name)]
     if limits:
         yield f"Only {' and '.join(limits)} maps were counted."
-    networks, tables = list(subject.networks.values()), prior.tables(subject.concepts)
+    networks, tables = list(subject.networks.values()), prior._tables(subject.concepts)
     if networks and prior.family == "shared":
         if any(networks[slot] != networks[leader] for slot, leader in enumerate(tables)):
             yield (

@@ -43,7 +43,8 @@ def lines(found: "Shortcuts", *, count: bool = True, meanings: bool = False) -> 
 def verdict(found: "Shortcuts", *, count: bool = True) -> Iterator[str]:
     family = f"in the family {found.family}"
     if found._witness is None:
-        yield f"No shortcut {family}: only the intended reading keeps every label."
+        reason = f" {family}: only the intended reading keeps every label"
+        yield f"No shortcut{reason if found._subject.concepts else ': no concept is learnt'}."
         return
     if not count:
         yield f"More than one map {family} keeps every label; one is the intended reading."

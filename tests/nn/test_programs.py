@@ -350,3 +350,32 @@ def test_faults_are_named(use, message):
 def test_a_network_that_ends_in_a_softmax_is_noticed():
     with pytest.warns(nesy.InputWarning, match="Remove its last softmax"):
         adder("add(a,b,S)", nn.Softmax(-1))(a=X, b=X)
+
+
+@pytest.mark.parametrize("queries", ["result(a, b, R)", None])
+def test_a_property_of_a_model_may_name_any_ground_atom(queries, tmp_path, command, write):
+    program = nesy.Program("""
+        nn(hand, [I], S, [rock, paper, scissors])::shows(I, S).
+        beats(rock, scissors). beats(scissors, paper). beats(paper, rock).
+        0.1::cheats. wins(A, B) :- shows(A, X), shows(B, Y), beats(X, Y).
+        result(A, B, left) :- wins(A, B). result(A, B, right) :- wins(B, A).
+        result(A, B, draw) :- shows(A, X), shows(B, X).
+        paid(A, B) :- wins(A, B) ; cheats.
+        query(result(a, b, _)).""")
+    model = nesy.nn.ProgramModel(program, queries, networks={"hand": torch.nn.Linear(2, 3)})
+    left = "R = left" if queries else "result(a, b, left)"
+    claims = f"""
+        property mirror: {left} <-> result(b, a, right).
+        property crushes: shows(a, rock) and shows(b) = scissors -> {left}.
+        property fair: paid(a, b) -> {left} or cheats.
+        property earned: paid(a, b) -> {left}.
+        property order: wins(a, b) and wins(b, c) -> wins(a, c)."""
+    verdicts = nesy.verify(model, claims)
+    assert [x.verdict for x in verdicts] == ["proved"] * 3 + ["refuted"] * 2
+    a, b, c = (verdicts[-1].counterexample[f"shows({x})"] for x in "abc")
+    assert {(a, b), (b, c)} < {("rock", "scissors"), ("scissors", "paper"), ("paper", "rock")}
+    nesy.save(model, path := tmp_path / "game.nesy")
+    printed = json.loads(command("verify", path, write("game.props", claims), "--json")[1])
+    assert [x["verdict"] for x in printed] == [x.verdict for x in verdicts]
+    with pytest.raises(nesy.InputError, match="lft"):
+        nesy.verify(model, "property typo: not result(a, b, lft).")

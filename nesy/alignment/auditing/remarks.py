@@ -48,7 +48,10 @@ def notes_of(survey: Survey, disagreements: list[Disagreements]) -> Iterator[str
         if x.shape == "folded" and all(isinstance(value, int) for value in x.values)
     }
     if names := [x.name for x in survey.factors if x.name in folded]:
-        yield f"If the values of {listed(names)} have no order, say so with --categorical."
+        yield (
+            f"If the values of {listed(names)} have no order, say so with categorical= "
+            "(--categorical)."
+        )
     faint = [f"{n} along {x.factor}" for n, x in survey.responses.items() if x.faint]
     if faint and not survey.is_thin:
         yield (

@@ -67,12 +67,7 @@ def specimen_of(
     from nesy.shortcuts.subject import subject_for
 
     model = load(model) if isinstance(model, str | os.PathLike) else model
-    stored = getattr(model, "_stored", None)
-    if not (stored.architecture if stored else hasattr(model, "parameters")):
-        raise InputError(
-            "This model has no encoder: its rules read the columns themselves, so there are no "
-            "learnt concepts to audit. Fit one with --concepts, or name --factors and --codes."
-        )
+    _check_encoder(model)
     task = subject_for(model)
     if task.fitted and task.fitted.inputs:
         inputs = table_for(task.theory, task.fitted, inputs, **(reading or {}))
@@ -80,7 +75,7 @@ def specimen_of(
             inputs = concepts = _filled(inputs)
     elif concepts is None or isinstance(inputs, str | os.PathLike):
         raise InputError(
-            "This model's network reads tensors, not tables. In Python, call "
+            "This model reads tensors, not tables. In Python, call "
             "nesy.audit(model, inputs, concepts={..}) with the true concepts of the inputs."
         )
     readings, table = readings_for(model, inputs, None), table_of(concepts, "concept")
@@ -106,6 +101,19 @@ def specimen_of(
     places = [labels.values.index(x) if x in labels.values else MISSING for x in output.values]
     answers = readings.answers(np.arange(readings.count), readings.cells)[:, 0]
     return replace(found, target=labels, predictions=np.array([*places, MISSING])[answers])
+
+
+def _check_encoder(model: Any) -> None:
+    if (stored := getattr(model, "_stored", None)) is None:
+        has_networks = hasattr(model, "parameters")
+    else:
+        has_networks = stored.architecture is not None
+    if not has_networks:
+        raise InputError(
+            "This model has no encoder, only rules or a program, so there are no learnt concepts "
+            "to audit. Audit a trained ProgramModel or ConceptModel (nesy fit --concepts), or a "
+            "table of factors and codes (--factors, --codes)."
+        )
 
 
 def specimen_from(

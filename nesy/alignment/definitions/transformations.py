@@ -192,7 +192,7 @@ def _by_network(encoder: Any, inputs: Any) -> tuple[dict[str, list[Value | None]
     if like is not None:
         rows = rows.to(like.device, like.dtype if rows.is_floating_point() else None)
     with torch.no_grad(), evaluating(encoder):
-        logits = torch.cat([Concepts.of(encoder(batch)).logits for batch in rows.split(_BATCH)])
+        logits = torch.cat([Concepts._of(encoder(batch)).logits for batch in rows.split(_BATCH)])
     if not isinstance(vocabulary := getattr(encoder, "vocabulary", None), Vocabulary):
         return _of_columns(logits)
     if not len(logits):

@@ -157,7 +157,7 @@ class Joint(Encoder):
             else:
                 size = max(1, _CELLS // (self.options["draws"] * self.vocabulary.width))
                 pairs = zip(features.split(size), known.split(size), strict=True)
-                found = Concepts.joined([self._settled(*pair, sampled) for pair in pairs])
+                found = Concepts._joined([self._settled(*pair, sampled) for pair in pairs])
                 if torch.is_grad_enabled():  # A graph over all the draws would fill the memory.
                     rough = self._mixture(features, known, rough=True).marginals()
                     found = replace(found, logits=found.logits + (rough - rough.detach()))

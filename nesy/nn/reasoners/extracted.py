@@ -98,7 +98,7 @@ class Summarising(Extracting):
         wrong = (values != self._columns.positions(read.logits)).any(dim=-1)
         corrected = replace(read, logits=self._columns.fixed(read.logits, values))[wrong]
         return Sample(
-            Concepts.joined([read, corrected]),
+            Concepts._joined([read, corrected]),
             torch.cat([sample.labels, sample.labels[wrong]]),
             torch.cat([sample.known, sample.known[wrong]]),
             np.concatenate([sample.weights, sample.weights[wrong.cpu().numpy()]]),

@@ -113,7 +113,13 @@ class Linear(Additive):
         return probs[..., None] * concepts.embeddings, self.weight[None]
 
     def _task_loss(self, concepts: Concepts, labels: Tensor, known: Tensor) -> Tensor:
-        scores = self._thinned(self._terms(concepts)[0]).flatten(1) @ self.weight.flatten(1).T
+        columns = self._columns
+        if concepts.embeddings is None:  # A false Boolean contributes nothing, so it is left out.
+            inputs = columns.by_column(columns.log_weights(concepts.logits)).exp()
+            weights = columns.by_column(self.weight[..., 0])
+        else:
+            inputs, weights = self._terms(concepts)[0].flatten(1), self.weight.flatten(1)
+        scores = self._thinned(inputs) @ weights.T
         return label_loss(never_abstaining(scores + self.bias, self._sizes), labels)
 
     def _decide(self, crisp: Concepts) -> Tensor:

@@ -196,7 +196,7 @@ class Reasoner(nn.Module, ABC):
     def positions(self, concepts: Tensor | Concepts) -> Tensor:
         """`[..., concepts]`: the position of each concept's likeliest value."""
         return self._columns.positions(
-            self._columns.checked(Concepts.of(concepts).logits, "logits")
+            self._columns.checked(Concepts._of(concepts).logits, "logits")
         )
 
     def decide(self, concepts: World) -> World:
@@ -218,7 +218,7 @@ class Reasoner(nn.Module, ABC):
         A rejected row stays so, unless nothing of the encoder's reading is left to decide by: all
         its concepts are given, and the reasoner reads only those.
         """
-        given = Concepts.of(concepts)
+        given = Concepts._of(concepts)
         logits = self._columns.checked(given.logits, "logits")
         known = stacked_labels(self.vocabulary, values, logits)
         if (samples := given.samples) is not None:
@@ -242,7 +242,7 @@ class Reasoner(nn.Module, ABC):
 
     def concept_loss(self, predicted: Tensor | Concepts, concepts: Labels) -> Tensor:
         """`[...]`: the part of `loss` that is on the concept labels."""
-        logits = self._columns.checked(Concepts.of(predicted).logits, "logits")
+        logits = self._columns.checked(Concepts._of(predicted).logits, "logits")
         return self._columns.cross_entropy(
             logits, stacked_labels(self.vocabulary, concepts, logits)
         )
@@ -327,7 +327,7 @@ class Reasoner(nn.Module, ABC):
         self, concepts: Tensor | Concepts, *, validate: bool = False
     ) -> tuple[Concepts, torch.Size]:
         """What the reasoner needs of the concepts, checked and in rows, and the rows' shape."""
-        given = Concepts.of(concepts)
+        given = Concepts._of(concepts)
         logits = self._columns.checked(given.logits, "logits")
         if validate or (logits.is_cpu and not torch.compiler.is_compiling()):
             self._columns.check_logits(logits)

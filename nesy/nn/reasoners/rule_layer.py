@@ -31,6 +31,7 @@ class RuleLayer(Reasoner):
     @property
     @torch.compiler.disable
     def layer(self) -> CircuitLayer:
+        """The compiled rules. Its `circuit` answers queries."""
         if not self._compiled:
             circuit = Circuit.from_theory(self._theory)
             self._compiled.append(CircuitLayer(circuit, backend=self._backend))

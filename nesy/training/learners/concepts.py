@@ -98,7 +98,7 @@ class ConceptLearner(Learner):
         with team.sharing(encoder.backbone if isinstance(encoder, Encoder) else encoder):
             if stage == "reasoner":
                 with torch.no_grad():
-                    return Concepts.of(encoder(inputs)), 0
+                    return Concepts._of(encoder(inputs)), 0
             return self.model._taught(lesson, with_task=stage == "joint")
 
     def loss(self, found: Concepts, labels: Tensor, known: Tensor, stage: str) -> Tensor:

@@ -107,12 +107,12 @@ class ProgramLearner(Learner):
             yield Concepts(logits)
 
     def read(self, inputs: Named) -> Concepts:
-        return Concepts.joined(list(self._readings(inputs)))
+        return Concepts._joined(list(self._readings(inputs)))
 
     def predicted(self, inputs: Named) -> tuple[Tensor, Tensor]:
         parts = list(self._readings(inputs))
         answers = torch.cat([torch.from_numpy(self._answers(x)._decided()) for x in parts])
-        return answers, self._columns.positions(Concepts.joined(parts).logits)
+        return answers, self._columns.positions(Concepts._joined(parts).logits)
 
     def impossible(self, found: Concepts, batch: Rows) -> str | None:
         never = self.loss(found, batch.labels, batch.known, "joint") == math.inf

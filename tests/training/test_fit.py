@@ -1,7 +1,4 @@
-import os
 import signal
-import subprocess
-import sys
 from functools import partial
 
 import pandas as pd
@@ -115,7 +112,7 @@ def test_discrete_search_finds_what_descent_misses():
 
 def run(checkpoint, augment):
     (x, labels, known), learner = conjunction(), model(partial(CMR, selector="concepts"), CEM)
-    options = {"epochs": 100, "reset_every": 2, "checkpoint": checkpoint, "augment": augment}
+    options = {"epochs": 8, "reset_every": 2, "checkpoint": checkpoint, "augment": augment}
     return fit(learner, x, labels, concepts=known, **options), learner
 
 
@@ -124,17 +121,14 @@ def stopping(after, stop):
     return lambda x: stop() if next(steps) == after else x + torch.randn_like(x) / 9
 
 
-def test_a_run_goes_on_exactly_after_ctrl_c_and_after_a_kill(tmp_path):
+def test_a_run_goes_on_exactly_after_each_ctrl_c(tmp_path, monkeypatch):
+    """test_scale.py kills one."""
+    monkeypatch.setattr("nesy.training.loop._SHORTEST", 4)
     path, (whole, expected) = tmp_path / "run", run(None, stopping(-1, None))
-    with pytest.raises(KeyboardInterrupt):
-        run(path, stopping(70, partial(signal.raise_signal, signal.SIGINT)))
-    code = (
-        "import os, sys; from tests.training.test_fit import *; "
-        "run(sys.argv[1], stopping(70, lambda: os.kill(os.getpid(), 9)))"
-    )
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
-    assert subprocess.call([sys.executable, "-c", code, path], env=environment) == -9
-    resumed, learner = run(path, stopping(201, None))
+    for _ in range(2):
+        with pytest.raises(KeyboardInterrupt):
+            run(path, stopping(6, partial(signal.raise_signal, signal.SIGINT)))
+    resumed, learner = run(path, stopping(17, None))
     assert resumed == whole
     torch.testing.assert_close(learner.state_dict(), expected.state_dict(), atol=0, rtol=0)
     with pytest.raises(nesy.InputError, match="other data, options or networks"):

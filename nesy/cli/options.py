@@ -13,6 +13,8 @@ import nesy
 from nesy.errors import InputError
 
 FINE, REFUTED, BAD_INPUT, UNDECIDED = range(4)
+INTERRUPTED, UNREAD = 130, 141
+"""As a shell reports SIGINT and SIGPIPE."""
 FILE = click.Path(path_type=Path)
 Decorator = Callable[[Any], Any]
 _OTHER_FILES = {

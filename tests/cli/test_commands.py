@@ -1,3 +1,5 @@
+import errno
+import io
 import json
 import re
 import subprocess
@@ -120,3 +122,23 @@ def test_bad_input_gets_one_message(command, write, tmp_path):
         status, output, errors = command(*arguments)
         assert (status, output, errors.count("\n")) == (2, "", 1)
         assert message in errors
+
+
+def test_printed_rules_are_utf_8_in_any_locale(command, write, monkeypatch):
+    text = "y = '\N{UMBRELLA}' if x > 1.\n"
+    monkeypatch.setattr("sys.stdout", printed := io.TextIOWrapper(io.BytesIO(), "cp1252"))
+    assert command("rules", write("a.rules", text))[0] == 0
+    assert printed.buffer.getvalue().decode() == text
+
+
+@pytest.mark.parametrize(
+    ("failure", "status"),
+    [(OSError(errno.ENOSPC, "No space left"), 2), (BrokenPipeError(), 141), (MemoryError(), 3)],
+)
+def test_a_failure_to_print_does_not_read_as_refuted(failure, status, command, monkeypatch):
+    class Failing(io.StringIO):
+        def write(self, text):
+            raise failure
+
+    monkeypatch.setattr("sys.stdout", Failing())
+    assert command("verify", ROOT / "rules/crossing.rules")[0] == status

@@ -1,6 +1,7 @@
 """The `nesy` command. Each command imports what it needs, so that the others start quickly."""
 
-import signal
+import contextlib
+import io
 import sys
 import warnings
 from typing import Any
@@ -24,16 +25,36 @@ from nesy.cli.commands import (
     shortcuts,
     verify,
 )
-from nesy.cli.options import BAD_INPUT, UNDECIDED
-from nesy.errors import InputWarning, LimitError, NesyError
+from nesy.cli.options import BAD_INPUT, INTERRUPTED, UNDECIDED, UNREAD
+from nesy.errors import InputError, InputWarning, LimitError, NesyError
 
 
 class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
+        """Python and click would exit with 1 on each of these, which here means refuted."""
         try:
-            return super().invoke(ctx)
-        except KeyboardInterrupt:  # click would exit with 1, which here means refuted.
-            sys.exit(128 + signal.SIGINT)
+            try:
+                return super().invoke(ctx)
+            finally:
+                _flush()
+        except KeyboardInterrupt:
+            sys.exit(INTERRUPTED)
+        except BrokenPipeError:
+            sys.exit(UNREAD)
+        except OSError as error:
+            raise InputError(f"Cannot read or write a file or the output: {error}.") from None
+        except MemoryError:
+            raise LimitError("Memory ran out. Use a smaller input, or more memory.") from None
+
+
+def _flush() -> None:
+    try:
+        if sys.stdout is not None:
+            sys.stdout.flush()
+    except OSError:
+        with contextlib.suppress(OSError):
+            sys.stdout.close()  # Or Python would try again as it exits.
+        raise
 
 
 @click.group(
@@ -66,6 +87,10 @@ for command in (
 
 def main() -> None:
     shown = set()
+    # Rules and tables that are printed to a file are read back as UTF-8, whatever the locale.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        encoding = None if sys.stdout.isatty() else "utf-8"
+        sys.stdout.reconfigure(encoding=encoding, errors="backslashreplace")
 
     def show(message: Warning | str, *_: Any, **__: Any) -> None:
         if str(message) not in shown:

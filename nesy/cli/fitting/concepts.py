@@ -99,7 +99,10 @@ def fit_and_save(
     arrays = encoded(), labels[:, None], labels_of_concepts(table), examples.weights
     rows = [torch.from_numpy(array) for array in arrays]
     if request.validation is None:
-        other, measure = [part[test] for part in rows], "a fifth of the table"
+        other, measure = (
+            [part[test] for part in rows],
+            "a fifth of the table, which also guided training",
+        )
         truth = Categories(classes, labels[test])
     else:
         known = np.where(truth.codes < len(classes), truth.codes, MISSING)[:, None]

@@ -48,11 +48,14 @@ def _commands(model: Any, overview: Overview) -> list[str]:
     decides, is_program = bool(theory.outputs), overview.program is not None
     encodes = bool(stored and stored.fitted and stored.fitted.inputs)
     has_worlds = not any(concept.open for concept in theory.vocabulary)
+    head = (stored and stored.without_encoder().architecture) or {}
+    can_decide = theory.relation == "exact" or head.get("kind") != "custom reasoner"
+    is_run = can_decide and (encodes or not theory.reads_input)
     takes = {
         "rules": True,
         "predict": decides and (stored is None or reads_table(stored)),
-        "explain": decides and (encodes or not theory.reads_input or bool(theory.rules)),
-        "verify": True,
+        "explain": decides and (is_run or bool(theory.rules)),
+        "verify": can_decide or theory.reads_input,
         "diff": decides,
         "report": decides,
         "bounds": is_program or _passes(require_probabilities, model),
@@ -80,7 +83,7 @@ def description_text(found: Mapping[str, Any], verdicts: Sequence[Verdict]) -> s
         f"has only the weights of {x}, whose code is elsewhere" for x in found["own_networks"]
     ]
     exact = [f"The rules are the model{', given the concepts' * bool(reads)}."]
-    worth, *cautions = [*exact * (relation == "exact"), *found["cautions"]]
+    worth, *cautions = exact * (relation == "exact") + list(found["cautions"])
     count = f", with {counted(found['rules'], 'rule')}" * bool(found["rules"])
     rows = {
         "kind": [found["kind"]],

@@ -4,12 +4,14 @@ import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
+from threading import Lock
 from typing import Any
 
 import numpy as np
-from numba import njit
+from numba import njit, typeof
 
+from nesy.kernels.caching import compiled_once
 from nesy.training.tables.annealing import MOST_NEW, Book, Settings, anneal
 from nesy.training.tables.conditions import ANY, MOST_BINS, Data
 from nesy.training.tables.pricing import Pricing
@@ -53,7 +55,7 @@ def search(task: Task, weights: np.ndarray, seed: int) -> tuple[np.ndarray, int]
     most = min(task.most_rules, rows, MOST_RULES)
     moves = max(min(_MOST_MOVES, 60 * rows), 60 * task.classes, 500)
     work = max(_WORK, _PASSES * rows * (columns + 4)) * min(1 + task.classes // 4, 8)
-    starts, stop, run = descend(data, rng), np.zeros(1, bool), _compiled()
+    starts, stop, compiling = descend(data, rng), np.zeros(1, bool), Lock()
 
     def attempt(number: int, seed: int) -> tuple[float, np.ndarray, int]:
         slots, best = most + MOST_NEW, np.zeros((most, columns + 1), np.int64)
@@ -69,7 +71,10 @@ def search(task: Task, weights: np.ndarray, seed: int) -> tuple[np.ndarray, int]
         settings = Settings(
             moves, work, seed, curve, errors, most, task.most_literals, default, fixed, one_sided
         )
-        score, count, default = run(data, book, settings, starts, best, stop)
+        arguments = data, book, settings, starts, best, stop
+        with compiling:
+            run = _compiled(tuple(map(typeof, arguments)))
+        score, count, default = run(*arguments)
         return score, best[:count], default
 
     with ThreadPoolExecutor(min(_RUNS, os.cpu_count() or 1)) as pool:
@@ -98,11 +103,10 @@ def _broadest_first(rules: np.ndarray, data: Data) -> np.ndarray:
 
 
 @cache
-def _compiled() -> Callable[..., Any]:
-    try:
-        return njit(nogil=True, error_model="numpy", cache=True)(anneal)
-    except RuntimeError:  # Numba found no folder that it may write to.
-        return njit(nogil=True, error_model="numpy")(anneal)
+def _compiled(signature: tuple[Any, ...]) -> Callable[..., Any]:
+    return compiled_once(
+        anneal, partial(njit, signature, nogil=True, error_model="numpy"), signature
+    )
 
 
 def _data(task: Task, weights: np.ndarray, rng: np.random.Generator) -> Data:

@@ -208,7 +208,7 @@ def _by_network(model: Any, theory: Theory, inputs: Any) -> Readings:
         positions = torch.cat([x.argmax(-1) for _, x in columns.blocks(log_probs, values=True)], 1)
     else:
         reasoner = getattr(module, "reasoner", module)
-        given = Concepts.of(inputs) if reasoner is module else module.concepts(inputs)
+        given = Concepts._of(inputs) if reasoner is module else module.concepts(inputs)
         concepts = reasoner._flat(given, validate=True)[0].map(torch.Tensor.detach)
         if concepts.samples is not None:
             warn(

@@ -46,9 +46,11 @@ def _match_precision(module: nn.Module, dtypes: Mapping[str, torch.dtype]) -> No
         cast = {torch.float16: module.half, torch.bfloat16: module.bfloat16}
         (cast | {torch.float32: module.float, torch.float64: module.double})[kinds.pop()]()
         return
-    for name, x in chain(module.named_parameters("", False), module.named_buffers("", False)):
-        if x.is_floating_point():
-            x.data = x.data.to(dtypes.get(name, x.dtype))
+    for group in (module.named_parameters("", False), module.named_buffers("", False)):
+        floats = {n: x for n, x in group if n in dtypes and x.is_floating_point()}
+        if len({dtypes[name] for name in floats}) == 1:  # Half a layer is never cast.
+            for name, x in floats.items():
+                x.data = x.data.to(dtypes[name])
     for name, child in module.named_children():
         start = f"{name}."
         own = {n.removeprefix(start): x for n, x in dtypes.items() if n.startswith(start)}

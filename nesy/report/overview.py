@@ -84,7 +84,7 @@ def overview_of(model: Any) -> Overview:
         kind=kind,
         network_reads=reads,
         encoder=encoder,
-        own_networks=tuple(_own_networks(described)),
+        own_networks=tuple(dict.fromkeys(_own_networks(described))),
         reasoner=reasoner,
         program=text,
         read=(*(columns_read(theory) if theory.relation == "exact" else theory.vocabulary.names),),

@@ -14,7 +14,7 @@ def test_blank_lines_and_repeats_go_and_order_stays(write):
     ("content", "message"),
     [
         (" \n\n", "holds 0 phrases"),
-        ("a\nb\nc\nd", "holds 4 phrases"),
+        ("a\nb\nc\nd", "limit of 3 phrases"),
         ("a\n" + "b" * 201, "Line 2 .* 201 characters"),
         ("red".encode("utf-16"), "not UTF-8"),
         ("red".encode("utf-16-le"), "Line 1 .* control character"),

@@ -106,7 +106,7 @@ def test_a_claim_is_checked(forged, path, place, value, message):
         (lambda x: x * math.nan, "hold NaN"),
         (lambda x: x + math.inf, "is not finite"),
         (lambda x: x.astype(np.int32), "holds torch.int32"),
-        (lambda x: x.astype(np.float16), "differ in precision"),
+        (lambda x: x.astype(np.float16), "holds torch.float16"),
         (lambda x: x[:1], "size mismatch"),
     ],
 )
@@ -115,6 +115,14 @@ def test_weights_are_checked(forged, change, message):
     path = forged(LINEAR, lambda _, arrays: arrays.update({name: change(arrays[name])}))
     with pytest.raises(nesy.InputError, match=message):
         nesy.load(path).predict(ROWS)
+
+
+def test_an_encoder_has_one_precision(forged):
+    def change(_, arrays):
+        arrays |= {name: x.astype(np.float16) for name, x in arrays.items() if "scorer" in name}
+
+    with pytest.raises(nesy.InputError, match="CBM differ in precision"):
+        nesy.load(forged(LINEAR, change)).predict(ROWS)
 
 
 @pytest.mark.parametrize("bad", [math.nan, math.inf])

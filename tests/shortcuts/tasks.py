@@ -4,6 +4,7 @@ import ast
 import itertools
 import math
 from fractions import Fraction
+from functools import cache
 
 import nesy
 
@@ -45,7 +46,7 @@ def rows_of(names, support):
 
 def all_maps(sizes, label, support, family, injective=False, monotone=False):
     """Each label-preserving map, as the tuple of its images of the support."""
-    slots = range(len(sizes))
+    slots, label = range(len(sizes)), cache(label)
     if family == "joint":
         options = [[w for w in worlds_of(sizes) if label(*w) == label(*g)] for g in support]
         return {x for x in itertools.product(*options) if not injective or len(set(x)) == len(x)}
@@ -66,9 +67,13 @@ def all_maps(sizes, label, support, family, injective=False, monotone=False):
             ]
             options.append([(owner, dict(zip(seen, image, strict=True))) for image in images])
         for tables in map(dict, itertools.product(*options)):
-            image = tuple(tuple(tables[owners[i]][g[order[i]]] for i in slots) for g in support)
-            if all(label(*w) == label(*g) for w, g in zip(image, support, strict=True)):
-                found.add(image)
+            image = []
+            for g in support:
+                image.append(tuple([tables[owners[i]][g[order[i]]] for i in slots]))
+                if label(*image[-1]) != label(*g):
+                    break
+            else:
+                found.add(tuple(image))
     return found
 
 

@@ -89,6 +89,14 @@ def test_probabilities_are_learnt_with_no_network():
     assert coin.supervision is None
 
 
+def test_labels_of_a_frozen_network_pin_nothing():
+    program = nesy.Program("nn(f, [X])::p(X). nn(g, [X])::q(X). y :- p(a), q(a).")
+    networks = {"f": nn.Linear(1, 1).requires_grad_(False), "g": nn.Linear(1, 1)}
+    model, known = ProgramModel(program, "y", networks=networks), {"p(a)": True, "q(a)": True}
+    nesy.fit(model, {"a": torch.ones(4, 1)}, {"y": True}, concepts=known, **QUICK)
+    assert model.supervision.values == {"q(a)": (True,)}
+
+
 def test_a_list_is_labelled_whole():
     addition = nesy.Program.from_file("rules/addition.pl")
     digits = torch.randint(10, (2, 300, 2))

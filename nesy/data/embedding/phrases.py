@@ -27,8 +27,8 @@ def read_phrases(path: FilePath) -> list[str]:
             )
         if phrase:
             phrases.setdefault(folded(phrase), phrase)
-    if not 0 < len(phrases) <= MOST_PHRASES:
-        raise InputError(
-            f"{path} holds {len(phrases):,} phrases. Write from 1 to {MOST_PHRASES:,}, one a line."
-        )
+        if len(phrases) > MOST_PHRASES:
+            raise InputError(f"{path} is past the limit of {MOST_PHRASES:,} phrases. Keep fewer.")
+    if not phrases:
+        raise InputError(f"{path} holds 0 phrases. Write one a line.")
     return list(phrases.values())

@@ -25,24 +25,26 @@ def read_records(path: FilePath, *, lines: bool) -> pd.DataFrame:
         data = [_parsed(path, line, number) for number, line in numbered if line.strip()]
     else:
         data = _parsed(path, text, None)
-    match data:
-        case {"columns": list(names), "data": list(rows)} if _all(rows, list):
-            check_shape(path, len(rows), len(names))
-            if wrong := next((n for n, row in enumerate(rows, 1) if len(row) != len(names)), 0):
-                raise InputError(
-                    f"Row {wrong} of {path} has {len(rows[wrong - 1])} cells, but the table has "
-                    f"{len(names)} columns. Write null for a missing cell."
-                )
-            return pd.DataFrame(rows, columns=list(map(str, names)), dtype=object)
-        case list(rows) | {"data": list(rows)} if _all(rows, dict):
-            check_shape(path, len(rows), len(set(chain.from_iterable(rows))))
-            return pd.DataFrame(rows, dtype=object)
-        case dict() if _all(data.values(), dict):
-            check_shape(path, len(set(chain.from_iterable(data.values()))), len(data))
-            return pd.DataFrame(data, dtype=object)
-        case dict() if _all(data.values(), list) and len(set(map(len, data.values()))) == 1:
-            check_shape(path, max(map(len, data.values())), len(data))
-            return pd.DataFrame(data, dtype=object)
+    parts = data if isinstance(data, dict) else {"data": data}
+    names, rows = parts.get("columns"), parts.get("data")
+    if isinstance(names, list) and isinstance(rows, list) and _all(rows, list):
+        check_shape(path, len(rows), len(names))
+        if wrong := next((n for n, row in enumerate(rows, 1) if len(row) != len(names)), 0):
+            raise InputError(
+                f"Row {wrong} of {path} has {len(rows[wrong - 1])} cells, but the table has "
+                f"{len(names)} columns. Write null for a missing cell."
+            )
+        return pd.DataFrame(rows, columns=list(map(str, names)), dtype=object)
+    if isinstance(rows, list) and _all(rows, dict):
+        check_shape(path, len(rows), len(set(chain.from_iterable(rows))))
+        return pd.DataFrame(rows, dtype=object)
+    columns = parts.values()
+    if isinstance(data, dict) and _all(columns, dict):
+        check_shape(path, len(set(chain.from_iterable(columns))), len(data))
+        return pd.DataFrame(data, dtype=object)
+    if isinstance(data, dict) and _all(columns, list) and len(set(map(len, columns))) == 1:
+        check_shape(path, max(map(len, columns)), len(data))
+        return pd.DataFrame(data, dtype=object)
     form = "a list of records, or an object with a list of one length for each column"
     raise InputError(f"{path} is not a table. Write {'one record a line' if lines else form}.")
 

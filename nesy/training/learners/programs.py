@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from nesy.errors import InputError, listed
 from nesy.kernels.columns import UNKNOWN
+from nesy.model.origins import networks_in
 from nesy.model.supervision import Supervision
 from nesy.nn.concepts import Concepts
 from nesy.nn.labels import label_rows
@@ -124,9 +125,15 @@ class ProgramLearner(Learner):
         return f"The program can never give these labels of one row together: {labels}."
 
     def finish(self, rows: Rows, other: Rows | None, ceiling: dict[str, float], seed: int) -> None:
-        if self.reader_learns:
-            known = rows.known[rows.weights > 0].numpy()
-            self.model._keep(Supervision.of(self.vocabulary, known, self.model.supervision))
+        if not self.reader_learns:
+            return
+        model, known = self.model, rows.known[rows.weights > 0].numpy()
+        networks = dict(zip(model.networks.names, model.networks.each, strict=True))
+        for concept, name in networks_in(self.vocabulary, model._task.choices).items():
+            # A label teaches a frozen network nothing, so it rules out no shortcut.
+            if not any(weight.requires_grad for weight in networks[name].parameters()):
+                known[:, self.vocabulary.index(concept)] = UNKNOWN
+        model._keep(Supervision.of(self.vocabulary, known, model.supervision))
 
 
 class _Reader(nn.Module):

@@ -139,7 +139,7 @@ CASES = {
     "predict": (20_000, "rows", by_rows, PREDICT),
     "predict-rules": (100, "rules", by_rules, PREDICT),
     "verify": (100, "rules", rulebook, "verify m.rules m.props"),
-    "query": (100, "steps", chain, "query p.pl"),
+    "query": (1000, "steps", chain, "query p.pl"),
     "explain": (5000, "rows", by_rows, EXPLAIN),
     "explain-rules": (30, "rules", by_rules, EXPLAIN),
     "report": (5000, "rows", by_rows, REPORT),

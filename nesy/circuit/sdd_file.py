@@ -57,7 +57,7 @@ def read_sdd(path: FilePath, variables: int | None) -> tuple[Sums, np.ndarray, i
     point = [generator.randrange(_PRIME) for _ in range(count)]
     builder = Builder(WEIGHTS + 2 * count)
     nodes: dict[int, _Node] = {}
-    scopes: dict[int, int] = {}
+    scopes: dict[tuple[int, int], int] = {}
     for number, kind, fields in rows:
         match kind, fields:
             case "F", [name]:
@@ -76,8 +76,10 @@ def read_sdd(path: FilePath, variables: int | None) -> tuple[Sums, np.ndarray, i
                     fail(number, f"{error}, so this is not an SDD.")
             case _:
                 fail(number, "this is not a whole F, T, L or D node. Is the file cut short?")
-        # Many nodes have one scope, which takes a bit for each variable.
-        node = node._replace(scope=scopes.setdefault(node.scope, node.scope))
+        # Many nodes have one scope, which takes a bit for each variable. Python gives all powers
+        # of two just 61 hashes, so the length is in the key.
+        key = node.scope.bit_length(), node.scope
+        node = node._replace(scope=scopes.setdefault(key, node.scope))
         if nodes.setdefault(name, node) is not node:
             fail(number, f"node {name} is defined twice.")
     last = str(fields[-1])

@@ -84,7 +84,19 @@ class Columns:
 
     def cross_entropy(self, logits: Tensor, known: Tensor) -> Tensor:
         """`[...]`: minus the log-probability of the `[..., concepts]` positions that are known."""
-        return -self.log_weights(logits).where(self.one_hot(known), 0).sum(dim=-1)
+        parts = known[..., None].split([count for _, _, count in self._runs], dim=-2)
+        picked = [
+            logsigmoid(block * (2 * part - 1).to(block.dtype))
+            if boolean
+            else block.log_softmax(-1).take_along_dim(part.clamp(min=0), -1)
+            for (boolean, block), part in zip(self.blocks(logits), parts, strict=True)
+        ]
+        return -_joined(picked, logits).masked_fill(known == UNKNOWN, 0).sum(dim=-1)
+
+    def probs(self, logits: Tensor) -> Tensor:
+        """`[..., columns]`: the probability that each column stands for."""
+        blocks = [x.sigmoid() if boolean else x.softmax(-1) for boolean, x in self.blocks(logits)]
+        return _joined(blocks, logits)
 
     def log_weights(self, logits: Tensor) -> Tensor:
         """The log-probability of each value of each concept. A Boolean has two: false, true."""

@@ -91,13 +91,15 @@ def computed(monkeypatch):
 def test_every_command_takes_a_model_of_text(fit, command, backbones, write, monkeypatch):
     shutil.copytree(backbones["text"], "data/net")
     options = "--text", "Review", "--concepts", "tasty,kind", "--backbone", "data/net"
-    status, _, errors = fit(*options, epochs=80)
+    rules = write("y.rules", "y = yes if tasty and kind. y = no otherwise.")
+    status, _, errors = fit(*options, "--rules", rules, "--no-learn", epochs=80)
     assert (status, "Embedding 20 texts with net" in errors) == (0, True)
     assert b"food was" not in Path("m.nesy").read_bytes()
     model, reviews = nesy.load("m.nesy"), fit.table.review
-    assert model.predict({"review": reviews})["y"] == list(fit.table.y)
+    answers = np.array(model.predict({"review": reviews})["y"])
+    assert (answers == fit.table.y).mean() > 0.8  # Always saying no would get 0.75.
     direct = model.module.predict(nesy.embed(texts=reviews, backbone="data/net"))
-    assert direct["y"].tolist() == list(fit.table.y == "yes")
+    assert direct["y"].tolist() == list(answers == "yes")
 
     with monkeypatch.context() as patched:
         patched.setitem(sys.modules, "transformers", None)

@@ -90,7 +90,7 @@ class CustomReasoner(Extracting):
 
     def _scores(self, concepts: Concepts) -> Tensor:
         """`[rows, values of outputs]`."""
-        probs = self._columns.by_column(self._columns.log_weights(concepts.logits).exp())
+        probs = self._columns.probs(concepts.logits)
         extras = {"embeddings": concepts.embeddings, "features": concepts.features}
         logits = self.network(probs, **{name: x for name, x in extras.items() if x is not None})
         if not isinstance(logits, Tensor) or logits.shape != (len(probs), self.outputs.width):

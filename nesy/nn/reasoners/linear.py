@@ -115,7 +115,7 @@ class Linear(Additive):
     def _task_loss(self, concepts: Concepts, labels: Tensor, known: Tensor) -> Tensor:
         columns = self._columns
         if concepts.embeddings is None:  # A false Boolean contributes nothing, so it is left out.
-            inputs = columns.by_column(columns.log_weights(concepts.logits)).exp()
+            inputs = columns.probs(concepts.logits)
             weights = columns.by_column(self.weight[..., 0])
         else:
             inputs, weights = self._terms(concepts)[0].flatten(1), self.weight.flatten(1)

@@ -1,6 +1,6 @@
 """How often the tests of leakage and of TCAV cry wolf, and how often they find what is there.
 
-python benchmarks/leakage.py [--trials 100] [--leaky 20] [--rows 2000] [--only WORD]
+python -m benchmarks.leakage [--trials 100] [--leaky 20] [--rows 2000] [--only WORD]
 """
 
 import argparse
@@ -9,8 +9,8 @@ import time
 import numpy as np
 import torch
 from scipy.special import expit
-from timing import header, machine, row
 
+from benchmarks.timing import header, machine, row
 from nesy.alignment import completeness, leakage, tcav
 
 

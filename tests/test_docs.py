@@ -98,7 +98,9 @@ def test_page_names_what_exists(page):
             assert flags <= {x for p in known for x in (*p.opts, *p.secondary_opts)}, name
     for module in re.findall(r"python -m benchmarks\.(\w+)", text):
         assert (ROOT / "benchmarks" / f"{module}.py").exists()
-    for path in re.findall(r"`((?:nesy|tests|examples|rules|verify|benchmarks)/[a-z0-9_./-]*)`", text):
+    for path in re.findall(
+        r"`((?:nesy|tests|examples|rules|verify|benchmarks)/[a-z0-9_./-]*)`", text
+    ):
         assert (ROOT / path).exists()
     for link in re.findall(r"\]\((?!https?:)([^)#]+)", BLOCK.sub("", text)):
         assert (page.parent / link).exists()

@@ -114,7 +114,7 @@ def test_a_folder_of_parquet_files_is_one_table(tmp_path):
         ("t.jsonl", "\n", "is empty"),
         ("t.json", '{"y": 1}\n{"y": 2}\n', r"line 2.*named \.jsonl"),
         ("t.json", "[" * 200_000, "nested too deeply"),
-        ("t.json", json.dumps({"columns": ["x", "y"], "data": [[1, 2], [3]]}), "Row 2 .* 1 cells"),
+        ("t.json", json.dumps({"columns": ["x", "y"], "data": [[1, 2], [3]]}), "Row 2 .* 1 cell,"),
         ("t.json", json.dumps({"x": [1], "y": [1, 2]}), "not a table"),
         ("t.json", '[{"y": "\\ud800"}]', "half of a character"),
     ],

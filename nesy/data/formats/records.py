@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 from nesy.data.formats.limits import check_shape, check_size
-from nesy.errors import InputError
+from nesy.errors import InputError, counted
 from nesy.files import FilePath, read_text
 
 MOST_GIGABYTES = 1
@@ -31,8 +31,8 @@ def read_records(path: FilePath, *, lines: bool) -> pd.DataFrame:
         check_shape(path, len(rows), len(names))
         if wrong := next((n for n, row in enumerate(rows, 1) if len(row) != len(names)), 0):
             raise InputError(
-                f"Row {wrong} of {path} has {len(rows[wrong - 1])} cells, but the table has "
-                f"{len(names)} columns. Write null for a missing cell."
+                f"Row {wrong} of {path} has {counted(len(rows[wrong - 1]), 'cell')}, but the "
+                f"table has {len(names)} columns. Write null for a missing cell."
             )
         return pd.DataFrame(rows, columns=list(map(str, names)), dtype=object)
     if isinstance(rows, list) and _all(rows, dict):

@@ -10,7 +10,7 @@ import pandas as pd
 
 from nesy.data.formats.header import HEAD, Row, header_of, names_among
 from nesy.data.formats.limits import check_shape
-from nesy.errors import InputError, warn
+from nesy.errors import InputError, counted, warn
 from nesy.files import FilePath
 
 _CHUNK = 30_000
@@ -46,9 +46,9 @@ def frame_of(
                 yield [*cells, *[""] * width][:width]
             else:
                 raise InputError(
-                    f"{path}, line {number}: this row has {len(cells)} cells, but the table has "
-                    f"{width} columns. Look for a note below the table, a row cut short, or a "
-                    "separator within a cell that has no quotation marks."
+                    f"{path}, line {number}: this row has {counted(len(cells), 'cell')}, but the "
+                    f"table has {counted(width, 'column')}. Look for a note below the table, a row "
+                    "cut short, or a separator within a cell that has no quotation marks."
                 )
 
     chunks, remaining, count = [np.empty((0, width), object)], whole(), 0

@@ -48,6 +48,7 @@ _FITTED = {
     "inputs?": dict,
     "ignored?": _CONCEPTS,
     "twins?": [(str, str)],
+    "decimal?": str,
 }
 _COLUMNS = {"columns": _CONCEPTS, "scales": {"*": (_NUMBER, _NUMBER)}}
 _EMBEDDED = {
@@ -68,6 +69,7 @@ _PART = {
     "options?": {"*": _VALUE},
     "supervision?": {"values": {"*": [_VALUE]}, "complete": [str]},
     "bfloat16?": [str],
+    "unsaved?": {"*": str},
 }
 _PARTS: dict[str, dict[str, Any]] = {
     "concept model": {"encoder": dict, "reasoner": dict},
@@ -158,6 +160,7 @@ def _check_part(part: Any, place: str) -> None:
 def _check_fitted(fitted: Mapping[str, Any], architecture: Any) -> None:
     counts, inputs = fitted["counts"], fitted.get("inputs")
     check_concepts(fitted.get("ignored", []), "fitted.ignored")
+    _require(fitted.get("decimal") in (None, ".", ","), "its decimal mark is neither . nor ,")
     if inputs is None:
         _require(counts is None or architecture is None, "a rulebook's counts come with a network")
         _require(all(x >= 0 for row in counts or () for x in row), "a count is below 0")

@@ -36,7 +36,14 @@ from nesy.nn.reasoners.dcr import DCR
 from nesy.nn.reasoners.len import LEN
 from nesy.nn.reasoners.linear import SENN, Linear
 from nesy.nn.reasoners.rule_layer import RuleLayer
-from nesy.nn.weights import WithinFile, arrays_of, check_filled, fill, infinite_weights
+from nesy.nn.weights import (
+    WithinFile,
+    arrays_of,
+    check_filled,
+    fill,
+    infinite_weights,
+    unsaved_precisions,
+)
 
 REASONERS: dict[str, Any] = {"cmr": CMR, "dcr": DCR, "len": LEN, "linear": Linear, "senn": SENN}
 ENCODERS: dict[str, Any] = {
@@ -76,6 +83,8 @@ def store(module: nn.Module, theory: Theory) -> Stored:
         )
     if narrow := [name for name, x in state.items() if x.dtype == torch.bfloat16]:
         described["bfloat16"] = narrow
+    if unsaved := unsaved_precisions(module):
+        described["unsaved"] = unsaved
     return Stored(theory, described, arrays, trained_on=getattr(module, "trained_on", ()))
 
 
@@ -151,7 +160,7 @@ def restore(stored: Stored, networks: Mapping[str, nn.Module]) -> nn.Module:
         state |= {n: state[n].bfloat16() for n in architecture.get("bfloat16") or () if n in state}
         with torch.random.fork_rng(devices=[]):  # Loading leaves the caller's random stream alone.
             module = build(architecture)
-        fill(module, state)
+        fill(module, state, architecture.get("unsaved") or {})
         check_filled(module, made, networks.values())
         is_program = type(module) is ProgramModel
         is_as_stated = agrees(module, theory) if is_program else module.theory() == theory

@@ -13,6 +13,7 @@ from torch.overrides import TorchFunctionMode
 from nesy.errors import InputError
 
 _SHAPED = {torch.empty, torch.zeros, torch.ones, torch.rand, torch.randn}
+_PRECISIONS = {str(x): x for x in (torch.float16, torch.bfloat16, torch.float32, torch.float64)}
 _SPARE = 10**6
 """Numbers that a network may make besides its weights, while it is built."""
 
@@ -31,9 +32,24 @@ def arrays_of(state: Mapping[str, Tensor]) -> dict[str, np.ndarray]:
     return arrays
 
 
-def fill(module: nn.Module, state: Mapping[str, Tensor]) -> None:
-    """Load the weights, each in the precision that it has."""
+def unsaved_precisions(module: nn.Module) -> dict[str, str]:
+    """Of the buffers that are left out of the `state_dict`, and that a constructor makes anew."""
+    return {name: str(x.dtype) for name, x in _unsaved(module).items()}
+
+
+def _unsaved(module: nn.Module) -> dict[str, Tensor]:
+    saved, buffers = module.state_dict(), module.named_buffers(remove_duplicate=False)
+    return {name: x for name, x in buffers if name not in saved and x.is_floating_point()}
+
+
+def fill(module: nn.Module, state: Mapping[str, Tensor], unsaved: Mapping[str, str]) -> None:
+    """Load the weights, each in the precision that it has. Other buffers take theirs too."""
+    made = _unsaved(module)
     _match_precision(module, {n: x.dtype for n, x in state.items() if x.is_floating_point()})
+    for name, buffer in made.items():
+        path, _, attribute = name.rpartition(".")
+        dtype = _PRECISIONS.get(unsaved.get(name, ""), buffer.dtype)
+        setattr(module.get_submodule(path), attribute, buffer.to(dtype))
     for name, own in module.state_dict().items():
         found = state.get(name, own)
         if found.dtype != own.dtype:

@@ -160,6 +160,19 @@ def test_each_precision_comes_back(tmp_path, reasoner, dtypes):
     assert loaded.predict_proba(x)["y"].tolist() == model.predict_proba(x)["y"].tolist()
 
 
+@pytest.mark.parametrize(
+    ("weights", "buffer"), [(torch.bfloat16, torch.float32), (torch.float64, torch.float64)]
+)
+def test_a_buffer_that_is_not_saved_takes_the_precision_that_it_had(tmp_path, weights, buffer):
+    saved, fresh = nn.Linear(2, 2).to(weights), nn.Linear(2, 2)
+    saved.register_buffer("rate", torch.tensor(1001, dtype=buffer), persistent=False)
+    fresh.register_buffer("rate", torch.tensor(1001.0), persistent=False)
+    nesy.save(nesy.nn.ConceptModel(saved, nesy.nn.Linear(AB, Y).to(weights)), tmp_path / "m.nesy")
+    nesy.load(tmp_path / "m.nesy", networks={"encoder": fresh})
+    assert (fresh.rate.item(), fresh.rate.dtype, fresh.weight.dtype) == (1001, buffer, weights)
+    assert "rate" not in fresh.state_dict()
+
+
 def load_program(path):
     return nesy.load(path, networks={"net": nn.Linear(3, 3)})
 

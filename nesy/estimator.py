@@ -20,6 +20,7 @@ from sklearn.utils.validation import (
 )
 
 from nesy.data.cells import Categories
+from nesy.data.precision import has_long_integers
 from nesy.data.table import Table
 from nesy.errors import InputError
 from nesy.language.display import Shown
@@ -130,7 +131,7 @@ class RuleClassifier(ClassifierMixin, BaseEstimator):
         if self.rules is not None:
             theory = read_theory(_source(self.rules, "rules", "rules"), vocabulary, outputs)
         fitted = with_other_columns(
-            Fitted(None, _names(self.missing)),
+            Fitted(None, _names(self.missing), decimal=table.marks.to_remember),
             table,
             weights > 0,
             cells,
@@ -207,6 +208,11 @@ class RuleClassifier(ClassifierMixin, BaseEstimator):
         return heads_of(theory, theory.outputs.names[0])[self.apply(X)]
 
     def _table(self, X: Any, *, reset: bool) -> Table:
+        fitted = None if reset else self._stored.fitted
+        reading: Any = {
+            "missing": _names(self.missing),
+            "trained_decimal": fitted and fitted.decimal,
+        }
         if isinstance(X, pd.DataFrame):
             named = any(isinstance(column, str) for column in X.columns)
             if reset and not len(X):
@@ -215,14 +221,15 @@ class RuleClassifier(ClassifierMixin, BaseEstimator):
                 Table(X)  # Names a column that is there twice, before scikit-learn trips on it.
                 validate_data(self, X, reset=reset, skip_check_array=True)
             if named and hasattr(self, "feature_names_in_"):
-                return Table(X, "X", missing=_names(self.missing))
+                return Table(X, "X", **reading)
         else:
             options = {"dtype": object if isinstance(X, list) else None, "ensure_all_finite": False}
-            X = pd.DataFrame(
-                validate_data(self, X, reset=reset, **options), copy=False
-            ).infer_objects()
+            cells = validate_data(self, X, reset=reset, **options)
+            X = pd.DataFrame(cells, copy=False)
+            if cells.dtype == object and not has_long_integers(cells.flat):
+                X = X.infer_objects()
         names = getattr(self, "feature_names_in_", [f"x{i}" for i in range(X.shape[1])])
-        return Table(X.set_axis(names, axis=1), "X", missing=_names(self.missing))
+        return Table(X.set_axis(names, axis=1), "X", **reading)
 
 
 def _source(given: str | os.PathLike[str], name: str, suffix: str) -> Source:

@@ -1,5 +1,6 @@
 """Which value a cell's text stands for."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Collection
 from datetime import datetime
@@ -21,7 +22,7 @@ def cell_text(value: Any) -> str:
     if isinstance(value, bytes):  # Some programs save Parquet's text without marking it as such.
         return value.decode(errors="backslashreplace").strip()
     if isinstance(value, datetime):
-        return str(value).removesuffix(" 00:00:00")
+        return re.sub(r" 00:00:00([+-][0-9:]+)?$", "", str(value))
     if isinstance(value, float) and value % 1 == 0 and abs(value) < 2**53:
         return str(int(value))
     return str(value).strip()

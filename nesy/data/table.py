@@ -14,7 +14,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from nesy.data.cells import MISSING, Categories, Cells
+from nesy.data.marks import Marks
 from nesy.data.numbers import CURRENCIES, looks_numeric, parse_numbers, plain_number
+from nesy.data.precision import has_long_integers, warn_of_rounding, widened
 from nesy.data.spellings import ALWAYS_MISSING, MAYBE_MISSING, cell_text, reader_for
 from nesy.errors import InputError, listed, suggestion, warn
 from nesy.logic.vocabulary import Concept, Value, folded
@@ -26,7 +28,7 @@ _PLAIN = r"^-?[0-9]+(\.[0-9]+)?([eE][+-]?[0-9]+)?$"
 class Table:
     """Messages count rows from 1. `decimal` is "." or ",", or None to tell from the cells.
 
-    Paths in its cells are relative to `folder`.
+    Where they leave doubt, `trained_decimal` applies. Paths in its cells are relative to `folder`.
     """
 
     def __init__(
@@ -36,15 +38,16 @@ class Table:
         *,
         missing: Iterable[str] = (),
         decimal: str | None = None,
+        trained_decimal: str | None = None,
         folder: str = "",
     ) -> None:
-        self.name, self._decimal, self.folder = name, decimal, folder
+        self.name, self.folder = name, folder
         self.row_numbers = np.arange(1, len(frame) + 1)
         self._missing = {*ALWAYS_MISSING, *(spelling.strip() for spelling in missing)}
         self._texts: dict[str, Categories] = {}
         self._plain: dict[str, np.ndarray] = {}
         self._typed: dict[str, set[str]] = {}
-        self._frame = frame
+        self._frame, self.marks = frame, Marks(frame, self._missing, decimal, trained_decimal)
         names = [str(column).strip() for column in frame.columns]
         _require_unicode(names, f"A column's name in {name}")
         self.unnamed = [place + 1 for place, name in enumerate(names) if not name]
@@ -56,19 +59,25 @@ class Table:
             )
 
     @staticmethod
-    def of(columns: Any, name: str = "the table", *, missing: Iterable[str] = ()) -> "Table":
+    def of(columns: Any, name: str = "the table", **reading: Any) -> "Table":
         """From a DataFrame, or a mapping of columns by name."""
+        given = columns if isinstance(columns, Mapping) else {}
+        whole = {
+            key: np.fromiter(cells, object)
+            for key, cells in given.items()
+            if isinstance(cells, list | tuple) and has_long_integers(cells)
+        }
         try:
-            frame = pd.DataFrame(columns)
-            given = columns.values() if isinstance(columns, Mapping) else ()
-            # pandas matches Series by their index, and makes missing cells where they differ.
-            if any(isinstance(x, pd.Series) and len(x) != len(frame) for x in given):
+            frame = pd.DataFrame({**given, **whole} if whole else columns)
+            # pandas matches Series by their index, which reorders rows or makes missing cells.
+            series = (x for x in given.values() if isinstance(x, pd.Series))
+            if not all(x.index.equals(frame.index) for x in series):
                 raise ValueError("their indexes differ")
         except (ValueError, TypeError, OverflowError) as error:
             raise InputError(
                 f"The columns of {name} must be lists of one length ({error})."
             ) from None
-        return Table(frame, name, missing=missing)
+        return Table(frame, name, **reading)
 
     def __len__(self) -> int:
         return len(self._frame)
@@ -83,10 +92,8 @@ class Table:
         return self.names
 
     def only(self, rows: np.ndarray) -> "Table":
-        part = Table(
-            self._frame.iloc[rows], self.name, missing=self._missing, decimal=self._decimal
-        )
-        part.folder, part.row_numbers = self.folder, self.row_numbers[rows]
+        part = Table(self._frame.iloc[rows], self.name, missing=self._missing, folder=self.folder)
+        part.marks, part.row_numbers = self.marks, self.row_numbers[rows]
         return part
 
     def has(self, name: str) -> bool:
@@ -123,9 +130,18 @@ class Table:
     def _distinct(self, name: str) -> tuple[np.ndarray, list[Any]]:
         """Each row's place among the column's different cells, or -1 for a null, and those."""
         if (column := self._column(name)).dtype.kind not in "OU":
+            if column.dtype.kind == "f":
+                column = pd.Series(widened(column))
+            elif isinstance(column.dtype, np.dtype):
+                column = column.astype(column.dtype.newbyteorder("="))
             codes, found = pd.factorize(column)
             return codes, found.tolist()
         # pandas would take True for 1 and, before version 3, end a text at its first NUL.
+        if isinstance(column.dtype, pd.CategoricalDtype):
+            if (kinds := column.cat.categories).dtype.kind == "f":
+                column = column.cat.rename_categories(widened(pd.Series(kinds)))
+        elif isinstance(column.dtype, pd.ArrowDtype):  # A dictionary may hold the null itself.
+            column = pd.Series(column.tolist(), dtype=object)
         cells = column.tolist()
         is_text = set(map(type, cells)) == {str}
         keys = cells if is_text else list(zip(map(type, cells), cells, strict=True))
@@ -177,7 +193,7 @@ class Table:
     def numbers(self, name: str) -> np.ndarray:
         column = self._column(name)
         if column.dtype.kind in "iuf":
-            numbers = column.to_numpy(float, na_value=np.nan, copy=True)
+            numbers = widened(column)
         elif (decimals := self._decimals(name)) is not None:
             numbers = decimals.copy()
         else:
@@ -200,6 +216,7 @@ class Table:
                 f"Row {self.row_numbers[infinite.argmax()]} of {name!r} in {self.name} is "
                 "infinite. Give it a finite value, or leave it empty."
             )
+        warn_of_rounding(column, numbers, f"The column {name!r} of {self.name}")
         return numbers
 
     def _check_currency(self, name: str) -> None:
@@ -235,45 +252,7 @@ class Table:
     def _parsed(self, name: str) -> np.ndarray:
         """The numbers of `texts(name).values`, with NaN for those that are none."""
         texts: Sequence[Any] = self.texts(name).values
-        point, typed = parse_numbers(texts, "."), self._typed[name]
-        has_commas = "," in "".join(texts)
-        if self._decimal == "." or typed.issuperset(texts):
-            return point
-        if not (has_commas or self._mark == "," or (not self._mark and self._may_group(texts))):
-            return point
-        # A cell that is stored as a number has no decimal mark to be in doubt about.
-        comma = np.where([text in typed for text in texts], point, parse_numbers(texts, ","))
-        if self._decimal and has_commas:
-            return comma
-        if (lead := int(np.isnan(comma).sum() - np.isnan(point).sum())) or self._mark:
-            return point if lead > 0 or (not lead and self._mark == ".") else comma
-        if len(differing := np.flatnonzero(abs(point - comma) > 0)):
-            first = differing[0]
-            raise InputError(
-                f"In {name!r} of {self.name}, {texts[first]!r} could be {point[first]:g} "
-                f"or {comma[first]:g}. Name the decimal mark with --decimal . or --decimal ,"
-            )
-        return point
-
-    def _may_group(self, texts: Sequence[str]) -> bool:
-        """Whether 1.250 may be thousands: between semicolons, or beside a bare 950."""
-        return self._frame.attrs.get("separator") == ";" or (
-            any(text[-4:-3] == "." and text.endswith("0") for text in texts)
-            and any(text.isdecimal() and len(text) == 3 for text in texts)
-        )
-
-    @cached_property
-    def _mark(self) -> str | None:
-        """The decimal mark that is given, or that the first rows show beyond doubt."""
-        if self._decimal:
-            return self._decimal
-        shown = set()
-        for _, column in self._frame.head(1000).items():
-            texts = list({x.strip() for x in column.tolist() if type(x) is str} - self._missing)
-            if all(map(looks_numeric, texts)):
-                readable = [m for m in ".," if not np.isnan(parse_numbers(texts, m)).any()]
-                shown.update(readable if len(readable) == 1 else [])
-        return shown.pop() if len(shown) == 1 else None
+        return self.marks.parse(texts, self._typed[name], f"{name!r} of {self.name}")
 
     def inferred(self, name: str) -> Cells:
         """Numbers if the column holds numbers, and otherwise categories."""

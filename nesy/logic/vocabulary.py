@@ -48,7 +48,9 @@ def another(values: Iterable[Value]) -> str:
 def plain(value: object) -> Value:
     """The value as a built-in type, also where it came out of NumPy or torch."""
     if getattr(value, "ndim", None) == 0:
-        value = value.item()  # type: ignore[attr-defined]
+        # NumPy prints a float32 as the shortest decimal that it stands for.
+        is_float = getattr(getattr(value, "dtype", None), "kind", None) == "f"
+        value = float(str(value)) if is_float else value.item()  # type: ignore[attr-defined]
     if isinstance(value, bool | str):
         return value
     if isinstance(value, numbers.Integral):

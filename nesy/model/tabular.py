@@ -36,6 +36,8 @@ class Fitted:
     """The training table's other columns, which properties may name."""
     twins: tuple[tuple[str, str], ...] = ()
     """Pairs of columns that gave each other away in training."""
+    decimal: str | None = None
+    """The training table's decimal mark, if it was given or was the comma."""
 
     def to_json(self) -> dict[str, Any]:
         counts = None if self.counts is None else self.counts.tolist()
@@ -45,7 +47,7 @@ class Fitted:
             "missing": self.missing,
             "names": self.names,
             "inputs": inputs,
-        } | {
+            "decimal": self.decimal,
             "ignored": vocabulary_to_json(self.ignored),
             "twins": self.twins,
         }
@@ -59,9 +61,8 @@ class Fitted:
             inputs = (Embedded if "backbone" in inputs else Inputs).from_json(inputs)
         missing, names = (tuple(map(str, data[key])) for key in ("missing", "names"))
         twins = tuple((str(one), str(other)) for one, other in data.get("twins", ()))
-        return Fitted(
-            counts, missing, names, inputs, vocabulary_from_json(data.get("ignored", [])), twins
-        )
+        ignored = vocabulary_from_json(data.get("ignored", []))
+        return Fitted(counts, missing, names, inputs, ignored, twins, data.get("decimal"))
 
     def encoded(self, table: "Table") -> np.ndarray:
         assert self.inputs is not None
@@ -141,8 +142,11 @@ def table_for(theory: Theory, fitted: Fitted | None, source: Any, **reading: Any
 
     if isinstance(source, Table):
         return source
-    missing = (*(fitted.missing if fitted else ()), *reading.pop("missing", ()))
-    decimal = reading.pop("decimal", None)
+    cells: dict[str, Any] = {
+        "missing": (*(fitted.missing if fitted else ()), *reading.pop("missing", ())),
+        "decimal": reading.pop("decimal", None),
+        "trained_decimal": fitted and fitted.decimal,
+    }
     if isinstance(source, str | os.PathLike):
         names = reading.pop("names", ()) or (fitted.names if fitted else ())
         namings, wanted = (
@@ -153,14 +157,13 @@ def table_for(theory: Theory, fitted: Fitted | None, source: Any, **reading: Any
             namings.append([name for name in namings[1] if name not in theory.vocabulary])
             wanted = list(fitted.inputs.columns.names)
         frame = read_frame(source, Layout(wanted, namings if names else [], **reading))
-        folder = os.path.dirname(source)
-        return Table(frame, str(source), missing=missing, decimal=decimal, folder=folder)
+        return Table(frame, str(source), folder=os.path.dirname(source), **cells)
     if not isinstance(source, pd.DataFrame | Mapping):
         raise InputError(
             "This model reads a table: a DataFrame, a mapping of columns by name, or a file's "
             f"path, not {type(source).__name__}."
         )
-    return Table.of(source, missing=missing)
+    return Table.of(source, **cells)
 
 
 def concept_labels(table: "Table", vocabulary: Vocabulary) -> np.ndarray:

@@ -1,6 +1,7 @@
 import csv
 import json
 import random
+import re
 import warnings
 import zipfile
 
@@ -101,6 +102,46 @@ def test_parquet_is_measured_as_it_would_unpack(tmp_path):
 def test_a_folder_of_parquet_files_is_one_table(tmp_path):
     FRAME.assign(tags=[["a"], [], None, ["b"]]).to_parquet(tmp_path / "t.pq", partition_cols=["y"])
     assert sorted(read_table(tmp_path / "t.pq", ["y"]).texts("c").values) == ["a b", "d", "\xe9"]
+
+
+def test_parts_are_read_in_counting_order_with_their_keys_as_text(tmp_path):
+    for key, numbers in (("007", range(12)), ("__HIVE_DEFAULT_PARTITION__", [12])):
+        (folder := tmp_path / "t.pq" / f"code={key}").mkdir(parents=True)
+        for n in numbers:
+            pq.write_table(pa.table({"y": [n]}), folder / f"part.{n}.parquet")
+    table = read_table(tmp_path / "t.pq", ["y"])
+    assert (table.numbers("y").tolist(), table.texts("code").values) == ([*range(13)], ("007",))
+    pq.write_table(pa.table({"Y": [1]}), folder / "part.13.parquet")
+    with pytest.raises(InputError, match="has the column 'Y'"):
+        read_table(tmp_path / "t.pq", ["y"])
+
+
+def test_parquet_keeps_long_integers_and_named_indexes(tmp_path):
+    path = tmp_path / "t.parquet"
+    pq.write_table(pa.table({"y": [2**53 + 1, None]}), path)
+    assert read_table(path, ["y"]).texts("y").values == ("9007199254740993",)
+    for frame in (FRAME.set_index("y"), FRAME.iloc[[2, 0, 1]], FRAME.rename_axis("y")[["x", "c"]]):
+        frame.to_parquet(path)
+        assert sorted(read_table(path, ["y"]).names) == ["c", "x", "y"]
+    FRAME.set_index("y", drop=False).to_parquet(path)
+    assert read_table(path, ["y"]).numbers("y").tolist() == [0, 1, 1, 0]
+
+
+def test_a_merged_cell_is_in_each_of_its_rows(tmp_path):
+    frame = pd.DataFrame({"a": [5, 5, 5, 6], "b": [1, 2, 3, 3], "y": 1})
+    frame.set_index(["a", "b"]).to_excel(tmp_path / "t.xlsx")
+    assert read_table(tmp_path / "t.xlsx", ["y"]).numbers("a").tolist() == [5, 5, 5, 6]
+
+
+def test_a_placeholder_is_no_result_of_a_formula(tmp_path):
+    def with_zero(name, content):
+        return re.sub(rb"</f><v ?/>|</f><v></v>", b"</f><v>0</v>", content)
+
+    path = repacked(workbook(tmp_path, data=[["x", "y"], [5, "=A2*2"]]), with_zero)
+    with pytest.raises(InputError, match="B2 has no saved result"):
+        read_table(path, ["y"])
+    repacked(path, lambda name, content: content.replace(b'fullCalcOnLoad="1"', b""))
+    assert read_table(path, ["y"]).numbers("y").tolist() == [0]
 
 
 @pytest.mark.parametrize(

@@ -203,7 +203,7 @@ class Request:
         """What the model is to remember of the table, besides what learning gives."""
         names = tuple(table.names) if self.reading["names"] else ()
         return with_other_columns(
-            Fitted(None, tuple(self.reading["missing"]), names),
+            Fitted(None, tuple(self.reading["missing"]), names, decimal=table.marks.to_remember),
             table,
             examples.weights > 0,
             examples.cells,

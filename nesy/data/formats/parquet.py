@@ -1,8 +1,14 @@
 """Parquet files, whose few bytes can stand for a very large table."""
 
+import os
+import re
+from pathlib import Path
+from urllib.parse import unquote
+
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 
 from nesy.data.formats.limits import check_shape, check_size
@@ -13,18 +19,50 @@ from nesy.files import FilePath
 def read_parquet(path: FilePath) -> pd.DataFrame:
     """From a file, or a folder of them."""
     try:
-        _check_unpacked(path)
-        frame = pd.read_parquet(path)
-        return frame.reset_index() if any(frame.index.names) else frame
+        if not (parts := sorted(ds.dataset(path).files, key=_counting_order)):
+            raise InputError(f"{path} is empty.")
+        _check_unpacked(path, parts)
+        return _frame(path, parts)
     except (InputError, MemoryError):
         raise
     except Exception as error:  # Damaged metadata can fail anywhere in pyarrow or pandas.
         raise InputError(f"Cannot read {path} as Parquet ({error}). Save it again.") from None
 
 
-def _check_unpacked(path: FilePath) -> None:
+def _counting_order(name: str) -> list[int | str]:
+    """So that part.10 comes after part.9."""
+    return [int(x) if at % 2 else x for at, x in enumerate(re.split("([0-9]+)", name))]
+
+
+def _frame(path: FilePath, parts: list[str]) -> pd.DataFrame:
+    """Every stored column, also those of a pandas index. A folder's keys are text, as in CSV."""
+    first = pq.read_schema(parts[0])
+    for part in parts[1:]:
+        if odd := set(first.names) ^ set(pq.read_schema(part).names):
+            raise InputError(
+                f"Only one of {parts[0]} and {part} has the column {min(odd)!r}. The files of one "
+                "table need the same columns."
+            )
+    folders = Path(os.path.relpath(parts[0], path)).parent.parts
+    keys = [unquote(folder.partition("=")[0]) for folder in folders if "=" in folder]
+    texts = pa.schema([(key, pa.string()) for key in keys if key not in first.names])
+    naming = ds.partitioning(texts, flavor="hive")
+    table = ds.dataset(parts, partitioning=naming, partition_base_dir=str(path)).to_table()
+    table = table.drop_columns([x for x in table.column_names if x.startswith("__index_level_")])
+    # Beside a null, pandas would make floats of integers, and so round long ones.
+    nullable = {pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype()}
+    frame = table.replace_schema_metadata().to_pandas(types_mapper=nullable.get)
+    for index in (first.pandas_metadata or {}).get("index_columns", ()):
+        if isinstance(index, dict) and index["name"] not in (None, *frame.columns):
+            counted = range(index["start"], index["stop"], index["step"])  # It is not stored.
+            if len(counted) == len(frame):
+                frame.insert(0, index["name"], counted)
+    return frame
+
+
+def _check_unpacked(path: FilePath, parts: list[str]) -> None:
     rows = size = 0
-    for part in pq.ParquetDataset(path).files:
+    for part in parts:
         described = pq.read_metadata(part)
         columns = [described.schema.column(i) for i in range(described.num_columns)]
         check_shape(path, rows := rows + described.num_rows, len(columns))

@@ -4,16 +4,18 @@ pandas' reader would turn error cells and formulas that were never worked out in
 and would fill the memory for one stray cell in a far corner.
 """
 
+import re
 import warnings
 import zipfile
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import closing
 from functools import partial
 from itertools import islice
-from typing import Any, BinaryIO
+from typing import IO, Any, BinaryIO
 
 import openpyxl
 import pandas as pd
+from openpyxl.utils import coordinate_to_tuple, range_boundaries
 
 from nesy.data.formats.header import HEAD, names_among
 from nesy.data.formats.limits import check_shape, check_size
@@ -23,6 +25,8 @@ from nesy.files import FilePath
 
 MOST_GIGABYTES, MOST_ROWS = 2, 2**20
 """Once it is unpacked, and in a sheet. The second is Excel's own limit."""
+_STALE = re.compile(rb'fullCalcOnLoad="(?:1|true)"')
+_MERGED = re.compile(rb'mergeCell ref="([A-Z]{1,3}[1-9][0-9]{0,6}:[A-Z]{1,3}[1-9][0-9]{0,6})"')
 
 
 def read_workbook(
@@ -47,7 +51,10 @@ def read_workbook(
 def _cells(path: FilePath, file: BinaryIO, wanted: set[str], name: str | None) -> list[list[Any]]:
     with zipfile.ZipFile(file) as archive:
         size = sum(part.file_size for part in archive.infolist())
-    check_size(path, size, most_gigabytes=MOST_GIGABYTES)
+        check_size(path, size, most_gigabytes=MOST_GIGABYTES)
+        is_stale = "xl/workbook.xml" in archive.namelist() and bool(
+            _found_in(archive.open("xl/workbook.xml"), _STALE)
+        )
     with closing(openpyxl.load_workbook(file, read_only=True, keep_links=False)) as book:
         sheet = _chosen(path, book.worksheets, wanted, name)
         formulas: set[str] = set()
@@ -58,11 +65,42 @@ def _cells(path: FilePath, file: BinaryIO, wanted: set[str], name: str | None) -
             return "" if cell.value is None else cell.value
 
         rows = _values(path, sheet, written)
+        merged = _found_in(sheet._get_source(), _MERGED)  # Read-only mode leaves these out.
     if formulas:  # openpyxl gives either the formulas or their saved results.
         results = openpyxl.load_workbook(file, read_only=True, keep_links=False, data_only=True)
         with closing(results):
             rows = _values(path, results[sheet.title], partial(_result, path, formulas))
+        if is_stale and all(_at(rows, *coordinate_to_tuple(x)) == 0 for x in formulas):
+            raise _not_worked_out(path, min(formulas))  # XlsxWriter saves a 0 for each.
+    for area in merged:
+        _fill_down(rows, area.decode())
     return rows
+
+
+def _found_in(part: IO[bytes], pattern: re.Pattern[bytes]) -> set[bytes]:
+    found, tail = set[bytes](), b""
+    with part:
+        while chunk := part.read(2**20):
+            found.update(pattern.findall(text := tail + chunk))
+            tail = text[-100:]
+    return found
+
+
+def _at(rows: list[list[Any]], row: int, column: int) -> Any:
+    """Both count from 1."""
+    return rows[row - 1][column - 1] if row <= len(rows) and column <= len(rows[row - 1]) else ""
+
+
+def _fill_down(rows: list[list[Any]], area: str) -> None:
+    """A cell that is merged over several rows is in each that has other cells."""
+    column, top, _, bottom = range_boundaries(area)
+    if (value := _at(rows, top, column)) == "":
+        return
+    for row in range(top + 1, min(bottom, len(rows)) + 1):
+        if not (cells := rows[row - 1]) or _at(rows, row, column) != "":
+            return
+        cells += [""] * (column - len(cells))
+        cells[column - 1] = value
 
 
 def _values(path: FilePath, sheet: Any, value_of: Callable[[Any], Any]) -> list[list[Any]]:
@@ -91,11 +129,15 @@ def _result(path: FilePath, formulas: set[str], cell: Any) -> Any:
         return cell.value
     # An empty text has the type "str", and a cell that is not in the file has no coordinate.
     if cell.data_type == "n" and getattr(cell, "coordinate", None) in formulas:
-        raise InputError(
-            f"{path}: the formula in {cell.coordinate} has no saved result. Open the workbook in a "
-            "spreadsheet program and save it again."
-        )
+        raise _not_worked_out(path, cell.coordinate)
     return ""
+
+
+def _not_worked_out(path: FilePath, coordinate: str) -> InputError:
+    return InputError(
+        f"{path}: the formula in {coordinate} has no saved result. Open the workbook in a "
+        "spreadsheet program, recalculate it and save it again."
+    )
 
 
 def _chosen(path: FilePath, sheets: Sequence[Any], wanted: set[str], name: str | None) -> Any:

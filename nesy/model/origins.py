@@ -1,6 +1,6 @@
 """Which of a model's concepts come from a network, and which of those had no labels."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from nesy.logic.theory import theory_of
@@ -31,6 +31,20 @@ def reads_table(stored: Stored) -> bool:
         return True
     has_encoder = stored.is_program or "encoder" in stored.architecture
     return not has_encoder and stored.theory.relation == "exact"
+
+
+def own_networks(part: Mapping[str, Any] | None, name: str = "encoder") -> dict[str, str]:
+    """The class of each network of the user's own in an architecture. Its code is in no file."""
+    if not part:
+        return {}
+    if part["kind"] == "own":
+        return {name: part["class"]}
+    inner = {"reasoner": part["network"]} if part["kind"] == "custom reasoner" else {}
+    inner = inner or part.get("networks", {})
+    found = [own_networks(x, key) for key, x in inner.items()] or [
+        own_networks(part.get(key)) for key in ("encoder", "reasoner", "network", "backbone")
+    ]
+    return {key: kind for some in found for key, kind in some.items()}
 
 
 def networks_in(vocabulary: Vocabulary, choices: Sequence[Choice]) -> dict[str, str]:

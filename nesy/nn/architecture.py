@@ -10,6 +10,7 @@ from nesy.errors import InputError, NesyError, listed
 from nesy.files import MALFORMED
 from nesy.logic.theory import Theory
 from nesy.model.model import Stored
+from nesy.model.origins import own_networks
 from nesy.model.supervision import supervision_of
 from nesy.nn.concept_model import ConceptModel
 from nesy.nn.encoders.autoregressive import Autoregressive
@@ -149,9 +150,11 @@ def restore(stored: Stored, networks: Mapping[str, nn.Module]) -> nn.Module:
             case "own" if isinstance(unused.get(name), nn.Module):
                 return unused.pop(name)
             case "own":
+                wanted = own_networks(architecture, name).items()
+                given = ", ".join(f"{key!r}: {kind}(...)" for key, kind in wanted)
                 raise InputError(
                     "The file holds only the weights of your network. Open it with "
-                    f"nesy.load(path, networks={{{name!r}: {part['class']}(...)}})."
+                    f"nesy.load(path, networks={{{given}}})."
                 )
         raise InputError(f"The model has a part, {part['kind']!r}, that needs a newer nesy.")
 

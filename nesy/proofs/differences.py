@@ -28,6 +28,7 @@ from nesy.logic.renaming import renamed, reread
 from nesy.logic.theory import RELATIONS, Theory, remedy
 from nesy.logic.vocabulary import Concept, Value, Vocabulary, World, tidy
 from nesy.model.model import Model
+from nesy.model.origins import own_networks
 from nesy.model.rejection import rejection_name
 from nesy.model.tabular import columns_read, misread, untyped_in
 from nesy.programs.program import Program
@@ -320,6 +321,8 @@ def _are_one(first: Any, second: Any) -> bool:
     if not all(isinstance(model, Model) and not model.is_built for model in (first, second)):
         return False
     one, other = first._stored, second._stored
+    if own_networks(one.architecture):  # Equal weights do not make equal code.
+        return False
     described = [(x.theory, x.architecture, x.fitted and x.fitted.to_json()) for x in (one, other)]
     return (
         described[0] == described[1]

@@ -40,7 +40,7 @@ def test_each_command(name, files, command, tmp_path, monkeypatch):
             assert re.fullmatch(r"nesy: (\S+\s+){7,}", errors), called
             assert "damaged" not in errors, called
             continue
-        allowed = (3,) if expected[called] == "refutes" else FOUND.get(called, (0,))
+        allowed = (3,) if expected[called] in ("refutes", "unknown") else FOUND.get(called, (0,))
         assert status in allowed, (called, errors)
         assert text.strip(), called
         results[called] = json.loads(data)

@@ -78,3 +78,17 @@ def test_programs_are_compared_whatever_lines_their_clauses_stand_on():
     found = nesy.diff(nesy.Program(text), nesy.Program(f"% A note.\n{text}"))
     assert found.equivalent
     assert "not their probabilities" in str(found)
+
+
+def test_equal_weights_do_not_make_networks_of_ones_own_equal(tmp_path):
+    """A threshold of 0.5 makes it OR, and one of 1.5 AND. Neither is in the file."""
+    import torch
+
+    for cut in (0.5, 1.5):
+        total = torch.nn.Linear(2, 1, bias=False).requires_grad_(False)
+        total.weight.fill_(1)
+        network = torch.nn.Sequential(total, torch.nn.Threshold(cut, -1))
+        head = nesy.nn.CustomReasoner({"a": bool, "b": bool}, {"y": bool}, network)
+        assert head.decide({"a": True, "b": False}) == {"y": cut < 1}
+        nesy.save(head, tmp_path / f"{cut}.nesy")
+    assert nesy.diff(*map(nesy.load, sorted(tmp_path.glob("*.nesy")))).equivalent is None

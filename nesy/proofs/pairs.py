@@ -58,7 +58,9 @@ class Obligation:
                 return any_of([node, *map(negation, own)])
             return all_of([node, *own])
 
-        return fold([formula], guarded)[0]
+        [found] = fold([formula], guarded)
+        # A program's atoms have values without its evidence, so a proof must need it for neither.
+        return any_of([found, formula]) if model.wordings else found
 
     def in_each_row(self, formulas: Sequence[Formula]) -> list[Formula]:
         return [*formulas, *(renamed(formulas, self.second) if self.second else ())]

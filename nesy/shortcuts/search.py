@@ -136,6 +136,11 @@ def _prior_notes(subject: Subject, prior: AlignmentPrior, has_shortcut: bool) ->
         yield f"Training had concept labels for {values} of {names}, which count as annotations."
     if subject.supervision and len(subject.supervision.values) > len(labelled):
         yield "A concept that had a label in only some rows is not pinned in this family."
+    if subject.overlap and prior.family != "joint":
+        yield (
+            f"{subject.overlap} So one concept's reading can depend on another's value, which only "
+            "the family joint covers. Diagnose the trained model too."
+        )
     limits = [name for name in ("injective", "monotone") if getattr(prior, name)]
     if limits:
         yield f"Only {' and '.join(limits)} maps were counted."

@@ -16,6 +16,7 @@ from nesy.model.tabular import Fitted
 from nesy.programs.program import Program, task_for
 from nesy.programs.questions import Goals
 from nesy.programs.task import Task
+from nesy.programs.terms import Real, Term, spine
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +29,8 @@ class Subject:
     fitted: Fitted | None = None
     networks: Mapping[str, str] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
+    overlap: str = ""
+    """Says so, if it is known that a concept's network also sees what another is read from."""
 
     def labelled(self, family: str) -> Mapping[str, tuple[Value, ...]]:
         """The values that training pinned.
@@ -55,7 +58,9 @@ def subject_for(model: Any, goals: Goals | None = None) -> Subject:
         note = "This model takes its concepts from a table's columns, so nothing can misread them."
         return Subject(theory, Vocabulary({}), notes=(note,))
     if not any(concept.open for concept in theory.vocabulary):
-        return Subject(theory, theory.vocabulary, supervision_of(model), fitted)
+        sees_row = fitted is not None and len(theory.vocabulary) > 1
+        overlap = "This model's encoder reads every concept from the whole row." * sees_row
+        return Subject(theory, theory.vocabulary, supervision_of(model), fitted, overlap=overlap)
     closed = Vocabulary(_closed(concept, theory) for concept in theory.vocabulary)
     ranges = [
         f"{value_text(c.name)} in {{{listed(map(value_text, c.values))}}}"
@@ -86,7 +91,17 @@ def _of_program(task: Task, supervision: Supervision | None) -> Subject:
         "probabilities is not counted."
     )
     concepts = Vocabulary(c for c in task.vocabulary if c.name in networks)
-    return Subject(task.theory, concepts, supervision, None, networks, (note,) * bool(others))
+    notes = (note,) * bool(others)
+    return Subject(task.theory, concepts, supervision, None, networks, notes, _overlap(task))
+
+
+def _overlap(task: Task) -> str:
+    readers: dict[Term, str] = {}
+    for name, choice in zip(task.vocabulary.names, task.choices, strict=True):
+        for term in spine(choice.labels[0].args[1])[0] if choice.clause.is_neural else ():
+            if type(term) not in (int, Real) and (first := readers.setdefault(term, name)) != name:
+                return f"{value_text(first)} and {value_text(name)} are read from the same input."
+    return ""
 
 
 def _closed(concept: Concept, theory: Theory) -> Concept:

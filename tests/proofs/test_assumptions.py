@@ -70,3 +70,10 @@ def test_a_premise_that_only_training_lacked_says_so():
     [found], [strict] = nesy.verify(model, claim), nesy.verify(model, claim, strict=True)
     assert (found.verdict, strict.verdict) == ("vacuous", "refuted")
     assert "among the values seen in training" in str(found)
+
+
+def test_a_proof_lists_the_evidence_without_which_the_program_would_break_it():
+    program = nesy.Program("0.5::a. 0.5::b. c :- a, b. evidence(a, false). query(c).")
+    needs, free = nesy.verify(program, "property needs: not c. property free: not (c and not b).")
+    assert (needs.proved, needs.assumptions) == (True, ("a is false",))
+    assert (free.proved, free.assumptions) == (True, ())

@@ -89,3 +89,10 @@ def test_bad_input_and_limits():
         nesy.AlignmentPrior(family="sharde")
     with pytest.raises(nesy.LimitError, match="seconds"):
         analyse(max, 3, 2, None, "shared", seconds=1e-9)
+
+
+@pytest.mark.parametrize(("second", "is_noted"), [("x", True), ("z", False)])
+def test_two_concepts_from_one_input_are_past_the_narrow_families(second, is_noted):
+    program = nesy.Program(f"nn(f, [X])::p(X). nn(g, [X])::q(X). y :- p(x), q({second}). query(y).")
+    found = nesy.find_shortcuts(program)
+    assert (found.identified, "read from the same input" in str(found)) == (True, is_noted)

@@ -1,5 +1,6 @@
 """The model's answers against the true ones or, without those, how often it gives each."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -33,7 +34,11 @@ def section(case: Case) -> Section:
         for name, said in case.answers.items()
     }
     title = "Right and wrong answers" if scores else "Its answers"
-    return Section("accuracy", title, data, figures, (_headline(case, scores),))
+    headline = _headline(case, scores)
+    if scores and case.overview.network_reads and case.inputs is None:
+        detail = f"That is the rules on the table's concepts: no network was run. {headline.detail}"
+        headline = replace(headline, detail=detail, tone="caution")
+    return Section("accuracy", title, data, figures, (headline,))
 
 
 def _headline(case: Case, scores: dict[str, Scores]) -> Headline:

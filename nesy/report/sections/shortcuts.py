@@ -70,7 +70,7 @@ def section(case: Case) -> Section | None:
         "diagnosis": diagnosis and diagnosis.to_json(),
     }
     # An encoder that sees the whole input can take any shortcut of the widest family.
-    is_whole = not subject.networks and priors[0].family != "shared"
+    is_whole = bool(subject.overlap) or (not subject.networks and priors[0].family != "shared")
     headline = _headline(results["joint"] if is_whole else first, diagnosis, support)
     return Section(_NAME, _TITLE, data, figures, (headline,))
 
@@ -142,7 +142,7 @@ def _headline(found: Shortcuts | str, diagnosis: Diagnosis | None, support: obje
         detail = "Whether a shortcut exists depends on the combinations that training showed."
         return Headline(_QUESTION, "Not checked", f"{_UNCHECKED} {detail}", "caution")
     if found.identified:
-        detail = "No misreading keeps every answer, but no true values were there to check against."
+        detail = "No misreading keeps every answer, but what the network reads was not checked."
         return Headline(_QUESTION, "No shortcut exists", f"{_ENCODERS[found.family]} {detail}")
-    detail = "Some misreadings keep every answer, and no true values were there to check against."
+    detail = "Some misreadings keep every answer, and what the network reads was not checked."
     return Headline(_QUESTION, "Perhaps not", detail, "caution")

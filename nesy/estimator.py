@@ -56,6 +56,7 @@ class RuleClassifier(ClassifierMixin, BaseEstimator):
         learn: whether to learn more rules after those. If not, the model may abstain.
         require: text, or the path of a `.props` file, of properties that the rules must have.
             `fit` raises unless each is proved, and keeps the proofs in `verdicts_`.
+        strict: whether they must also hold for missing and unseen values in every column.
         ignore: columns to leave out.
         categorical: columns of numbers that are categories.
         missing: spellings of a missing cell besides "", "?" and "NA".
@@ -71,6 +72,7 @@ class RuleClassifier(ClassifierMixin, BaseEstimator):
         rules: str | os.PathLike[str] | None = None,
         learn: bool = True,
         require: str | os.PathLike[str] | None = None,
+        strict: bool = False,
         ignore: Sequence[str] = (),
         categorical: Sequence[str] = (),
         missing: Sequence[str] = (),
@@ -82,6 +84,7 @@ class RuleClassifier(ClassifierMixin, BaseEstimator):
         self.rules = rules
         self.learn = learn
         self.require = require
+        self.strict = strict
         self.ignore = ignore
         self.categorical = categorical
         self.missing = missing
@@ -130,8 +133,9 @@ class RuleClassifier(ClassifierMixin, BaseEstimator):
         theory = Theory(vocabulary, outputs)
         if self.rules is not None:
             theory = read_theory(_source(self.rules, "rules", "rules"), vocabulary, outputs)
+        strict = bool(self.strict)
         fitted = with_other_columns(
-            Fitted(None, _names(self.missing), decimal=table.marks.to_remember),
+            Fitted(None, _names(self.missing), decimal=table.marks.to_remember, strict=strict),
             table,
             weights > 0,
             cells,

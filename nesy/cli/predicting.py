@@ -114,6 +114,7 @@ def _by_network(
 
     theory, fitted = model._stored.theory, model._stored.fitted
     assert fitted is not None
+    assert fitted.inputs is not None
     vocabulary, every = theory.vocabulary, np.arange(len(table))
     known = np.full((len(table), len(vocabulary)), -1)
     if extras.intervene:
@@ -132,7 +133,12 @@ def _by_network(
         forced[:, vocabulary.index(name)] = concept_labels(given, vocabulary)[
             0, vocabulary.index(name)
         ]
-    module, inputs, labels = model.module, fitted.encoded(table), torch.from_numpy(known)
+    is_given = ((known >= 0) | (forced >= 0)).all() and not theory.reads_input
+    if is_given and not any(map(table.has, fitted.inputs.columns.names)):
+        inputs = np.zeros((len(table), fitted.inputs.width), np.float32)  # They decide nothing.
+    else:
+        inputs = fitted.encoded(table)
+    module, labels = model.module, torch.from_numpy(known)
     asked = {"intervene": labels, "do": torch.from_numpy(forced)}
     concepts = module.concepts(inputs, **asked)
     decided = module.reasoner.predict(concepts)

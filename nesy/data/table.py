@@ -18,6 +18,7 @@ from nesy.data.marks import Marks
 from nesy.data.numbers import CURRENCIES, looks_numeric, parse_numbers, plain_number
 from nesy.data.precision import has_long_integers, warn_of_rounding, widened
 from nesy.data.spellings import ALWAYS_MISSING, MAYBE_MISSING, cell_text, reader_for
+from nesy.data.unseen import check_unseen
 from nesy.errors import InputError, listed, suggestion, warn
 from nesy.logic.vocabulary import Concept, Value, folded
 
@@ -106,6 +107,15 @@ class Table:
                 f"There is no column {name!r} in {self.name}. {suggestion(name, self.names)}"
             )
         return self._matches(name)[0]
+
+    def require(self, names: Sequence[str]) -> None:
+        """Name every absent column at once."""
+        if absent := [name for name in names if not self.has(name)]:
+            used = set(map(folded, names))
+            spare = [name for name in self.names if folded(name) not in used]
+            others = f" It also lacks {listed(map(repr, absent[1:]))}." * (len(absent) > 1)
+            hint = f" {suggestion(absent[0], spare)}" if spare else ""
+            raise InputError(f"There is no column {absent[0]!r} in {self.name}.{hint}{others}")
 
     def _matches(self, name: str) -> list[str]:
         if name in self._places:
@@ -307,26 +317,8 @@ class Table:
                 f"In {concept.name!r}, read {listed(respelt, most=3)}: only letter case differs, "
                 "or spacing or Unicode form."
             )
-        self._check_unseen(concept, Categories(tuple(values), cells.codes))
+        check_unseen(self, concept, Categories(tuple(values), cells.codes))
         return Categories(tuple(values), cells.codes)
-
-    def _check_unseen(self, concept: Concept, cells: Categories) -> None:
-        known = set(concept.values)
-        unseen = [i for i, value in enumerate(cells.values) if value not in known]
-        rows = np.flatnonzero(np.isin(cells.codes, unseen if concept.open else [*unseen, MISSING]))
-        if len(rows) and (concept.is_boolean or not concept.open):
-            code = cells.codes[rows[0]]
-            found = "empty" if code == MISSING else repr(cells.values[code])
-            raise InputError(
-                f"Row {self.row_numbers[rows[0]]} of {concept.name!r} in {self.name} is {found}, "
-                f"but it must be one of {listed(concept.values)}."
-            )
-        if len(rows) and concept.gaps is not None:
-            warn(
-                f"{len(rows):,} of {len(self):,} rows have a category of {concept.name!r} that is "
-                f"unseen in training: {listed((repr(cells.values[i]) for i in unseen), most=5)}. "
-                "Each counts as none of the known categories."
-            )
 
     def empty_rows(self) -> np.ndarray:
         """The rows in which every cell is empty."""

@@ -52,7 +52,9 @@ def explain(
     outputs = theory.outputs.names if output is None else (theory.outputs[output].name,)
     if inputs is None:
         if row is not None or toward is not None or fixed:
-            raise InputError("row, toward and fixed are about an input. Give a row or a table.")
+            raise InputError(
+                "A row's number, a goal and fixed columns need an input. Give a table."
+            )
         return account(theory, outputs, seconds, strict)
     if strict:
         raise InputError("strict is for a whole model. A row's reasons cover what a proof does.")

@@ -133,6 +133,7 @@ class Source:
 
 
 _STRAY = "has no meaning here. A name or value that holds it takes single quotes."
+_ONLY_SUMS = "A condition can only add and subtract; make any other quantity a column."
 _TYPED = ("<=", ">=", "!=", "->", "<->")
 _CHARACTERS = {
     "'": "This quotation does not end on its line.",
@@ -143,6 +144,7 @@ _CHARACTERS = {
         sign: f"This operator is written {typed}"
         for sign, typed in zip("\u2264\u2265\u2260\u2192\u2194", _TYPED, strict=True)
     },
+    **dict.fromkeys("/^", f"{_ONLY_SUMS} A name or value that holds this sign takes quotes."),
     "#": "A comment starts with %.",
     "%": "A number takes no percent sign. If a comment starts here, put a space before it.",
 }
@@ -172,6 +174,12 @@ def _unexpected(token: Token, expected: set[str]) -> str:
         )
     if token.type == "IFF":
         return f"{found} A chain of <-> needs parentheses."
+    if token == "*":
+        return f"{found} {_ONLY_SUMS}"
+    if token.type == "ORDER":
+        return f"{found} Join two comparisons with 'and', as in 1 < x and x <= 2."
+    if token.lower() == "is":
+        return f"{found} Write NAME = VALUE, or missing(NAME)."
     if "WORD" in expected and "_IF" not in expected:
         reserved = token.lower() in KEYWORDS
         return f"{found} " + ("As a name it takes quotes." if reserved else "Give a name or value.")

@@ -201,7 +201,7 @@ class Theory:
 def remedy(relation: str) -> str:
     """How to come by exact rules."""
     if relation == "opaque":
-        return "Train a reasoner that has rules, such as CMR."
+        return "Train a reasoner that has rules, such as CMR, or give one of your own a rules()."
     method = "without_selector" if relation == "selected" else "exact_theory"
     return f"Adopt them as a new, exact model, with {method} or nesy fit --exact."
 

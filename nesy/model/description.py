@@ -49,6 +49,7 @@ _FITTED = {
     "ignored?": _CONCEPTS,
     "twins?": [(str, str)],
     "decimal?": str,
+    "strict?": bool,
 }
 _COLUMNS = {"columns": _CONCEPTS, "scales": {"*": (_NUMBER, _NUMBER)}}
 _EMBEDDED = {

@@ -50,7 +50,8 @@ class Stored:
         ]
         spellings = listed(map(repr, self.fitted.missing if self.fitted else ()))
         # A file of these rules would not know that, so whoever uses one must.
-        reminder = f"% Cells spelt {spellings} are missing, as with --missing.\n" * bool(spellings)
+        reminder = f"% Cells spelt {spellings} are missing. Give --missing to use these rules.\n"
+        reminder *= bool(spellings)
         return reminder + theory_text(self.theory, notes)
 
     def rules_json(self) -> dict[str, Any]:

@@ -38,6 +38,8 @@ class Fitted:
     """Pairs of columns that gave each other away in training."""
     decimal: str | None = None
     """The training table's decimal mark, if it was given or was the comma."""
+    strict: bool = False
+    """Whether its properties are always held to missing and unseen values in every column."""
 
     def to_json(self) -> dict[str, Any]:
         counts = None if self.counts is None else self.counts.tolist()
@@ -48,6 +50,7 @@ class Fitted:
             "names": self.names,
             "inputs": inputs,
             "decimal": self.decimal,
+            "strict": self.strict,
             "ignored": vocabulary_to_json(self.ignored),
             "twins": self.twins,
         }
@@ -62,10 +65,12 @@ class Fitted:
         missing, names = (tuple(map(str, data[key])) for key in ("missing", "names"))
         twins = tuple((str(one), str(other)) for one, other in data.get("twins", ()))
         ignored = vocabulary_from_json(data.get("ignored", []))
-        return Fitted(counts, missing, names, inputs, ignored, twins, data.get("decimal"))
+        decimal, strict = data.get("decimal"), bool(data.get("strict"))
+        return Fitted(counts, missing, names, inputs, ignored, twins, decimal, strict)
 
     def encoded(self, table: "Table") -> np.ndarray:
         assert self.inputs is not None
+        table.require(self.inputs.columns.names)
         if isinstance(self.inputs, Embedded):
             return self.inputs.encode(table)
         cells = {column.name: table.matching(column) for column in self.inputs.columns}
@@ -197,6 +202,7 @@ def decide_table(theory: Theory, table: "Table") -> dict[str, np.ndarray]:
     """For each output, which of its rules decides each row. Only the columns read are needed."""
     theory.require("exact", purpose="Deciding without a network")
     compared = compared_in([*(rule.body for rule in theory.rules), *theory.assumptions])
+    table.require(columns_read(theory))
     cells = {n: column_for(table, theory.vocabulary[n], compared) for n in columns_read(theory)}
     return {name: deciding_rules(theory, name, cells, len(table)) for name in theory.outputs.names}
 

@@ -86,6 +86,7 @@ class Setting:
     def scope(self, strict: bool = False, names: Collection[str] | None = None) -> list[Formula]:
         """That each column holds what training showed, and no number that reads as missing."""
         found: list[Formula] = []
+        strict = strict or bool(self.fitted and self.fitted.strict)
         for concept in self.theory.vocabulary:
             if names is not None and concept.name not in names:
                 continue

@@ -88,6 +88,9 @@ def test_concept_columns_count_only_on_request(fit, predict):
     assert predict(table, "--do", "sky=rain").prediction.tolist() == ["stay"] * 3
     assert "Did you mean 'rain'" in predict(table, "--do", "sky=rainy")
     assert "Did you mean 'sky'" in predict(table, "--do", "skye=rain")
+    typed = pd.DataFrame({"hot": [1, 0], "sky": "sun"})
+    assert predict(typed, "--intervene").prediction.tolist() == ["swim", "stay"]
+    assert "It also lacks 'v'" in predict(typed[["hot"]], "--intervene")
     assert "has none of hot, sky" in predict(table[["u", "v"]], "--intervene")
 
 

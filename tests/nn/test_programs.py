@@ -379,3 +379,12 @@ def test_a_property_of_a_model_may_name_any_ground_atom(queries, tmp_path, comma
     assert [x["verdict"] for x in printed] == [x.verdict for x in verdicts]
     with pytest.raises(nesy.InputError, match="lft"):
         nesy.verify(model, "property typo: not result(a, b, lft).")
+
+
+def test_arrays_and_frames_take_the_networks_precision():
+    import pandas as pd
+
+    program = nesy.Program("nn(f, [X])::p(X). query(p(x)).")
+    model, x = ProgramModel(program, networks={"f": nn.Linear(2, 1)}), torch.randn(5, 2)
+    for given in (x.double().numpy(), pd.DataFrame(x.double().numpy())):
+        assert torch.equal(model(x=given).probs("p(x)"), model(x=x).probs("p(x)"))

@@ -281,3 +281,24 @@ def test_rules_behind_an_encoder(fit, tmp_path):
     model = nesy.load(tmp_path / "m.nesy")
     for sex, (level, y) in product("fm", [("mid", "no"), ("low", "yes")]):
         assert set(model.predict(GRID[:5], intervene={"level": level, "sex": sex})["y"]) == {y}
+
+
+@pytest.mark.parametrize(
+    ("claim", "holds"),
+    [
+        ("y = yes -> level != low and not missing(level)", lambda x: x[:, :, [0, 3]].sum() == 0),
+        ("missing(pay) -> y = yes", lambda x: x[-1].all()),
+        ("y = yes -> level in {mid, high}", lambda x: x[:, :, [0, 3, 4]].sum() == 0),
+        ("independent(y, level)", lambda x: (x == x[:, :, :1]).all()),
+        ("monotone(y = yes, pay)", lambda x: rises(x[:-1], 0)),
+    ],
+)
+def test_strict_requirements_bind_missing_and_unseen_values(claim, holds, tmp_path):
+    classifier = fitted(f"property p: {claim}.", strict=True)
+    more = {"pay": [np.nan], "debt": [np.nan], "level": [None, "new"], "sex": [None, "new"]}
+    axes = [[*AXES[name], *more[name]] for name in AXES]
+    said = classifier.predict(pd.DataFrame(product(*axes), columns=list(AXES))) == "yes"
+    assert (holds(said.reshape(*map(len, axes))), said.any(), said.all()) == (True, True, False)
+    nesy.save(classifier, tmp_path / "m.nesy")
+    [verdict] = nesy.verify(nesy.load(tmp_path / "m.nesy"))
+    assert (verdict.proved, "named or not" in verdict.covers) == (True, True)

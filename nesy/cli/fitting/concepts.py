@@ -101,7 +101,7 @@ def fit_and_save(
     if request.validation is None:
         other, measure = (
             [part[test] for part in rows],
-            "a fifth of the table, which also guided training",
+            "a fifth of the table",
         )
         truth = Categories(classes, labels[test])
     else:

@@ -57,6 +57,7 @@ class Request:
     networks: Networks
     written: Path | None
     required: Path | None
+    strict: bool
     learns: bool
     goal: Goal
     class_weights: Sequence[str]
@@ -80,6 +81,8 @@ class Request:
         output = self.output
         if is_first() and (output.is_dir() or not output.parent.is_dir()):
             raise InputError(f"Cannot write {output}: it must be a file in a folder that exists.")
+        if self.strict and self.required is None:
+            raise InputError("--strict is about required properties. Give them with --require.")
         if output.suffix.lower() == ".rules":
             raise InputError(f"{output} would be read back as text. Name a model file NAME.nesy.")
         for path in (self.table, self.written, self.required, self.validation, self.phrases):
@@ -202,8 +205,9 @@ class Request:
     def fitted(self, table: Table, examples: Examples) -> Fitted:
         """What the model is to remember of the table, besides what learning gives."""
         names = tuple(table.names) if self.reading["names"] else ()
+        missing = tuple(self.reading["missing"])
         return with_other_columns(
-            Fitted(None, tuple(self.reading["missing"]), names, decimal=table.marks.to_remember),
+            Fitted(None, missing, names, decimal=table.marks.to_remember, strict=self.strict),
             table,
             examples.weights > 0,
             examples.cells,

@@ -26,7 +26,7 @@ def described(model: Any, path: Path) -> dict[str, Any]:
         "file": asdict(Origin.of(path)),
         **asdict(overview),
         "relation": theory.relation,
-        "rules": len(theory.rules),
+        "rules": sum(not rule.is_default for rule in theory.rules),
         "outputs": {output.name: output.values for output in theory.outputs},
         "concepts": {concept.name: _domain(concept) for concept in theory.vocabulary},
         "inputs": fitted.inputs.columns.names if fitted and fitted.inputs else (),

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from nesy.errors import InputError, listed, suggestion, warn
+from nesy.nn.running import as_rows, placed
 from nesy.programs.choices import Choice
 from nesy.programs.printing import brief, term_text
 from nesy.programs.terms import NIL, Real, Struct, Term, parts, spine
@@ -84,7 +85,8 @@ class Networks(nn.Module):
                 raise InputError(
                     f"No network reads an input {name!r}. {suggestion(name, self.inputs)}"
                 )
-            tensors[name] = torch.as_tensor(value) if hasattr(value, "__array__") else value
+            is_array = hasattr(value, "__array__") and not isinstance(value, Tensor)
+            tensors[name] = placed(self, as_rows(value)) if is_array else value
             if not isinstance(tensors[name], Tensor) or not tensors[name].ndim:
                 raise InputError(
                     f"The input {name!r} must be a tensor with a row for each example."

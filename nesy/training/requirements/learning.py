@@ -200,7 +200,8 @@ def certified(stored: Stored, source: Source, model: Any = None) -> tuple[Stored
         if any(verdict.verdict == "vacuous" for verdict in failed):
             lines.append(
                 "A vacuous requirement holds only because it applies to no row. If that is so "
-                "because no rule gives some class, give the class more weight, or write a rule."
+                "because no rule gives some class, give the class more weight, or write a rule. "
+                "If it is about missing or unseen values, fit with --strict."
             )
         refuted = any(verdict.verdict == "refuted" for verdict in failed)
         raise (InputError if refuted else LimitError)("\n".join(lines))

@@ -1,5 +1,7 @@
 import itertools
 import math
+import subprocess
+import sys
 from functools import partial
 
 import pytest
@@ -19,6 +21,18 @@ def test_a_rule_layer_agrees_with_enumeration(book):
     assert layer(logits)["y"].exp().tolist() == pytest.approx(expected, abs=1e-12)
     decided = layer.predict(torch.tensor([sure_of(world) for world in WORLDS]))["y"].tolist()
     assert [None if y < 0 else y for y in decided] == [book.decide(world) for world in WORLDS]
+
+
+def test_a_rule_layer_may_be_first_used_inside_torch_compile():
+    theory = nesy.parse_theory("y = 0 if a or b. y = 1 otherwise.", {"a": bool, "b": bool})
+    compiled = torch.compile(nesy.nn.RuleLayer(theory, backend="torch"), backend="eager")
+    for _ in range(2):
+        assert compiled(torch.zeros(2))["y"].exp().tolist() == pytest.approx([0.75, 0.25, 0])
+
+
+def test_importing_the_layers_does_not_load_torchs_compiler():
+    script = "import sys, nesy.nn; sys.exit('torch._dynamo' in sys.modules)"
+    assert subprocess.call([sys.executable, "-c", script]) == 0
 
 
 def test_crisp_and_soft_can_differ_and_a_tie_goes_to_the_first_value():

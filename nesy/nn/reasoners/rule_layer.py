@@ -29,13 +29,16 @@ class RuleLayer(Reasoner):
         self._backend, self._compiled = backend, list[CircuitLayer]()
 
     @property
-    @torch.compiler.disable
     def layer(self) -> CircuitLayer:
         """The compiled rules. Its `circuit` answers queries."""
         if not self._compiled:
-            circuit = Circuit.from_theory(self._theory)
-            self._compiled.append(CircuitLayer(circuit, backend=self._backend))
+            # As a decorator, `disable` would load torch's compiler and double the time to import.
+            torch.compiler.disable(self._compile)()
         return self._compiled[0]
+
+    def _compile(self) -> None:
+        circuit = Circuit.from_theory(self._theory)
+        self._compiled.append(CircuitLayer(circuit, backend=self._backend))
 
     def theory(self) -> Theory:
         return self._theory

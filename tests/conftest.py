@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 
@@ -24,6 +25,12 @@ if "PYTEST_XDIST_WORKER" in os.environ:
 
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"
+
+
+def pytest_collection_finish():
+    # Libraries and tests stay to the end, and scanning them for cycles takes 5% of the run.
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture(autouse=True)

@@ -24,9 +24,8 @@ EXACT = {"rtol": 0, "atol": 0}
 
 def torchrun(folder, arguments):
     # Importing takes most of the time, so torchrun does it once and forks its workers.
-    start = (
-        "import nesy.cli.fitting.concepts, lightning_fabric, torch.distributed.run as r; r.main()"
-    )
+    shared = "nesy.cli.fitting.concepts, lightning_fabric, numba.np.arraymath, torch._dynamo"
+    start = f"import {shared}, torch.distributed.run as r; r.main()"
     options = "--nproc-per-node 2 --rdzv-backend c10d --rdzv-endpoint 127.0.0.1:0"
     options += " --local-addr 127.0.0.1 --start-method fork --run-path"
     line = [sys.executable, "-c", start, *options.split(), cases.__file__, *arguments.split()]

@@ -10,11 +10,11 @@ import sys
 import time
 import uuid
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 from nesy.errors import InputError
 
@@ -31,6 +31,7 @@ MALFORMED = ValueError, TypeError, LookupError, AttributeError, ArithmeticError,
 """What code raises on data of another form than it expects."""
 _DRAFT = re.compile(r"\.nesy-([0-9a-f]{8})-([0-9]{1,9})-[0-9a-f]{32}\.tmp")
 _DAY = 24 * 3600
+_LONGEST_OPENING = 10**7
 
 
 def read_text(path: FilePath, *, most_megabytes: int) -> str:
@@ -69,7 +70,8 @@ def trim_cache(newest: Path) -> None:
 def write_atomically(path: FilePath, content: bytes) -> None:
     """Replace a file in one step, so that a failure leaves the old one whole.
 
-    A pipe, a device or standard output cannot be replaced, and is just written to.
+    A pipe, a device or standard output cannot be replaced, and is just written to. This replaces
+    any file: a path that the user chose goes through a `Format` or a `TextFormat`.
     """
     try:
         old = os.stat(path) if os.path.exists(path) else None
@@ -79,8 +81,6 @@ def write_atomically(path: FilePath, content: bytes) -> None:
                 stream.write(content)
         elif old is not None and not stat.S_ISREG(old.st_mode):
             Path(path).write_bytes(content)
-        elif old is not None and not os.access(path, os.W_OK):
-            raise InputError(f"Cannot write {path}: it is read-only.")
         else:
             _replace(Path(os.path.realpath(path)), content, old)
     except OSError as error:
@@ -137,6 +137,50 @@ def _drop_abandoned_drafts(folder: Path, host: str) -> None:
                     (folder / found[0]).unlink()
 
 
+def _check_target(path: FilePath, kind: str, is_of_kind: Callable[[BinaryIO], bool]) -> None:
+    """Raise unless the path can be written, and holds nothing but an earlier file of this kind."""
+    folder = os.path.dirname(os.path.realpath(path))
+    if os.path.isdir(path) or not (os.path.exists(path) or os.path.isdir(folder)):
+        raise InputError(f"Cannot write {path}: it must be a file in a folder that exists.")
+    try:
+        with suppress(FileNotFoundError):
+            old = os.stat(path)
+            if _is_standard_output(old) or not stat.S_ISREG(old.st_mode):
+                return
+            if not os.access(path, os.W_OK):
+                raise InputError(f"Cannot write {path}: it is read-only.")
+            with open(path, "rb") as file:
+                if old.st_size and not is_of_kind(file):
+                    raise InputError(
+                        f"The {kind} would overwrite {path}, which is not a nesy {kind} file, "
+                        "or is a damaged one. Choose another name, or move that file away."
+                    )
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror}.") from None
+    if not os.access(folder, os.W_OK):
+        raise InputError(f"Cannot write {path}: its folder is read-only.")
+
+
+@dataclass(frozen=True)
+class TextFormat:
+    """A kind of text that nesy writes. `opening` is a regular expression for how it starts."""
+
+    kind: str
+    opening: bytes
+
+    def check_target(self, path: FilePath) -> None:
+        """Raise if `write` would refuse the path. Call it before any long work."""
+        _check_target(path, self.kind, self._recognises)
+
+    def write(self, path: FilePath, text: str) -> None:
+        """A file that has content is replaced only if it is of this kind."""
+        self.check_target(path)
+        write_atomically(path, text.encode())
+
+    def _recognises(self, file: BinaryIO) -> bool:
+        return re.match(self.opening, file.read(_LONGEST_OPENING)) is not None
+
+
 @dataclass(frozen=True)
 class Format:
     """One of nesy's own kinds of file: safetensors arrays, a JSON description and a checksum."""
@@ -146,13 +190,18 @@ class Format:
     remedy: str = "Copy or save it again."
     """For a damaged file."""
 
+    def check_target(self, path: FilePath) -> None:
+        """Raise if `write` would refuse the path. Call it before any long work."""
+        _check_target(path, self.kind, self._recognises)
+
     def write(
         self, path: FilePath, description: Mapping[str, Any], arrays: Mapping[str, "np.ndarray"]
     ) -> None:
-        """Nothing is written that `read` would refuse."""
+        """Nothing is written that `read` would refuse, nor over a file of another kind."""
         import numpy as np
         import safetensors.numpy
 
+        self.check_target(path)
         # safetensors takes an array's memory as it lies, whatever the strides.
         arrays = {name: np.asarray(array, order="C") for name, array in arrays.items()}
         try:
@@ -203,6 +252,13 @@ class Format:
         except MALFORMED as error:
             cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
             raise InputError(f"{path} is damaged ({cause[:300]}). {self.remedy}") from None
+
+    def _recognises(self, file: BinaryIO) -> bool:
+        """By the header alone, so that a file whose arrays are damaged can be saved again."""
+        with suppress(*MALFORMED):
+            if (size := int.from_bytes(file.read(8), "little")) <= MOST_HEADER_BYTES:
+                return json.loads(file.read(size))["__metadata__"]["format"] == f"nesy {self.kind}"
+        return False
 
     def _check_size(self, path: FilePath, size: int, start: bytes) -> None:
         if size > MOST_FILE_BYTES:

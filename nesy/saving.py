@@ -14,7 +14,10 @@ from nesy.programs.program import Program
 
 
 def save(model: Any, path: FilePath) -> None:
-    """Write a model, classifier, reasoner or theory. A failure leaves an old file whole."""
+    """Write a model, classifier, reasoner or theory.
+
+    Only an earlier model file is replaced, and a failure leaves it whole.
+    """
     if Path(path).suffix.lower() in (".rules", ".pl"):
         raise InputError(f"{path} would be read back as text. Name a model file NAME.nesy.")
     theory = theory_of(model)

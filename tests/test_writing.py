@@ -14,6 +14,7 @@ import pytest
 import nesy
 from nesy.files import read_text, write_atomically
 
+THEORY = nesy.parse_theory("y = 1 if a.", {"a": bool})
 STOPS_BEFORE_RENAMING = """
 import os, sys
 from nesy.files import write_atomically
@@ -65,11 +66,12 @@ def test_the_draft_of_another_machine_is_kept_for_a_day(write, tmp_path):
 
 
 def test_a_full_disk_is_named(write, tmp_path):
-    path = write("m.nesy", "old")
     theory = nesy.parse_theory("y = 1 if a xor b.", {"a": bool, "b": bool})
+    nesy.save(THEORY, path := tmp_path / "m.nesy")
+    old = path.read_bytes()
     with pytest.raises(nesy.InputError, match="m.nesy: File too large"), no_room():
         nesy.save(theory, path)
-    assert (path.read_text(), os.listdir(tmp_path)) == ("old", ["m.nesy"])
+    assert (path.read_bytes(), os.listdir(tmp_path)) == (old, ["m.nesy"])
     with pytest.raises(nesy.InputError, match="temporary file.*TMPDIR"), no_room():
         nesy.Circuit.from_theory(theory)
 
@@ -87,7 +89,7 @@ def test_a_read_only_file_is_not_replaced(write, monkeypatch):
     if os.geteuid() == 0:  # To root, nothing is read-only.
         monkeypatch.setattr(os, "access", lambda *_: False)
     with pytest.raises(nesy.InputError, match="read-only"):
-        write_atomically(path, b"new")
+        nesy.save(THEORY, path)
     assert path.read_text() == "old"
 
 

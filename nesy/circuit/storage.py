@@ -75,5 +75,6 @@ class CacheEntry:
         """Store the circuit, and drop the longest unused ones if the cache has grown too large."""
         with contextlib.suppress(InputError, OSError):
             self._folder.mkdir(parents=True, exist_ok=True)
+            self._path.unlink(missing_ok=True)  # It may be too damaged to be known as an entry.
             _CACHE_ENTRY.write(self._path, {"problem": self._key}, to_arrays(sums, roots))
             trim_cache(self._path)

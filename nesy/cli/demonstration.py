@@ -15,10 +15,11 @@ from nesy.files import write_atomically
 from nesy.language.printing import world_text
 from nesy.logic.formula import conjuncts
 from nesy.logic.vocabulary import Vocabulary
+from nesy.model.model import MODEL_FILE
 from nesy.nn import CMR, ConceptModel, RuleLayer, SharedEncoder
 from nesy.nn.encoders.images import ImageNetwork
 from nesy.proofs.verdicts import verify
-from nesy.report.writing import write_report
+from nesy.report.writing import REPORT_FILE, write_report
 from nesy.saving import save
 from nesy.shortcuts.search import AlignmentPrior, find_shortcuts
 from nesy.training.augmentation import jitter
@@ -34,6 +35,9 @@ EVEN_ODD = [(0, 6), (2, 8), (4, 6), (4, 8), (1, 5), (3, 7), (1, 9), (3, 9)]
 
 def run(folder: Path, seed: int) -> dict[str, Any]:
     """Tell the story on standard output, save the model, and return the figures."""
+    path, report = folder / "model.nesy", folder / "report.html"
+    MODEL_FILE.check_target(path)
+    REPORT_FILE.check_target(report)
     rng = np.random.default_rng(seed)
     torch.manual_seed(seed)
     print("nesy learns rules from examples, then proves things about them.")
@@ -55,7 +59,7 @@ def run(folder: Path, seed: int) -> dict[str, Any]:
     figures |= _train_through_circuit(model, train, unseen, rng)
     figures |= _prove(model)
     figures |= _find_shortcuts(model, test)
-    return figures | _save(model, folder, unseen)
+    return figures | _save(model, path, report, unseen)
 
 
 def _train(model: ConceptModel, images: Images, rng: np.random.Generator, *, named: bool) -> None:
@@ -170,9 +174,9 @@ def _find_shortcuts(model: ConceptModel, test: Images) -> dict[str, Any]:
     return {"maps": {"all_pairs": full.maps, "even_odd": narrow.maps}}
 
 
-def _save(model: ConceptModel, folder: Path, unseen: Images) -> dict[str, Any]:
+def _save(model: ConceptModel, path: Path, report: Path, unseen: Images) -> dict[str, Any]:
     heading("7. Save the model, and a report on it")
-    path, claims = folder / "model.nesy", folder / "model.props"
+    claims = path.with_suffix(".props")
     save(model, path)
     if not claims.exists():  # The user may have added properties to it.
         write_atomically(claims, TRUE_CLAIM.encode())
@@ -180,7 +184,7 @@ def _save(model: ConceptModel, folder: Path, unseen: Images) -> dict[str, Any]:
     block(
         f"nesy rules {shlex.quote(str(path))}\nnesy verify {shlex.join([str(path), str(claims)])}"
     )
-    report, (a, b) = folder / "report.html", unseen.classes.T
+    a, b = unseen.classes.T
     write_report(
         path,
         unseen.pixels,

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from nesy.errors import InputError, InputWarning
-from nesy.files import FilePath, write_atomically
+from nesy.errors import InputWarning
+from nesy.files import FilePath, TextFormat
 from nesy.language.display import Shown
 from nesy.proofs.setting import source_for
 from nesy.proofs.verdicts import SECONDS, check_seconds
@@ -29,6 +29,11 @@ from nesy.report.sections import (
     shortcuts,
 )
 
+REPORT_FILE = TextFormat(
+    "report",
+    rb'<!DOCTYPE html>\s+<html lang="en">\s+<head>\s+(<meta .*\n)+'
+    rb'<link rel="icon" href="data:,">\s+<title>Model report: ',
+)
 SECTIONS: tuple[Callable[[Case], Section | None], ...] = (
     model.section,
     rules.section,
@@ -82,7 +87,7 @@ def write_report(
             path can the report give the file's hash.
         table: a DataFrame, a mapping of columns, or a path with its `reading` options; or the
             tensors that the model's networks take. With None, the report has what needs no data.
-        path: where to write. A failure leaves an old file whole.
+        path: where to write. Only an earlier report is replaced, and a failure leaves it whole.
         properties: text, or the `Path` of a file. Those that the model was required to have are
             always checked. `seconds` and `strict` are as for `verify`.
         labels, concepts: the true values by name, in place of the table's own columns. A tensor
@@ -92,7 +97,7 @@ def write_report(
     """
     check_seconds(seconds)
     target = Path(path)
-    _check_target(target, [model, table, None if isinstance(properties, str) else properties])
+    REPORT_FILE.check_target(target)
     claims = Claims(None if properties is None else source_for(properties), seconds, strict)
     with _noting(table) as notes:
         case = case_for(
@@ -105,24 +110,10 @@ def write_report(
             reading=reading,
         )
         sections = [found for gather in SECTIONS if (found := gather(case)) is not None]
-    write_atomically(target, page(case, sections, title=title, notes=notes).encode())
+    REPORT_FILE.write(target, page(case, sections, title=title, notes=notes))
     headlines = tuple(headline for found in sections for headline in found.headlines)
     figures = {found.name: found.figures for found in sections if found.figures is not None}
     return Report(target, headlines, figures, tuple(notes))
-
-
-def _check_target(target: Path, inputs: list[Any]) -> None:
-    """A slip in the name must not wait for the proofs."""
-    exists = os.path.exists(target)
-    if os.path.isdir(target) or not os.path.isdir(target.parent):
-        raise InputError(f"Cannot write {target}: it must be a file in a folder that exists.")
-    for given in inputs if exists else ():
-        if (
-            isinstance(given, str | os.PathLike)
-            and os.path.exists(given)
-            and target.samefile(given)
-        ):
-            raise InputError(f"The report would overwrite {given}. Name it NAME.html.")
 
 
 @contextmanager

@@ -75,8 +75,11 @@ class Run:
         CHECKPOINT_FILE.write(path, description, arrays_of(tensors))
 
     def resume(self, path: FilePath | None) -> bool:
-        """Whether there was a checkpoint to go on from."""
-        is_there = is_first() and path is not None and os.path.lexists(path)
+        """Whether there was a checkpoint to go on from. An empty file, as from mktemp, is none."""
+        is_there = False
+        if path is not None and is_first():
+            CHECKPOINT_FILE.check_target(path)
+            is_there = os.path.isfile(path) and os.path.getsize(path) > 0
         if (saved := self.team.agreed(self._read(path) if is_there else None)) is None:
             return False
         self.progress, parts = saved

@@ -74,7 +74,7 @@ def test_damage_is_named(tmp_path, write):
     for content in cut + changed:
         with pytest.raises(nesy.InputError, match="m.nesy is .*damaged"):
             nesy.load(write("m.nesy", content))
-    MODEL_FILE.write(tmp_path / "m.nesy", {"theory": {"nodes": [[7]]}}, {})
+    MODEL_FILE.write(write("m.nesy", ""), {"theory": {"nodes": [[7]]}}, {})
     with pytest.raises(nesy.InputError, match="damaged"):
         nesy.load(tmp_path / "m.nesy")
 
@@ -95,8 +95,8 @@ def test_a_failed_save_leaves_the_old_file(write, monkeypatch):
     def full(descriptor):
         raise OSError(28, "No space left on device")
 
-    path = write("m.nesy", "old")
+    path = write("m.nesy", old := (SAVED / "format-1.nesy").read_bytes())
     monkeypatch.setattr(os, "fsync", full)
     with pytest.raises(nesy.InputError, match="No space left"):
         nesy.save(THEORY, path)
-    assert [file.read_text() for file in path.parent.iterdir()] == ["old"]
+    assert [file.read_bytes() for file in path.parent.iterdir()] == [old]

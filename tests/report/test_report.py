@@ -212,7 +212,7 @@ def test_nearly_all_is_not_all():
 def test_bad_input_gets_a_plain_message(fitted, command, write, tmp_path):
     model, out, claims = (
         fitted(),
-        write("old.html", "old"),
+        write("old.html", ""),
         write("p.props", "property p: jbo = 1."),
     )
     table = write("t.csv", LOANS.read_text())
@@ -238,7 +238,7 @@ def test_bad_input_gets_a_plain_message(fitted, command, write, tmp_path):
         status, output, errors = command("report", *arguments)
         assert (status, output) == (2, "")
         assert message in errors
-    assert (out.read_text(), table.read_text()) == ("old", LOANS.read_text())
+    assert (out.read_text(), table.read_text()) == ("", LOANS.read_text())
 
 
 def test_only_what_is_needed_is_imported(tmp_path):

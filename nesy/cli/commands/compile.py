@@ -22,6 +22,10 @@ def compile_(source: Path, output: Path | None, as_json: bool, **options: Any) -
 
     FILE is a .cnf, .sdd, .nesy, .pl or .circuit file.
     """
+    from nesy.circuit.storage import CIRCUIT_FILE
+
+    if output is not None:
+        CIRCUIT_FILE.check_target(output)
     match source.suffix.lower():
         case ".cnf" | ".dimacs":
             circuit = nesy.Circuit.from_cnf(source, **options)
@@ -44,8 +48,6 @@ def compile_(source: Path, output: Path | None, as_json: bool, **options: Any) -
                 "or .circuit."
             )
     if output is not None:
-        if output.exists() and output.samefile(source):
-            raise InputError(f"-o would overwrite {source}. Name the circuit NAME.circuit.")
         circuit.save(output)
     counts = {name: circuit.model_count(index) for index, name in enumerate(circuit.outputs)}
     sys.set_int_max_str_digits(0)  # A count can have more digits than Python prints by default.

@@ -24,7 +24,9 @@ from nesy.cli.options import (
     time_to_prove,
 )
 from nesy.errors import InputError
-from nesy.files import write_atomically
+from nesy.files import TextFormat
+
+_OBLIGATION_FILE = TextFormat("obligation", rb"; .*\n; unsat means that the rules allow no viol")
 
 
 @click.command()
@@ -53,6 +55,8 @@ def verify(
     stated = properties is not None or (hasattr(subject, "_stored") and subject._stored.properties)
     if not stated and (table or smt2):
         raise InputError("--table and --smt2 go with properties. Name a file of them.")
+    if smt2 is not None:
+        _prepare(smt2)
     verdicts = (
         nesy.verify(subject, properties, table=table, reading=reading, **options) if stated else []
     )
@@ -73,8 +77,15 @@ def verify(
     sys.exit(status_of([*kinds, *(verdict.verdict for verdict in verdicts)]))
 
 
-def _export(verdicts: Sequence[Any], folder: Path) -> None:
+def _prepare(folder: Path) -> None:
+    """The properties' names are not known yet, so each file named as an obligation is checked."""
     make_folder(folder)
+    for path in sorted(folder.glob("*.smt2")):
+        if re.fullmatch(r"[1-9][0-9]*-\w*", path.stem):
+            _OBLIGATION_FILE.check_target(path)
+
+
+def _export(verdicts: Sequence[Any], folder: Path) -> None:
     for number, verdict in enumerate(verdicts, 1):
         name = re.sub(r"\W+", "_", verdict.name)[:50]
-        write_atomically(folder / f"{number}-{name}.smt2", verdict.smt2().encode())
+        _OBLIGATION_FILE.write(folder / f"{number}-{name}.smt2", verdict.smt2())

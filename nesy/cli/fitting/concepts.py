@@ -29,7 +29,7 @@ from nesy.nn.architecture import restore, store
 from nesy.nn.encoders.joint import Joint
 from nesy.proofs.results import Verdict
 from nesy.proofs.setting import read_setting
-from nesy.training.checkpoints import OtherRunError
+from nesy.training.checkpoints import CHECKPOINT_FILE, OtherRunError
 from nesy.training.fit import FEWEST_TO_SPLIT, Training, fit
 from nesy.training.holdout import held_out, last_labels
 from nesy.training.processes.devices import chosen_device
@@ -117,6 +117,8 @@ def fit_and_save(
         row_weights = row_weights * torch.from_numpy(np.append(by_class, by_class.mean()))[y[:, 0]]
 
     checkpoint = Path(f"{request.output}.checkpoint")
+    if checkpoint.exists():  # It is deleted at the end, even where nothing had to be trained.
+        CHECKPOINT_FILE.check_target(checkpoint)
     print(
         f"Learning {counted(len(vocabulary), 'concept')} from {counted(len(x), 'row')} of "
         f"{counted(len(inputs.columns), 'column')}. If it is stopped, the same command goes on.",

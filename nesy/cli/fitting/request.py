@@ -17,7 +17,7 @@ from nesy.data.table import Table, warn_of_case
 from nesy.data.table_files import Layout, read_frame
 from nesy.errors import InputError, listed, suggestion, warn
 from nesy.logic.vocabulary import Concept, Value
-from nesy.model.model import Stored
+from nesy.model.model import MODEL_FILE, Stored
 from nesy.model.scores import Scores, as_classes
 from nesy.model.tabular import Fitted
 from nesy.training.processes.ranks import is_first
@@ -79,15 +79,12 @@ class Request:
 
     def check(self) -> None:
         output = self.output
-        if is_first() and (output.is_dir() or not output.parent.is_dir()):
-            raise InputError(f"Cannot write {output}: it must be a file in a folder that exists.")
+        if is_first():
+            MODEL_FILE.check_target(output)
         if self.strict and self.required is None:
             raise InputError("--strict is about required properties. Give them with --require.")
-        if output.suffix.lower() == ".rules":
+        if output.suffix.lower() in (".rules", ".pl"):
             raise InputError(f"{output} would be read back as text. Name a model file NAME.nesy.")
-        for path in (self.table, self.written, self.required, self.validation, self.phrases):
-            if path is not None and output.exists() and path.exists() and output.samefile(path):
-                raise InputError(f"-o would overwrite {path}. Name the model NAME.nesy.")
         if not self.learns and self.written is None:
             raise InputError("--no-learn needs rules to keep. Give a file of them with --rules.")
         self._check_embedding()

@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any, Self
 
@@ -29,12 +28,13 @@ from nesy.language.syntax import Source
 from nesy.logic.theory import Theory
 from nesy.logic.vocabulary import Concept, Vocabulary, World
 from nesy.model.crisp import heads_of
+from nesy.model.frequencies import probabilities
 from nesy.model.model import Stored
 from nesy.model.scores import Scores, as_classes
 from nesy.model.tabular import Fitted, can_abstain, decide_table
 from nesy.training.tables import features
 from nesy.training.tables.other_columns import with_other_columns
-from nesy.training.tables.rulebooks import Examples, Goal, learn
+from nesy.training.tables.rulebooks import Examples, Goal, learn, warn_of_unpredicted, with_counts
 
 
 class _Text(str, Shown):
@@ -51,7 +51,7 @@ class RuleClassifier(ClassifierMixin, BaseEstimator):
 
     Args:
         max_rules, max_literals: budgets, which leave `otherwise` out.
-        class_weight: None, "balanced", or weights by class. They steer learning only.
+        class_weight: None, "balanced", or weights by class. They move rules and probabilities.
         rules: text, or the path of a `.rules` file, of rules that come first and stay as they are.
         learn: whether to learn more rules after those. If not, the model may abstain.
         require: text, or the path of a `.props` file, of properties that the rules must have.
@@ -149,20 +149,24 @@ class RuleClassifier(ClassifierMixin, BaseEstimator):
 
             if self.learn:
                 learner = Requirements.of(source, theory, fitted, examples.labels).learn
+        class_weights = features.class_weights_of(self.class_weight, target, examples)
         if self.learn:
             seed = self.random_state
             goal = Goal(
                 max_rules=self.max_rules,
                 max_literals=self.max_literals,
-                class_weights=features.class_weights_of(self.class_weight, target, examples),
+                class_weights=class_weights,
                 seed=seed if isinstance(seed, int) else check_random_state(seed).randint(2**31),
             )
             theory = learner(examples, goal)
         elif not theory.rules:
             raise InputError("learn=False needs rules to keep. Give them as rules=.")
-        fitted = replace(fitted, counts=examples.counts(theory))
+        fitted = with_counts(fitted, theory, examples, class_weights)
         stored = Stored(theory, fitted=fitted, trained_on=(every.digest(target),))
         stored, self.verdicts_ = (stored, []) if source is None else certified(stored, source)
+        warn_of_unpredicted(
+            theory, examples, class_weights, "class_weight=" if self.learn else None
+        )
         self.classes_ = classes
         self._keep(stored)
         return self
@@ -184,8 +188,8 @@ class RuleClassifier(ClassifierMixin, BaseEstimator):
         """
         theory, deciding = self.theory(), self.apply(X)
         assert self._stored.fitted is not None
-        probabilities = self._stored.fitted.probabilities(theory, deciding)
-        return probabilities if can_abstain(theory) else probabilities[:, :-1]
+        probs = probabilities(theory, self._stored.fitted, deciding)
+        return probs if can_abstain(theory) else probs[:, :-1]
 
     def apply(self, X: Any) -> np.ndarray:
         """The place of the rule that decides each row, from 0, or -1 where none does."""

@@ -83,9 +83,9 @@ def test_the_scale_of_sample_weights_does_not_matter():
         assert nesy.RuleClassifier().fit(x[:, None], y, weight).score(x[:, None], y) == 1
 
 
-def test_a_rare_class_gets_a_rule_under_weights_that_sum_to_one():
-    x = np.arange(2000)
-    classifier = nesy.RuleClassifier().fit(x[:, None] // 200, (x >= 1800) & (x % 10 == 0), 1 / 2000)
+def test_class_weights_give_a_rare_class_a_rule_under_weights_that_sum_to_one():
+    x, classifier = np.arange(2000), nesy.RuleClassifier(class_weight="balanced")
+    classifier.fit(x[:, None] // 200, (x >= 1800) & (x % 10 == 0), 1 / 2000)
     assert classifier.predict([[0], [9]]).tolist() == [False, True]
 
 

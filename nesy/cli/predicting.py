@@ -15,6 +15,7 @@ from nesy.language.printing import rule_text, value_text
 from nesy.logic.theory import Rule
 from nesy.logic.vocabulary import Vocabulary
 from nesy.model.crisp import heads_of
+from nesy.model.frequencies import probabilities
 from nesy.model.model import Model, Stored
 from nesy.model.origins import reads_table
 from nesy.model.scores import Scores, as_classes
@@ -101,7 +102,7 @@ def _by_rules(stored: Stored, table: Table, extras: Extras) -> list[_Answers]:
         rules, scores = [*theory.rules_for(name), None], None
         if extras.scores and stored.fitted is not None:
             places = np.append(np.arange(len(rules) - 1), -1)
-            scores = stored.fitted.probabilities(theory, places), deciding
+            scores = probabilities(theory, stored.fitted, places), deciding
         shown = (rules, deciding) if extras.rule else None
         answers.append(_Answers(heads_of(theory, name)[deciding], shown, scores))
     return answers

@@ -50,6 +50,8 @@ _FITTED = {
     "twins?": [(str, str)],
     "decimal?": str,
     "strict?": bool,
+    "class_weights?": [_NUMBER],
+    "row_weight?": _NUMBER,
 }
 _COLUMNS = {"columns": _CONCEPTS, "scales": {"*": (_NUMBER, _NUMBER)}}
 _EMBEDDED = {
@@ -162,6 +164,9 @@ def _check_fitted(fitted: Mapping[str, Any], architecture: Any) -> None:
     counts, inputs = fitted["counts"], fitted.get("inputs")
     check_concepts(fitted.get("ignored", []), "fitted.ignored")
     _require(fitted.get("decimal") in (None, ".", ","), "its decimal mark is neither . nor ,")
+    weights = fitted.get("class_weights") or [1]
+    _require(min(weights) >= 0 and max(weights) > 0, "its class weights are below 0, or all 0")
+    _require((fitted.get("row_weight") or 0) >= 0, "a row's weight is below 0")
     if inputs is None:
         _require(counts is None or architecture is None, "a rulebook's counts come with a network")
         _require(all(x >= 0 for row in counts or () for x in row), "a count is below 0")

@@ -12,12 +12,13 @@ from nesy.data.embedding.columns import Embedded
 from nesy.errors import InputError, listed
 from nesy.files import FilePath, Format
 from nesy.language.display import Shown
-from nesy.language.printing import amount_text, rules_json, theory_text
+from nesy.language.printing import rules_json, theory_text
 from nesy.logic.theory import Theory
 from nesy.logic.vocabulary import World
 from nesy.model.crisp import heads_of
 from nesy.model.description import check_description
 from nesy.model.digest import Digest
+from nesy.model.frequencies import probabilities, statistics
 from nesy.model.tabular import Fitted, decide_table, table_for
 
 MODEL_FILE = Format("model", 1)
@@ -44,10 +45,7 @@ class Stored:
         """The rules, each with its support and precision where those are known."""
         if self.is_program:
             return program_text(self.architecture)
-        notes = [
-            f"support {amount_text(support)}" + (f", precision {precision:.1%}" if support else "")
-            for support, precision in (self.fitted.statistics(self.theory) if self.fitted else ())
-        ]
+        notes = [figures.text() for figures in statistics(self.theory, self.fitted)]
         spellings = listed(map(repr, self.fitted.missing if self.fitted else ()))
         # A file of these rules would not know that, so whoever uses one must.
         reminder = f"% Cells spelt {spellings} are missing. Give --missing to use these rules.\n"
@@ -56,9 +54,9 @@ class Stored:
 
     def rules_json(self) -> dict[str, Any]:
         described = rules_json(self.theory)
-        statistics = self.fitted.statistics(self.theory) if self.fitted else ()
-        for rule, (support, precision) in zip(described["rules"], statistics, strict=False):
-            rule |= {"support": support, "precision": precision}
+        counted = statistics(self.theory, self.fitted)
+        for rule, figures in zip(described["rules"], counted, strict=False):
+            rule |= figures.to_json()
         return described
 
     def write(self, path: FilePath) -> None:
@@ -187,7 +185,7 @@ class Model(Shown):
         if fitted is None or fitted.counts is None or intervene is not None:
             return self._run("predict_proba", inputs, intervene)
         return {
-            y: fitted.probabilities(self.theory(), x) for y, x in self._deciding(inputs).items()
+            y: probabilities(self.theory(), fitted, x) for y, x in self._deciding(inputs).items()
         }
 
     def _answers(self, inputs: Any, intervene: Any) -> Any:

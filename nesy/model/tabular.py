@@ -16,7 +16,7 @@ from nesy.errors import InputError, suggestion, warn
 from nesy.logic.formula import Formula, names_in, score_of, walk
 from nesy.logic.theory import Theory, vocabulary_from_json, vocabulary_to_json
 from nesy.logic.vocabulary import Concept, Value, Vocabulary, tidy
-from nesy.model.crisp import deciding_rules, heads_of
+from nesy.model.crisp import deciding_rules
 
 if TYPE_CHECKING:
     from nesy.data.table import Table
@@ -40,6 +40,10 @@ class Fitted:
     """The training table's decimal mark, if it was given or was the comma."""
     strict: bool = False
     """Whether its properties are always held to missing and unseen values in every column."""
+    class_weights: np.ndarray | None = None
+    """`[classes]`, if the user gave any. They multiply the counts in a probability."""
+    row_weight: float | None = None
+    """The sample weight that counts as one row."""
 
     def to_json(self) -> dict[str, Any]:
         counts = None if self.counts is None else self.counts.tolist()
@@ -53,6 +57,8 @@ class Fitted:
             "strict": self.strict,
             "ignored": vocabulary_to_json(self.ignored),
             "twins": self.twins,
+            "class_weights": None if self.class_weights is None else self.class_weights.tolist(),
+            "row_weight": self.row_weight,
         }
 
     @staticmethod
@@ -66,7 +72,10 @@ class Fitted:
         twins = tuple((str(one), str(other)) for one, other in data.get("twins", ()))
         ignored = vocabulary_from_json(data.get("ignored", []))
         decimal, strict = data.get("decimal"), bool(data.get("strict"))
-        return Fitted(counts, missing, names, inputs, ignored, twins, decimal, strict)
+        if (class_weights := data.get("class_weights")) is not None:
+            class_weights = np.array(class_weights, float).reshape(len(output.values))
+        weights = class_weights, data.get("row_weight")
+        return Fitted(counts, missing, names, inputs, ignored, twins, decimal, strict, *weights)
 
     def encoded(self, table: "Table") -> np.ndarray:
         assert self.inputs is not None
@@ -84,30 +93,6 @@ class Fitted:
                     f"{column.name!r} has empty cells, unlike in training. They count as its mean."
                 )
         return self.inputs.encode(cells, len(table))
-
-    def statistics(self, theory: Theory) -> list[tuple[float, float | None]]:
-        """For each rule: the training rows that it decided, and the share that it got right."""
-        heads = heads_of(theory, theory.outputs.names[0])
-        return [
-            (float(row.sum()), float(row[head] / row.sum()) if row.any() else None)
-            for row, head in zip(() if self.counts is None else self.counts, heads, strict=False)
-        ]
-
-    def probabilities(self, theory: Theory, deciding: np.ndarray) -> np.ndarray:
-        """`[rows, classes + 1]`, with abstaining last.
-
-        They are the deciding rule's training frequencies, smoothed by one more row that is shared
-        among the classes. Its own class has a little more of that row, to settle ties.
-        """
-        assert self.counts is not None
-        rules, classes = self.counts.shape
-        extra = np.full((rules, classes), 0.99 / classes)
-        extra[np.arange(rules), heads_of(theory, theory.outputs.names[0])[:-1]] += 0.01
-        # The extra row must not outweigh weights that are, say, shares of one.
-        smoothed = self.counts + extra * min(1, self.counts.sum() / 10 or 1)
-        table = np.zeros((rules + 1, classes + 1))
-        table[:-1, :-1], table[-1, -1] = smoothed / smoothed.sum(axis=1, keepdims=True), 1
-        return table[deciding]
 
 
 def misread(

@@ -93,12 +93,13 @@ def test_budgets(most_rules, most_literals):
     assert bool(most_rules) <= size(classifier) <= most_literals
 
 
-def test_a_rare_class_gets_a_rule_even_where_it_is_never_the_majority():
+def test_a_rare_class_that_is_never_the_majority_gets_a_rule_only_when_asked():
     rng = np.random.default_rng(0)
     X = rng.random((3000, 2))
     y = (X[:, 0] > 0.96) & (rng.random(3000) < 0.25)
-    with pytest.warns(nesy.InputWarning, match="rare classes"):
-        classifier = fitted(X, y)
+    with pytest.warns(nesy.InputWarning, match="True, so it is never predicted.*class_weight='bal"):
+        assert not fitted(X, y).predict(X).any()
+    classifier = fitted(X, y, class_weight="balanced")
     assert classifier.predict(X)[y].mean() > 0.8
     assert size(classifier) <= 2
 
@@ -106,15 +107,6 @@ def test_a_rare_class_gets_a_rule_even_where_it_is_never_the_majority():
 def test_a_rare_class_that_is_pure_noise_gets_no_rule():
     rng = np.random.default_rng(0)
     assert size(fitted(rng.random((1000, 2)), rng.random(1000) < 0.015)) == 0
-
-
-def test_class_weights_steer_the_rules_but_not_the_probabilities():
-    X = pd.DataFrame({"x": ["p"] * 100 + ["q"] * 100})
-    y = np.array(["a"] * 70 + ["b"] * 30 + ["a"] * 100)
-    assert set(fitted(X, y).predict(X)) == {"a"}
-    weighted = fitted(X, y, class_weight={"b": 5})
-    assert weighted.predict(X[:1]) == ["b"]
-    np.testing.assert_allclose(weighted.predict_proba(X[:1]), [[0.7, 0.3]], atol=0.005)
 
 
 def test_an_extreme_class_weight_still_gives_the_rule():

@@ -12,7 +12,7 @@ from nesy.cli.fitting.request import Outcome, Request
 from nesy.cli.printing.scores import scores_text
 from nesy.data.cells import MISSING, Categories
 from nesy.data.table import Table
-from nesy.errors import InputError, counted, listed, warn
+from nesy.errors import InputError, counted
 from nesy.language.printing import value_text
 from nesy.language.reading import read_theory, source_of
 from nesy.logic.formula import score_of
@@ -25,7 +25,14 @@ from nesy.model.tabular import Fitted, decide_table, table_for
 from nesy.training.holdout import held_out
 from nesy.training.processes.ranks import is_first
 from nesy.training.tables.features import vocabulary_of
-from nesy.training.tables.rulebooks import Examples, Goal, learn, literal_count
+from nesy.training.tables.rulebooks import (
+    Examples,
+    Goal,
+    learn,
+    literal_count,
+    warn_of_unpredicted,
+    with_counts,
+)
 
 _FEWEST_TO_SPLIT = 10
 
@@ -101,7 +108,7 @@ def _fit_and_save(
     size = f"{counted(len(examples), 'row')} of {counted(len(vocabulary), 'column')}"
     print(f"{'Learning from' if request.learns else 'Counting on'} {size}...", file=sys.stderr)
     theory = fit(examples)
-    fitted = replace(fitted, counts=examples.counts(theory))
+    fitted = with_counts(fitted, theory, examples, goal.class_weights)
     stored = Stored(theory, fitted=fitted, trained_on=trained_on)
     stored, verdicts = (stored, []) if source is None else certified(stored, source)
     if validation is not None:
@@ -117,8 +124,6 @@ def _fit_and_save(
         if not request.learns:
             measure = "nothing was learnt; whoever wrote the rules may have seen these rows"
     stored.write(request.output)
-    if unnamed := set(examples.labels.tolist()) - set(heads_of(theory, target.name).tolist()):
-        why = ": none was worth its length. More rows, better columns or --class-weight may help"
-        classes = listed(repr(target.values[k]) for k in sorted(unnamed))
-        warn(f"No rule gives {classes}{why * request.learns}.")
+    option = "--class-weight " if request.learns else None
+    warn_of_unpredicted(theory, examples, goal.class_weights, option)
     return Outcome(stored, Scores.of(labels, predicted, weights), measure, verdicts=verdicts)

@@ -11,6 +11,7 @@ from nesy.language.printing import formula_text
 from nesy.logic.formula import Connective, Formula, Literal, conjuncts, fold, score_of
 from nesy.logic.theory import Rule, Theory
 from nesy.model.crisp import ABSTAIN, deciding_rules, heads_of
+from nesy.model.frequencies import statistics
 from nesy.report.case import Case
 from nesy.report.section import Section, label
 
@@ -46,7 +47,7 @@ def section(case: Case) -> Section:
     counts: dict[int, tuple[float, float | None]] = {}
     undecided = {}
     if not case.rows and case.fitted:
-        counts = dict(enumerate(case.fitted.statistics(theory)))
+        counts = dict(enumerate((x.support, x.precision) for x in statistics(theory, case.fitted)))
     for output, deciding in _deciding(case).items() if case.rows else ():
         places = [place for place, rule in enumerate(theory.rules) if rule.output == output]
         truth = case.labels[output].codes if output in case.labels else np.full(case.rows, MISSING)

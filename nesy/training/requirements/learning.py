@@ -33,7 +33,6 @@ from nesy.training.tables.rulebooks import (
     evidence_of,
     learn,
     literal_count,
-    with_rare_classes,
 )
 
 SECONDS = 120.0
@@ -94,7 +93,7 @@ class Requirements:
     def learn(self, examples: Examples, goal: Goal) -> Theory:
         """As `rulebooks.learn`, but with no counterexample to any of the properties."""
         bars = list(dict.fromkeys(bar for found in self.plans for bar in found.bars))
-        goal, costs = with_rare_classes(self.written, examples, goal), evidence_of(examples.weights)
+        costs = evidence_of(examples.weights)
         if goal.class_weights is not None:
             costs = costs * goal.class_weights[examples.labels] / goal.class_weights.max()
         repair = Repair(self.demands, bars, replace(examples, weights=costs), 0)

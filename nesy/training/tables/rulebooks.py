@@ -13,16 +13,12 @@ from nesy.logic.theory import Rule, Theory
 from nesy.logic.vocabulary import Concept
 from nesy.model.crisp import ABSTAIN, deciding_rules, heads_of, holding
 from nesy.model.digest import Digest
+from nesy.model.tabular import Fitted
 from nesy.training.tables.binning import bins_of
 from nesy.training.tables.conditions import NUMBERS
 from nesy.training.tables.pricing import Pricing
 from nesy.training.tables.search import MOST_RULES, Task, search
 from nesy.training.tables.thresholds import best_threshold
-
-_RARE, _FEWEST = 0.1, 5
-"""A class with less than this share of the rows, but this many, is owed a rule."""
-_LIFT = 3
-"""Its rules must be right this many times as often as a guess."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,32 +88,7 @@ def learn(
     the columns `unread`. `slopes` has, for some numeric columns, a number for each class: with 1
     its rules may only bound the column from below, and with -1 only from above.
     """
-    return _learnt(written, examples, goal, unread, slopes or {})[0]
-
-
-def with_rare_classes(written: Theory, examples: Examples, goal: Goal) -> Goal:
-    """With the class weights that `learn` ends on, so that changes to its rules heed them too."""
-    [output] = written.outputs
-    if goal.class_weights is not None or not _are_rare(examples, len(output.values)).any():
-        return goal
-    raised = _learnt(written, examples, goal, (), {})[1]
-    return replace(goal, class_weights=raised) if (raised > 1).any() else goal
-
-
-def _are_rare(examples: Examples, classes: int) -> np.ndarray:
-    totals = np.bincount(examples.labels, evidence_of(examples.weights), classes)
-    return (totals / totals.sum() < _RARE) & (totals >= _FEWEST)
-
-
-def _learnt(
-    written: Theory,
-    examples: Examples,
-    goal: Goal,
-    unread: Collection[str],
-    slopes: Mapping[str, np.ndarray],
-) -> tuple[Theory, np.ndarray]:
-    """Also by how much each class's weight was raised."""
-    [output] = written.outputs
+    [output], slopes = written.outputs, slopes or {}
     first = tuple(rule for rule in written.rules if not rule.is_default)
     default = next((output.position(r.value) for r in written.rules if r.is_default), None)
     most_rules = MOST_RULES if goal.max_rules is None else int(goal.max_rules) - len(first)
@@ -136,11 +107,15 @@ def _learnt(
     rest, classes = examples[left], len(output.values)
     rest = replace(rest, cells={name: x for name, x in rest.cells.items() if name not in unread})
     evidence = evidence_of(examples.weights)
-    totals = np.bincount(examples.labels, evidence, classes)
+    by_row = (np.ones(classes) if goal.class_weights is None else goal.class_weights)[
+        examples.labels
+    ]
+    weights = _costs(evidence, by_row)
+    totals = np.bincount(examples.labels, weights, classes)
     if not len(rest) or not rest.cells:
-        commonest = np.bincount(rest.labels, evidence[left], classes) + 1e-9 * totals
+        commonest = np.bincount(rest.labels, weights[left], classes) if len(rest) else totals
         value = output.values[commonest.argmax() if default is None else default]
-        return replace(written, rules=(*first, Rule(output.name, value, TRUE))), np.ones(classes)
+        return replace(written, rules=(*first, Rule(output.name, value, TRUE)))
 
     columns = [bins_of(name, x, rest.labels, evidence[left]) for name, x in rest.cells.items()]
     columns = [replace(c, kind=NUMBERS) if c.name in slopes else c for c in columns]
@@ -149,59 +124,74 @@ def _learnt(
     kinds, sizes = np.array([[c.kind for c in columns], [c.size for c in columns]])
 
     choices = (sizes * (1 + (kinds == NUMBERS))).sum()
-
-    def attempt(class_weights: np.ndarray) -> Theory:
-        by_row = class_weights[examples.labels]
-        weights = evidence * by_row / by_row.max()
-        # A class that outweighs all others together must not shrink them to less than a few rows.
-        light = by_row < by_row.max()
-        enough = min(evidence[light].sum(), weights[~light].sum())
-        if 0 < (others := weights[light].sum()) < enough:
-            weights = weights * min(enough / others, 100)
-        settled = weights[~left & (predicted != examples.labels)].sum()
-        pricing = Pricing(np.bincount(examples.labels, weights), choices)
-        budgets = most_rules, most_literals
-        task = Task(
-            bins, kinds, sizes, rest.labels, classes, pricing, settled, *budgets, default, by_class
+    settled = weights[~left & (predicted != examples.labels)].sum()
+    pricing, budgets = Pricing(totals, choices), (most_rules, most_literals)
+    task = Task(
+        bins, kinds, sizes, rest.labels, classes, pricing, settled, *budgets, default, by_class
+    )
+    found, last = search(task, weights[left], goal.seed)
+    rules = [
+        Rule(
+            output.name,
+            output.values[head],
+            all_of(x for c, mask in zip(columns, masks, strict=True) for x in c.literals(mask)),
         )
-        found, last = search(task, weights[left], goal.seed)
-        rules = [
-            Rule(
-                output.name,
-                output.values[head],
-                all_of(x for c, mask in zip(columns, masks, strict=True) for x in c.literals(mask)),
-            )
-            for *masks, head in found.tolist()
-        ]
-        theory = replace(written, rules=(*rules, Rule(output.name, output.values[last], TRUE)))
-        lightest = by_row[by_row > 0].min() / by_row.max()
-        theory = _polished(theory, replace(rest, weights=weights[left]), task, lightest)
-        return replace(theory, rules=first + theory.rules)
+        for *masks, head in found.tolist()
+    ]
+    theory = replace(written, rules=(*rules, Rule(output.name, output.values[last], TRUE)))
+    lightest = by_row[by_row > 0].min() / by_row.max()
+    theory = _polished(theory, replace(rest, weights=weights[left]), task, lightest)
+    return replace(theory, rules=first + theory.rules)
 
-    def neglected(theory: Theory) -> np.ndarray:
-        given = examples.predicted(theory) + 1
-        right = examples.weights * (given == examples.labels + 1)
-        hits, tries = (np.bincount(given, w, classes + 1)[1:] for w in (right, examples.weights))
-        owed = _are_rare(examples, classes) & (goal.class_weights is None)
-        return owed & (hits <= _LIFT * (totals / totals.sum()) * tries)
 
-    chosen = np.ones(classes) if goal.class_weights is None else goal.class_weights
-    theory = candidate = attempt(chosen)
-    # Fewest errors can mean never naming a rare class. Raise its weight until it has a rule.
-    boosts = used = np.ones(classes)
-    for _ in range(3 if most_rules and most_literals else 0):
-        if not (owed := neglected(candidate)).any():
-            break
-        boosts = boosts * np.where(owed, totals.max() / np.maximum(totals, 1), 1) ** (1 / 3)
-        candidate = attempt(chosen * boosts)
-        if neglected(candidate).sum() < neglected(theory).sum():
-            theory, used = candidate, boosts
-    if raised := [f"{output.values[k]!r} {used[k]:.0f} times" for k in np.flatnonzero(used > 1)]:
-        warn(
-            f"To give rare classes rules, errors on them count more: {listed(raised)}. That costs "
-            "some accuracy; class weights of your own turn it off."
+def with_counts(
+    fitted: Fitted, theory: Theory, examples: Examples, class_weights: np.ndarray | None
+) -> Fitted:
+    """With all that the rules' supports and probabilities are made from."""
+    row_weight = float(examples.weights.sum() / evidence_of(examples.weights).sum())
+    counts = examples.counts(theory)
+    return replace(fitted, counts=counts, class_weights=class_weights, row_weight=row_weight)
+
+
+def warn_of_unpredicted(
+    theory: Theory, examples: Examples, class_weights: np.ndarray | None, option: str | None
+) -> None:
+    """Name the classes that no rule gives.
+
+    `option` is what the user types before a value for class weights, or None if nothing was learnt.
+    """
+    [output] = theory.outputs
+    unnamed = np.setdiff1d(examples.labels, heads_of(theory, output.name))
+    if class_weights is not None:
+        unnamed = unnamed[class_weights[unnamed] > 0]
+    if not len(unnamed):
+        return
+    if option is None:
+        remedy = "Write a rule, or let more be learnt."
+    elif class_weights is None:
+        remedy = (
+            f"None was worth its length. With {option}'balanced', errors on rarer classes count "
+            "more. More rows or better columns may also help."
         )
-    return theory, used
+    else:
+        remedy = (
+            f"None was worth its length. A larger weight in {option.rstrip()}, more rows or better "
+            "columns may help."
+        )
+    classes = listed(repr(output.values[k]) for k in unnamed)
+    verb = "it is" if len(unnamed) == 1 else "they are"
+    warn(f"No rule gives {classes}, so {verb} never predicted. {remedy}")
+
+
+def _costs(evidence: np.ndarray, class_weights: np.ndarray) -> np.ndarray:
+    """What an error on each row costs. Both arguments are `[rows]`."""
+    costs = evidence * class_weights / class_weights.max()
+    # A class that outweighs all others together must not shrink them to less than a few rows.
+    light = class_weights < class_weights.max()
+    enough = min(evidence[light].sum(), costs[~light].sum())
+    if 0 < (others := costs[light].sum()) < enough:
+        costs = costs * min(enough / others, 100)
+    return costs
 
 
 def evidence_of(sample_weights: np.ndarray) -> np.ndarray:

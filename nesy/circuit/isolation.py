@@ -17,14 +17,13 @@ import subprocess
 import sys
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from nesy.circuit.gates import Problem
 from nesy.circuit.race import Compiled, race
 from nesy.errors import InputError, LimitError, NesyError
 
-# What this process may take on: about half a second in all, and far less than its stack.
+# What this process may take on: about half a second in all, and 40 MB of stack for each way.
 _MOST_BITS, _MOST_WIRES, _MOST_EFFORT, _MOST_STEP = 500, 20_000, 60_000, 500_000
 
 _REMEDY = (
@@ -81,13 +80,17 @@ def compile_in_child(problem: Problem, limits: Limits) -> Compiled:
         stderr=subprocess.PIPE,
         start_new_session=True,  # Ctrl-C is for this process to handle.
     )
-    with ThreadPoolExecutor(1) as pool:
-        try:
-            exchange = pool.submit(child.communicate, job)
-            passed = _wait(child, limits)
-        finally:
-            child.kill()
-    result, log = exchange.result()
+    # An executor would take no work once the main thread has ended, and this one may outlive it.
+    streams: list[bytes] = []
+    exchange = threading.Thread(target=lambda: streams.extend(child.communicate(job)))
+    try:
+        exchange.start()
+        passed = _wait(child, limits)
+    finally:
+        child.kill()
+        if exchange.is_alive():
+            exchange.join()
+    result, log = streams
     if passed is None and child.returncode == 0:
         if isinstance(outcome := pickle.loads(result), NesyError):
             raise outcome
@@ -137,7 +140,6 @@ def serve() -> None:
             return
     if math.isfinite(seconds):
         faulthandler.dump_traceback_later(min(seconds + 5, 1e6), exit=True)
-    threading.stack_size(255 * 2**20)  # PySDD recurses as deep as the vtree.
     largest = 0
 
     def watch(effort: int, edges: int, bound: int) -> None:

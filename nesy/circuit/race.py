@@ -14,9 +14,10 @@ import numpy as np
 from nesy.circuit.completion import by_completion
 from nesy.circuit.gates import Problem, Watch
 from nesy.circuit.loops import loops_of, straightened
-from nesy.circuit.sdd import compile_with
+from nesy.circuit.sdd import compile_with, stack_bytes
 from nesy.circuit.search import clauses_of, search
 from nesy.circuit.spread import MOST_GATES, spread
+from nesy.circuit.stacks import start_thread
 from nesy.circuit.sums import Sums
 from nesy.circuit.vtrees import Tree, Vtrees, leaves
 
@@ -31,11 +32,15 @@ _MOST_SEARCHED = 10_000
 
 
 class _Way(NamedTuple):
-    """A method, and its share of the effort. `marks` will hold the effort spent up to each gate."""
+    """A method, and its share of the effort. `marks` will hold the effort spent up to each gate.
+
+    `stack` is the bytes of stack that its native code may need.
+    """
 
     method: _Method
     share: float = 1
     marks: list[int] | None = None
+    stack: int = 0
 
 
 def race(problem: Problem, watch: Watch, *, measure: bool) -> Compiled:
@@ -92,7 +97,8 @@ def _ways(problem: Problem, measure: bool) -> Iterator[_Way]:
             tried.append(tree)
             marks: list[int] = []
             method = partial(compile_with, straight, tree, measure=measure, marks=marks)
-            yield _Way(method, marks=marks if is_program else None)
+            stack = stack_bytes(straight, tree)
+            yield _Way(method, marks=marks if is_program else None, stack=stack)
 
     clauses = clauses_of(problem) if len(problem.sizes) <= _MOST_SEARCHED else None
     if clauses is None:
@@ -126,8 +132,7 @@ class _Attempt:
         self._abandoned = False
         self._outcome: Compiled | BaseException | None = None
         self._resume, self._paused = threading.Semaphore(0), threading.Semaphore(0)
-        self._thread = threading.Thread(target=self._run, daemon=True)
-        self._thread.start()
+        self._thread = start_thread(self._run, way.stack)
 
     def take_turn(self) -> Compiled | None:
         self._allowed = max(self._allowed, self.effort + max(_TURN, self.effort // 8))

@@ -18,9 +18,11 @@ from nesy.circuit.gates import Gate, Problem, Watch
 from nesy.circuit.loops import loops_of
 from nesy.circuit.smoothing import WEIGHTS
 from nesy.circuit.sums import ONE, ZERO, Builder, Sums, offsets
-from nesy.circuit.vtrees import Tree, in_order
+from nesy.circuit.vtrees import JOIN, Tree, in_order
 from nesy.errors import InputError
 
+_STACK_PER_LEVEL = 56 * 2**10
+"""The SDD library's apply recurses down the vtree, with 48 KiB of arrays in each frame."""
 _SURGE = 3000
 _FEW = 300
 """Below this many elements in all, measuring an operation's operands costs more than it tells."""
@@ -35,6 +37,17 @@ def compile_with(
     """
     compiler = _Compiler(problem, tree, watch, measure)
     return compiler.extract(compiler.roots([] if marks is None else marks))
+
+
+def stack_bytes(problem: Problem, tree: Tree) -> int:
+    """A bound on the stack that `compile_with` needs. With less, the process may crash."""
+    heights: list[int] = []
+    for item in tree:
+        if item == JOIN:
+            heights.append(1 + max(heights.pop(), heights.pop()))
+        else:
+            heights.append((problem.sizes[item] - 1).bit_length())
+    return _STACK_PER_LEVEL * max(heights, default=0)
 
 
 def _vtree(lines: Sequence[str]) -> Vtree:

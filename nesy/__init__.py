@@ -6,6 +6,8 @@ Names load on first use, so reading and proving rules never waits for torch.
 import importlib
 from typing import TYPE_CHECKING, Any
 
+import nesy.kernels.forks as _forks  # noqa: F401  A fork may come before the kernel's first use.
+
 if TYPE_CHECKING:
     from nesy import alignment, nn
     from nesy.alignment.auditing.audit import audit

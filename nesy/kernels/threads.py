@@ -5,13 +5,13 @@ model's operations, and a second pool would compete with them for the cores.
 """
 
 import ctypes
-import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
 import torch
 
-_IMPORTED_BY = os.getpid()
+from nesy.kernels.forks import has_live_team
+
 _OPENMP = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
 if _OPENMP is not None:
     _OPENMP.argtypes = [ctypes.c_void_p, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint]
@@ -22,7 +22,7 @@ def run_on_threads(function: Callable[[int], None], argument: int, threads: int)
     """Call a ctypes function on at most `threads` threads at once, without the GIL."""
     if threads == 1:
         function(argument)
-    elif _OPENMP is not None and os.getpid() == _IMPORTED_BY:  # A team does not survive a fork.
+    elif _OPENMP is not None and has_live_team():
         _OPENMP(function, argument, threads, 0)
     else:
         with ThreadPoolExecutor(threads) as pool:

@@ -12,6 +12,7 @@ from nesy.data.spellings import ALWAYS_MISSING
 from nesy.data.table import Table
 from nesy.errors import InputError, counted, listed, warn
 from nesy.language.printing import rule_text, value_text
+from nesy.logic.positions import Positions
 from nesy.logic.theory import Rule
 from nesy.logic.vocabulary import Vocabulary
 from nesy.model.crisp import heads_of
@@ -139,12 +140,12 @@ def _by_network(
         inputs = np.zeros((len(table), fitted.inputs.width), np.float32)  # They decide nothing.
     else:
         inputs = fitted.encoded(table)
-    module, labels = model.module, torch.from_numpy(known)
-    asked = {"intervene": labels, "do": torch.from_numpy(forced)}
+    module, labels = model.module, Positions(torch.from_numpy(known))
+    asked = {"intervene": labels, "do": Positions(torch.from_numpy(forced))}
     concepts = module.concepts(inputs, **asked)
     decided = module.reasoner.predict(concepts)
     rules = module.reasoner.local_rules(concepts) if extras.rule else {}
-    scores = module.predict_proba(inputs, **asked) if extras.scores else {}
+    scores = module.predict_proba(inputs, approximate=True, **asked) if extras.scores else {}
     if scores and concepts.samples is not None and not module.encoder._caveat():
         print(module.encoder._summary(), file=sys.stderr)  # A caveat has warned already.
     rejected = (

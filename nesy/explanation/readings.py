@@ -12,6 +12,7 @@ import numpy as np
 from nesy.data.cells import Cells
 from nesy.data.spellings import ALWAYS_MISSING
 from nesy.errors import InputError, counted, listed, warn
+from nesy.logic.positions import Positions
 from nesy.logic.theory import Rule, Theory
 from nesy.logic.vocabulary import Concept, Value, Vocabulary, World, plain
 from nesy.model.crisp import cells_of, column_of, decide_cells, row_of
@@ -93,7 +94,8 @@ class Readings:
         known = np.stack([cells[name].codes for name in self.theory.vocabulary.names], axis=1)
         # These are other readings of the same inputs, so one that was rejected stays so.
         read = self.concepts[torch.tensor(rows)]
-        return replace(self.reasoner.intervene(read, torch.tensor(known)), rejected=read.rejected)
+        changed = self.reasoner.intervene(read, Positions(torch.tensor(known)))
+        return replace(changed, rejected=read.rejected)
 
 
 def is_one_row(inputs: Any) -> bool:

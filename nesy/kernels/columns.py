@@ -12,10 +12,8 @@ from torch.nn.functional import logsigmoid
 
 from nesy.circuit.probs import check_numbers, check_width
 from nesy.errors import InputError
+from nesy.logic.positions import UNKNOWN, Positions, as_values, check_unambiguous
 from nesy.logic.vocabulary import Concept, Vocabulary, is_number, plain
-
-UNKNOWN = -1
-"""In a tensor of value positions, a label that is not known."""
 
 
 class Columns:
@@ -152,6 +150,16 @@ class Columns:
         return ((_joined(totals, probs) - 1).abs() > tolerance).any(dim=-1, keepdim=True)
 
 
+def is_readable(x: Tensor) -> bool:
+    """Whether a check may branch on its contents: no device is waited for, and nothing traces."""
+    return x.is_cpu and not torch.compiler.is_compiling() and not is_transformed()
+
+
+def is_transformed() -> bool:
+    """Whether a `torch.func` transform is running. torch has no public way to ask."""
+    return torch._C._are_functorch_transforms_active()
+
+
 def log_sum(x: Tensor) -> Tensor:
     """`logsumexp` over the last dimension, with a gradient of zero where torch's own is NaN."""
     empty = (x == -math.inf).all(dim=-1, keepdim=True)
@@ -179,13 +187,17 @@ def _position(concept: Concept, label: Any) -> int:
 def label_positions(concept: Concept, labels: Any, like: Tensor, *, validate: bool) -> Tensor:
     """Labels for the rows of `like`, as positions among the concept's values.
 
-    A tensor holds positions already, with `UNKNOWN` for none. Anything else is a value for all
-    rows or a sequence of values, with None for none.
+    A tensor, or `Positions`, holds positions already, with `UNKNOWN` for none. Anything else is a
+    value for all rows or a sequence of values, with None for none.
     """
     rows = like.shape[:-1]
+    if isinstance(labels, Positions):
+        labels = labels.labels if isinstance(labels.labels, Tensor) else as_values(concept, labels)
+    elif isinstance(labels, Tensor):
+        check_unambiguous(concept, labels)
     if not isinstance(labels, Tensor):
         labels = labels.tolist() if hasattr(labels, "tolist") else labels
-        if isinstance(labels, list | tuple):
+        if isinstance(labels, list | tuple | range):
             positions = [_position(concept, label) for label in labels]
             labels = torch.tensor(positions, dtype=torch.long)
         else:
@@ -193,12 +205,14 @@ def label_positions(concept: Concept, labels: Any, like: Tensor, *, validate: bo
     elif labels.is_floating_point():
         raise InputError(
             f"A tensor of labels for {concept.name!r} holds the positions of values, so it must "
-            f"be of integers, not {labels.dtype}. Use .long(), with {UNKNOWN} for unknown."
+            f"be of integers, not {labels.dtype}. Use .long(), with {UNKNOWN} for unknown, or "
+            "give values as a list."
         )
     elif validate and (wrong := (labels.long() < UNKNOWN) | (labels >= len(concept.values))).any():
         raise InputError(
             f"A tensor of labels for {concept.name!r} holds positions from 0 to "
-            f"{len(concept.values) - 1}, or {UNKNOWN} for unknown, not {int(labels[wrong][0])}."
+            f"{len(concept.values) - 1}, or {UNKNOWN} for unknown, not {int(labels[wrong][0])}. "
+            "Give values as a list."
         )
     if labels.ndim and labels.shape != rows:
         raise InputError(

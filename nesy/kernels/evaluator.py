@@ -3,15 +3,19 @@
 import importlib.util
 import subprocess
 import weakref
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NoReturn, Protocol
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
+from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
 from nesy.circuit.circuit import Circuit
 from nesy.circuit.probs import check_probs
 from nesy.errors import InputError, NesyError, warn
-from nesy.kernels.columns import Columns
+from nesy.kernels.columns import Columns, is_transformed
 from nesy.kernels.program import program_for
 
 BACKENDS = ("auto", "torch", "numba", "triton")
@@ -45,7 +49,14 @@ class Evaluator:
 
         A row that is no distribution, within `tolerance`, gives NaN or, with `check`, an error.
         """
-        if torch.compiler.is_compiling():
+        refuse_tracing()
+        is_compiling = torch.compiler.is_compiling()
+        if not is_compiling and (is_transformed() or _is_differentiated_forward()):
+            checked = partial(self.checked, log=log, tolerance=tolerance, check=check)
+            result = _Transformable.apply(x, self.kernel(backend, x.device, log), checked)
+            return self.checked(x, result, log, tolerance, False)
+        # What records torch's operations sees nothing of a kernel, unless that is an operator.
+        if is_compiling or is_in_torch_dispatch_mode():
             return _evaluate(x, self.key, self.outputs, backend, log, tolerance, check)
         kernel = self.kernel(backend, x.device, log)
         if x.requires_grad and torch.is_grad_enabled():
@@ -153,19 +164,57 @@ class _Evaluate(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *upstream: Tensor) -> tuple[Tensor | None, ...]:
         (x,), kept, ctx.kept = ctx.saved_tensors, ctx.kept, ()
-        if torch.is_grad_enabled():
+        if torch.is_grad_enabled() or is_transformed() or _is_differentiated_forward():
             gradient = _Gradient.apply(x, upstream[0], ctx.kernel, kept)
         else:
             gradient = ctx.kernel.backward(x, upstream[0], kept)
         return gradient, None
 
 
+class _Transformable(torch.autograd.Function):
+    """The path for forward derivatives and `torch.func`, which costs more to call."""
+
+    @staticmethod
+    def forward(x: Tensor, kernel: Kernel, checked: Callable[[Tensor, Tensor], Any]) -> Tensor:
+        result = kernel.forward(x.contiguous(), keep=False)[0]
+        checked(x, result)  # Only here are the tensors plain ones, whose contents can be read.
+        return result
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+        x, ctx.kernel, _ = inputs
+        ctx.outputs = output.shape[1]
+        ctx.save_for_backward(x)
+        ctx.save_for_forward(x)
+
+    @staticmethod
+    def backward(ctx: Any, *upstream: Tensor) -> tuple[Tensor | None, ...]:
+        return _Gradient.apply(*ctx.saved_tensors, upstream[0], ctx.kernel, ()), None, None
+
+    @staticmethod
+    def jvp(ctx: Any, *tangents: Tensor) -> Tensor:
+        """The kernels have only a backward pass, so this takes one for each output."""
+        (x,) = ctx.saved_tensors
+        picks = torch.eye(ctx.outputs, dtype=x.dtype, device=x.device)
+        slopes = (_Gradient.apply(x, pick.expand(len(x), -1), ctx.kernel, ()) for pick in picks)
+        return torch.stack([(slope * tangents[0]).sum(dim=1) for slope in slopes], dim=1)
+
+    @staticmethod
+    def vmap(info: Any, in_dims: Any, x: Tensor, *options: Any) -> tuple[Tensor, int]:
+        x = x.movedim(in_dims[0], 0)
+        return _Transformable.apply(x.flatten(0, 1), *options).unflatten(0, x.shape[:2]), 0
+
+
 class _Gradient(torch.autograd.Function):
     """A gradient that refuses to be differentiated, rather than pass for a constant."""
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor, upstream: Tensor, kernel: Kernel, kept: Any) -> Tensor:
-        return kernel.backward(x, upstream, kept)
+    def forward(x: Tensor, upstream: Tensor, kernel: Kernel, kept: Any) -> Tensor:
+        return kernel.backward(x.contiguous(), upstream, kept)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+        """Nothing is kept, since there is no derivative."""
 
     @staticmethod
     def backward(ctx: Any, *upstream: Tensor) -> NoReturn:
@@ -173,6 +222,46 @@ class _Gradient(torch.autograd.Function):
             "CircuitLayer has no second derivative. Take the gradient without create_graph=True, "
             "or detach it before it enters a loss."
         )
+
+    jvp = backward
+
+    @staticmethod
+    def vmap(
+        info: Any, in_dims: Any, x: Tensor, upstream: Tensor, kernel: Kernel, kept: Any
+    ) -> tuple[Tensor, int]:
+        x, upstream = (
+            part.expand(info.batch_size, -1, -1) if dim is None else part.movedim(dim, 0)
+            for part, dim in zip((x, upstream), in_dims, strict=False)
+        )
+        gradient = _Gradient.apply(x.flatten(0, 1), upstream.flatten(0, 1), kernel, ())
+        return gradient.unflatten(0, x.shape[:2]), 0
+
+
+def _is_differentiated_forward() -> bool:
+    return forward_ad._current_level >= 0
+
+
+def refuse_tracing() -> None:
+    if torch.jit.is_tracing():
+        raise InputError(
+            "torch.jit.trace, on which the older ONNX exporter also rests, would record one "
+            "batch's circuits and rules as constants. Use torch.compile or torch.export, or "
+            "nesy.save to run the model elsewhere."
+        )
+
+
+def _evaluator_of(key: str) -> Evaluator:
+    """For the operators. torch gives an operator's forward derivative as zero, without a word."""
+    if _is_differentiated_forward():
+        raise InputError(
+            "A compiled or exported CircuitLayer has no forward derivative. Call the layer itself."
+        )
+    if (evaluator := _EVALUATORS.get(key)) is None:
+        raise InputError(
+            "An exported graph names its circuit but does not hold it. Keep the CircuitLayer or "
+            "the model alive in this process, or make it again before running the graph."
+        )
+    return evaluator
 
 
 class SecondDerivativeError(NesyError, RuntimeError):
@@ -183,14 +272,14 @@ class SecondDerivativeError(NesyError, RuntimeError):
 def _evaluate(
     x: Tensor, key: str, outputs: int, backend: str, log: bool, tolerance: float, check: bool
 ) -> Tensor:
-    evaluator, x = _EVALUATORS[key], x.contiguous()
+    evaluator, x = _evaluator_of(key), x.contiguous()
     result = evaluator.kernel(backend, x.device, log).forward(x, keep=False)[0]
     return evaluator.checked(x, result, log, tolerance, check)
 
 
 @torch.library.custom_op("nesy::gradient", mutates_args=())
 def _gradient(x: Tensor, upstream: Tensor, key: str, backend: str, log: bool) -> Tensor:
-    return _EVALUATORS[key].kernel(backend, x.device, log).backward(x.contiguous(), upstream, ())
+    return _evaluator_of(key).kernel(backend, x.device, log).backward(x.contiguous(), upstream, ())
 
 
 def _remember(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
@@ -199,7 +288,12 @@ def _remember(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
     ctx.save_for_backward(x)
 
 
-_evaluate.register_fake(lambda x, key, outputs, *_: x.new_empty(x.shape[0], outputs))
+@_evaluate.register_fake
+def _shaped(x: Tensor, key: str, outputs: int, *_: Any) -> Tensor:
+    _evaluator_of(key)
+    return x.new_empty(x.shape[0], outputs)
+
+
 _gradient.register_fake(lambda x, *_: x.new_empty(x.shape))
 _evaluate.register_autograd(
     lambda ctx, upstream: (_gradient(*ctx.saved_tensors, upstream, *ctx.options), *[None] * 6),

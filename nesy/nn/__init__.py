@@ -1,5 +1,6 @@
 """The torch modules: circuit layers, encoders, reasoners, and the model that joins them."""
 
+from nesy.logic.positions import Positions
 from nesy.nn.circuit_layer import CircuitLayer, semantic_loss
 from nesy.nn.concept_model import ConceptModel
 from nesy.nn.concepts import Concepts
@@ -48,6 +49,7 @@ __all__ = [
     "LabelFree",
     "Linear",
     "MixCEM",
+    "Positions",
     "PostHoc",
     "ProbCBM",
     "ProgramModel",

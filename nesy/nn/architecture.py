@@ -95,7 +95,9 @@ def _describe(module: Any) -> dict[str, Any]:
         return describe_program(module, _describe) | _supervision(module)
     if type(module) is ConceptModel:
         encoder, reasoner = _describe(module.encoder), _describe(module.reasoner)
-        parts = {"kind": "concept model", "encoder": encoder, "reasoner": reasoner}
+        parts: dict[str, Any] = {"kind": "concept model", "encoder": encoder, "reasoner": reasoner}
+        if module._is_dependent:
+            parts["dependent"] = True
         return parts | _supervision(module)
     if type(module) is SharedEncoder:
         return {"kind": "shared encoder", "network": _describe(module.network)}
@@ -179,4 +181,6 @@ def restore(stored: Stored, networks: Mapping[str, nn.Module]) -> nn.Module:
         raise InputError("The model's weights do not give the rules that its file states.")
     if type(module) is ConceptModel:
         module.trained_on = stored.trained_on
+        if architecture.get("dependent"):
+            vars(module.encoder)["dependent"] = True
     return module.eval()

@@ -11,10 +11,12 @@ from torch import Tensor, nn
 from nesy.circuit.circuit import Circuit
 from nesy.circuit.probs import TOLERANCE
 from nesy.errors import InputError, listed, suggestion
-from nesy.kernels.columns import UNKNOWN, label_positions
-from nesy.kernels.evaluator import BACKENDS, evaluator_for
+from nesy.kernels.columns import UNKNOWN, is_transformed, label_positions
+from nesy.kernels.evaluator import BACKENDS, evaluator_for, refuse_tracing
+from nesy.logic.positions import Positions, by_name
 from nesy.logic.theory import Theory, theory_of
 from nesy.logic.vocabulary import Vocabulary
+from nesy.nn.logits import check_not_probabilities
 
 
 class CircuitLayer(nn.Module):
@@ -50,36 +52,44 @@ class CircuitLayer(nn.Module):
         probs: Tensor | None = None,
         *,
         logits: Tensor | None = None,
-        evidence: Mapping[str, Any] | None = None,
+        evidence: Mapping[str, Any] | Positions | None = None,
         validate: bool | None = None,
     ) -> Tensor:
         """`[..., columns]` of `probs` or of `logits` to `[..., outputs]` of log-probabilities.
 
         `evidence` fixes concepts, so the result is conditional on it. Each entry is a value, a
-        list of values, or a tensor of value positions with -1 where the value is unknown.
+        list of values, or a tensor of value positions with -1 where the value is unknown. A
+        tensor that could also hold values must be given as `Positions`.
+
         An output of probability 0 gives -inf and passes no gradient. Half precision is widened,
         so the result is float32 unless the input is float64.
         """
+        refuse_tracing()
         if (probs is None) == (logits is None):
             raise InputError("Give the layer either probabilities or logits=, and only one.")
         columns, log = self._evaluator.columns, probs is None
         given: Any = logits if log else probs
         x = columns.checked(given, "logits" if log else "probabilities")
+        if log:
+            check_not_probabilities(given, "Pass them as probs=.")
         tolerance = TOLERANCE
         if x is not given and given.is_floating_point():
             tolerance = 2 * torch.finfo(given.dtype).eps
         if validate is None:
             validate = x.is_cpu if self.validate is None else self.validate
-        if evidence:
-            x = self._fixed(x, evidence, log, validate and not torch.compiler.is_compiling())
+        if evidence is not None:
+            is_eager = not torch.compiler.is_compiling() and not is_transformed()
+            x = self._fixed(x, by_name(evidence), log, validate and is_eager)
         if log:
             x = columns.log_weights(x)
         rows = x if x.ndim == 2 else x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
         result = self._evaluator(rows.contiguous(), self.backend, log, tolerance, validate)
         return result if x.ndim == 2 else result.reshape(*x.shape[:-1], result.shape[-1])
 
-    def _fixed(self, x: Tensor, evidence: Mapping[str, Any], log: bool, validate: bool) -> Tensor:
+    def _fixed(self, x: Tensor, evidence: Any, log: bool, validate: bool) -> Tensor:
         vocabulary = self._evaluator.columns.vocabulary
+        if not isinstance(evidence, Mapping):
+            raise InputError(f"Give evidence by name, as in {{{vocabulary.names[0]!r}: labels}}.")
         fixed = x.clone()
         for name, labels in evidence.items():
             concept, span = vocabulary[name], vocabulary.span(name)

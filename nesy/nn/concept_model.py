@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from nesy.errors import InputError, warn
+from nesy.logic.positions import Positions
 from nesy.logic.theory import Theory
 from nesy.logic.vocabulary import World
 from nesy.model.digest import Digest
@@ -15,8 +16,10 @@ from nesy.model.supervision import Supervision
 from nesy.nn.concepts import Concepts
 from nesy.nn.encoders.encoder import Encoder, Lesson
 from nesy.nn.labels import Labels, label_rows, stacked_labels
+from nesy.nn.logits import as_logits
 from nesy.nn.reasoners.reasoner import Reasoner
-from nesy.nn.running import as_rows, evaluating, placed
+from nesy.nn.running import as_rows, columns_in, evaluating, placed
+from nesy.nn.watching import observed
 
 _BATCH = 1024
 
@@ -24,13 +27,16 @@ _BATCH = 1024
 class ConceptModel(nn.Module):
     """`encoder` is any module from inputs to `Concepts` or logits. The methods are the reasoner's.
 
+    An encoder that ends in a sigmoid or a softmax is read as giving probabilities.
+
     `intervene` makes concepts certain before the reasoner reads them: it maps a name to one value
     for all rows, or to a label for each row, where an unknown one leaves the prediction. An
     encoder of dependent concepts revises the others in that light. `do` sets concepts in the same
     way, but never changes the others.
 
     An encoder that gives `Concepts.rejected` must have the attribute `rejects = True`, by which
-    the theory tells proofs that the model may abstain on any input.
+    the theory tells proofs that the model may abstain on any input. One that gives
+    `Concepts.samples` gets the attribute `dependent = True`, by which bounds refuse it.
     """
 
     trained_on: tuple[Digest, ...] = ()
@@ -61,7 +67,9 @@ class ConceptModel(nn.Module):
             return self.reasoner.loss(self._encoded(inputs), labels, concepts=concepts)
         lesson = self._lesson(inputs, labels, concepts)
         found, own = self._taught(lesson, with_task=True)
-        return own + self.reasoner.loss(found, lesson.labels, concepts=lesson.known)
+        return own + self.reasoner.loss(
+            found, Positions(lesson.labels), concepts=Positions(lesson.known)
+        )
 
     @torch.no_grad()
     def prepare(self, inputs: Any, labels: Labels, *, concepts: Labels | None = None) -> None:
@@ -81,7 +89,9 @@ class ConceptModel(nn.Module):
     ) -> None:
         """Call this after the loop. `held_out` has other inputs, labels and concepts."""
         if isinstance(self.encoder, Encoder):
-            other = held_out and self._lesson(as_rows(held_out[0]), *held_out[1:])
+            other = held_out and self._lesson(
+                as_rows(held_out[0], columns_in(inputs)), *held_out[1:]
+            )
             with evaluating(self):
                 self.encoder._settle(self._lesson(as_rows(inputs), labels, concepts), other or None)
 
@@ -95,11 +105,17 @@ class ConceptModel(nn.Module):
         return self.reasoner.predict(found)
 
     def predict_proba(
-        self, inputs: Any, *, intervene: Labels | None = None, do: Labels | None = None
+        self,
+        inputs: Any,
+        *,
+        intervene: Labels | None = None,
+        do: Labels | None = None,
+        approximate: bool = False,
     ) -> dict[str, Tensor]:
         if isinstance(self.encoder, Encoder) and (caveat := self.encoder._caveat()):
             warn(caveat)
-        parts = list(map(self.reasoner.predict_proba, self._readings(inputs, intervene, do)))
+        readings = self._readings(inputs, intervene, do)
+        parts = [self.reasoner.predict_proba(x, approximate=approximate) for x in readings]
         return {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
 
     def concepts(
@@ -118,7 +134,8 @@ class ConceptModel(nn.Module):
         An encoder of dependent concepts then revises the others. `reasoner.intervene` does not.
         """
         known = stacked_labels(self.reasoner.vocabulary, values, concepts.logits)
-        pairs = ((concepts[at], known[at]) for at in torch.arange(len(known)).split(_BATCH))
+        batches = torch.arange(len(known)).split(_BATCH)
+        pairs = ((concepts[at], Positions(known[at])) for at in batches)
         with evaluating(self.encoder):
             return Concepts._joined([self._intervened(*pair)._without_draws() for pair in pairs])
 
@@ -127,7 +144,7 @@ class ConceptModel(nn.Module):
         self, inputs: Any, intervene: Labels | None, do: Labels | None
     ) -> Iterator[Concepts]:
         """A batch at a time."""
-        rows, reasoner = as_rows(inputs), self.reasoner
+        rows, reasoner = self._rows(inputs), self.reasoner
         for start in range(0, max(len(rows), 1), _BATCH):
             span = slice(start, start + _BATCH)
             with evaluating(self.encoder):
@@ -140,11 +157,16 @@ class ConceptModel(nn.Module):
                     )
                     if told is not None and forced is not None:  # Together they may give them all.
                         forced = forced.where(forced >= 0, told)
-                found = found if told is None else self._intervened(found, told[span])
-                found = found if forced is None else reasoner.intervene(found, forced[span])
+                if told is not None:
+                    found = self._intervened(found, Positions(told[span]))
+                if forced is not None:
+                    found = reasoner.intervene(found, Positions(forced[span]))
             embeddings = found.embeddings if reasoner.embedding else None
             features = found.features if reasoner.features else None
             yield replace(found, embeddings=embeddings, features=features, revealed=None)
+
+    def _rows(self, inputs: Any) -> Tensor:
+        return as_rows(inputs, self.trained_on[-1].columns if self.trained_on else ())
 
     def _lesson(self, inputs: Any, labels: Labels, concepts: Labels | None = None) -> Lesson:
         reasoner, like = self.reasoner, placed(self, torch.empty(len(inputs), 0))
@@ -153,7 +175,7 @@ class ConceptModel(nn.Module):
 
     def _taught(self, lesson: Lesson, *, with_task: bool) -> tuple[Concepts, Tensor | float]:
         if not isinstance(self.encoder, Encoder):
-            return Concepts._of(self.encoder(lesson.inputs)), 0
+            return Concepts._of(self._encoded(lesson.inputs)), 0
         return self.encoder._taught(lesson, self.reasoner if with_task else None)
 
     @property
@@ -183,8 +205,19 @@ class ConceptModel(nn.Module):
     def _rejects(self) -> bool:
         return bool(getattr(self.encoder, "rejects", False))
 
+    @property
+    def _is_dependent(self) -> bool:
+        return bool(getattr(self.encoder, "dependent", False))
+
     def _encoded(self, inputs: Any) -> Any:
-        found = self.encoder(inputs)
+        found, span = observed(self.encoder, inputs)
+        columns, given = self.reasoner._columns, Concepts._of(found).logits
+        columns.checked(given, "logits")
+        logits = as_logits(given, span, columns, "The encoder")
+        if logits is not given:
+            found = replace(found, logits=logits) if isinstance(found, Concepts) else logits
+        if isinstance(found, Concepts) and found.samples is not None and not self._is_dependent:
+            vars(self.encoder)["dependent"] = True
         if isinstance(found, Concepts) and found.rejected is not None:
             if not self._rejects:
                 raise InputError(
@@ -202,6 +235,6 @@ class ConceptModel(nn.Module):
         if values is None:
             return concepts
         if isinstance(self.encoder, Encoder) and isinstance(concepts, Concepts):
-            values = stacked_labels(self.reasoner.vocabulary, values, concepts.logits)
-            concepts = self.encoder._corrected(concepts, values)
+            known = stacked_labels(self.reasoner.vocabulary, values, concepts.logits)
+            concepts, values = self.encoder._corrected(concepts, known), Positions(known)
         return self.reasoner.intervene(concepts, values)

@@ -78,7 +78,7 @@ class Ensemble(nn.Module):
         decided = {name: x.numpy() for name, x in by_name.items()}
         return first._labelling.answers(decided, answers[0]._log_weights.device)
 
-    def predict_proba(self, inputs: Any) -> dict[str, Tensor]:
+    def predict_proba(self, inputs: Any, *, approximate: bool = False) -> dict[str, Tensor]:
         """For each output, the members' mean `[rows, values + 1]`. The last is for abstaining."""
         if self._is_program:
             each = [
@@ -86,7 +86,9 @@ class Ensemble(nn.Module):
                 for answers in self._read(inputs)
             ]
         else:
-            each = [member.predict_proba(inputs) for member in self.members]
+            each = [
+                member.predict_proba(inputs, approximate=approximate) for member in self.members
+            ]
         return {y: torch.stack([x[y] for x in each]).mean(dim=0) for y in self.outputs.names}
 
     def theory(self) -> Theory:

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from nesy.errors import InputError, warn
 from nesy.kernels.columns import UNKNOWN, Columns
+from nesy.logic.positions import Positions
 from nesy.nn.concept_model import ConceptModel
 from nesy.nn.concepts import Concepts
 from nesy.nn.encoders.intcem import IntCEM
@@ -76,7 +77,7 @@ def intervention_curve(
     curve = {}
     for corrected in sorted({round(i * count / _MOST_POINTS) for i in range(_MOST_POINTS + 1)}):
         shown = known.masked_fill(turns.to(known.device) >= corrected, UNKNOWN)
-        answers = reasoner.predict(model._corrected(predicted, shown))
+        answers = reasoner.predict(model._corrected(predicted, Positions(shown)))
         right = torch.stack(list(answers.values()), dim=-1) == targets
         curve[corrected] = float(right[labelled].double().mean())
     return curve

@@ -7,13 +7,15 @@ import torch
 from torch import Tensor
 
 from nesy.errors import InputError
-from nesy.kernels.columns import UNKNOWN, label_positions
+from nesy.kernels.columns import UNKNOWN, is_readable, label_positions
+from nesy.logic.positions import Positions, by_name, check_unambiguous
 from nesy.logic.vocabulary import Vocabulary
 
-Labels = Mapping[str, Any] | Tensor
+Labels = Mapping[str, Any] | Tensor | Positions
 """By name, a tensor of value positions with -1 for unknown, or a list of values with None.
 
-One tensor of positions, with a column for each name in order, will also do.
+One tensor of positions, with a column for each name in order, will also do. A tensor that could
+also hold values must be given as `Positions`.
 """
 
 
@@ -28,7 +30,9 @@ def label_loss(log_probs: list[Tensor], labels: Tensor) -> Tensor:
 
 def label_rows(labels: Labels) -> int:
     """How many rows the labels are for. One value for all rows counts as one."""
-    for column in labels.values() if isinstance(labels, Mapping) else [labels]:
+    named = by_name(labels)
+    for given in named.values() if isinstance(named, Mapping) else [named]:
+        column = given.labels if isinstance(given, Positions) else given
         if isinstance(column, list | tuple | range) or getattr(column, "ndim", 0) > 0:
             return len(column)
     return 1
@@ -37,12 +41,17 @@ def label_rows(labels: Labels) -> int:
 def stacked_labels(vocabulary: Vocabulary, labels: Labels, like: Tensor) -> Tensor:
     """`[..., concepts]` of positions, from labels for any of the concepts."""
     shape = (*like.shape[:-1], len(vocabulary))
-    validate = like.is_cpu and not torch.compiler.is_compiling()
-    if isinstance(labels, Tensor) and labels.shape == shape and not labels.is_floating_point():
-        sizes = torch.tensor([len(concept.values) for concept in vocabulary], device=labels.device)
-        if not validate or ((labels.long() >= UNKNOWN) & (labels < sizes)).all():
-            return labels.to(like.device, torch.long)
-        labels = dict(zip(vocabulary.names, labels.unbind(-1), strict=True))  # To name the fault.
+    validate = is_readable(like)
+    whole = labels.labels if isinstance(labels, Positions) else labels
+    if isinstance(whole, Tensor) and whole.shape == shape and not whole.is_floating_point():
+        if not isinstance(labels, Positions):
+            for concept in vocabulary:
+                check_unambiguous(concept, whole)
+        if not validate or _are_positions(whole.long(), vocabulary):
+            return whole.to(like.device, torch.long)
+        # By name, the fault is named too.
+        labels = Positions(dict(zip(vocabulary.names, whole.unbind(-1), strict=True)))
+    labels = by_name(labels)
     if not isinstance(labels, Mapping):
         raise InputError(
             f"Give labels by name, as in {{{vocabulary.names[0]!r}: labels}}, or as one tensor of "
@@ -53,3 +62,8 @@ def stacked_labels(vocabulary: Vocabulary, labels: Labels, like: Tensor) -> Tens
         column = label_positions(vocabulary[name], given, like, validate=validate)
         positions[..., vocabulary.index(name)] = column
     return positions
+
+
+def _are_positions(labels: Tensor, vocabulary: Vocabulary) -> bool:
+    sizes = labels.new_tensor([len(concept.values) for concept in vocabulary])
+    return bool(((labels >= UNKNOWN) & (labels < sizes)).all())

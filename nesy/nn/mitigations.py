@@ -19,6 +19,7 @@ from nesy.logic.vocabulary import Vocabulary
 from nesy.nn.checks import check_sizes
 from nesy.nn.concept_model import ConceptModel
 from nesy.nn.concepts import Concepts
+from nesy.nn.logits import check_not_probabilities
 from nesy.nn.programs.answers import Answers
 from nesy.nn.programs.model import ProgramModel
 from nesy.nn.running import as_rows
@@ -158,6 +159,7 @@ def concept_probs(columns: Columns, predicted: Predicted) -> Tensor:
     """`[rows, values]`, where a Boolean has false and then true."""
     if not isinstance(predicted, Answers):
         logits = columns.checked(Concepts._of(predicted).logits, "logits")
+        check_not_probabilities(logits, "Pass the numbers that it took.")
         return columns.log_weights(logits.reshape(-1, logits.shape[-1])).exp()
     if (own := predicted._model._neural.vocabulary) != columns.vocabulary:
         raise InputError(f"These answers are of another model, which reads {own}.")

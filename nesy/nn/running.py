@@ -1,16 +1,30 @@
 """Running a module on a user's inputs: as rows, on its device, and in evaluation mode."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from nesy.errors import InputError
+from nesy.errors import InputError, listed
 
 
-def as_rows(inputs: Any) -> Tensor:
+def columns_in(inputs: Any) -> list[str]:
+    """The names of a DataFrame's columns. Other inputs have none."""
+    return [str(name).strip() for name in getattr(inputs, "columns", ())]
+
+
+def as_rows(inputs: Any, columns: Sequence[str] = ()) -> Tensor:
+    """A DataFrame that has any of the `columns` that training had is read by their names."""
+    names = columns_in(inputs)
+    if names != list(columns) and {*names} & {*columns}:
+        if sorted(names) != sorted(columns) or len({*names}) < len(names):
+            raise InputError(
+                f"The model was trained on the columns {listed(columns)}, but these inputs have "
+                f"{listed(names)}. Give just those, or an array with its columns in that order."
+            )
+        inputs = inputs[[inputs.columns[names.index(name)] for name in columns]]
     try:
         rows = (
             torch.tensor(inputs.to_numpy())

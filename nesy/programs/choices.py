@@ -1,9 +1,11 @@
 """Probabilistic clauses, and the independent random choice that each ground instance makes."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
+from typing import Any
 
 from nesy.errors import InputError
 from nesy.logic.vocabulary import exact
@@ -174,3 +176,14 @@ def _probability(term: Term) -> float:
     if not 0 <= (number := evaluate(term, {})) <= 1:
         raise InputError(f"A probability lies from 0 to 1, and {brief(term)} does not.")
     return float(number)
+
+
+def learnt_rows(choices: Iterable[Choice]) -> dict[Choice, int]:
+    """For each choice with `t(..)`, its row of the learnt logits, which instances may share."""
+    rows: dict[Any, int] = {}
+    return {x: rows.setdefault(_sharing(x), len(rows)) for x in choices if x.learnt}
+
+
+def _sharing(choice: Choice) -> tuple[Any, ...]:
+    further = (parts(x)[1][1:] for x in choice.labels if type(x) is Struct and x.name == "t")
+    return choice.clause, *((choice.probs or ())[i] for i in choice.learnt), choice.learnt, *further

@@ -14,10 +14,12 @@ from nesy.data.table import Table
 from nesy.errors import InputError, counted, listed, suggestion, warn
 from nesy.explanation.readings import Readings, readings_for
 from nesy.language.syntax import Source
+from nesy.logic.positions import as_program_values, as_values, by_name
 from nesy.logic.theory import Theory, theory_of
 from nesy.logic.vocabulary import Vocabulary
 from nesy.model.digest import Digest
 from nesy.model.model import Model, Stored
+from nesy.model.origins import task_of
 from nesy.model.scores import classes_in
 from nesy.model.tabular import Fitted, columns_read, concept_labels, table_for
 from nesy.programs.program import Program
@@ -133,7 +135,9 @@ def case_for(
     kept = np.arange(count) if kept is None else kept
 
     def known(given: Any, vocabulary: Vocabulary, name: str) -> Table | None:
-        return rows if given is None else _given(given, vocabulary, name, count).only(kept)
+        if given is None:
+            return rows
+        return _given(by_name(given), vocabulary, name, count, bool(task_of(subject))).only(kept)
 
     truths = known(labels, theory.outputs, "labels")
     found = {y.name: classes_in(truths, y) for y in theory.outputs if truths and truths.has(y.name)}
@@ -229,27 +233,22 @@ def _numbers(table: Table, name: str) -> np.ndarray:
     return numbers
 
 
-def _given(given: Any, vocabulary: Vocabulary, name: str, rows: int) -> Table:
-    """Values by name as a table. A tensor holds the positions of values, as for `nesy.fit`."""
+def _given(given: Any, vocabulary: Vocabulary, name: str, rows: int, is_program: bool) -> Table:
+    """Values by name as a table. A tensor is read as by `nesy.fit`."""
     if not isinstance(given, Mapping) and not hasattr(given, "columns"):
         if len(vocabulary) > 1:
             raise InputError(f"Give {name} by name, as in {{{vocabulary.names[0]!r}: values}}.")
         given = {vocabulary.names[0]: given}
     columns = {}
     for key, column in given.items():
-        concept = vocabulary[key]
+        if is_program:
+            column = as_program_values(vocabulary[key], column, is_output=name == "labels")
+        else:
+            column = as_values(vocabulary[key], column)
         if np.shape(column) != (rows,):
             raise InputError(
                 f"Expected {rows:,} {name} for {key!r}, one for each row, not the shape "
                 f"{list(np.shape(column))}."
             )
-        if hasattr(column, "dim"):
-            values = dict(enumerate(concept.values)) | {MISSING: None}
-            if wrong := set(column.tolist()) - values.keys():
-                raise InputError(
-                    f"A tensor of {name} holds positions among the values of {key!r}, from 0 to "
-                    f"{len(concept.values) - 1}, or -1 for unknown, and not {min(wrong)}."
-                )
-            column = [values[position] for position in column.tolist()]
         columns[key] = np.array(column, object)
     return Table.of(columns, f"the {name}")

@@ -10,6 +10,7 @@ import numpy as np
 from nesy.data.cells import MISSING
 from nesy.data.spellings import ALWAYS_MISSING
 from nesy.errors import InputError, listed
+from nesy.logic.positions import Positions, as_program_values, as_values, by_name, is_tensor
 from nesy.logic.vocabulary import Concept, Vocabulary
 from nesy.model.tabular import concept_labels
 from nesy.shortcuts.subject import Subject
@@ -24,16 +25,13 @@ def positions_in(
     whole: bool = True,
 ) -> np.ndarray:
     """`[rows, concepts]`, with `MISSING` for an empty cell. If `whole`, no column may be absent."""
-    concepts = subject.concepts
-    if hasattr(given, "dim") and given.shape[1:] == (len(concepts),):
-        given = dict(zip(concepts.names, given.T, strict=True))
+    concepts, given = subject.concepts, with_values(given, subject)
     if isinstance(given, str | os.PathLike | Mapping) or hasattr(given, "columns"):
         table = _table(given, subject, title, dict(reading or {}))
         # People type digit(a, 1) where the program's name for it is digit(a,1).
-        spelt = {"".join(name.split()).casefold(): name for name in table.names}
+        spelt = {_squeezed(name): name for name in table.names}
         names = [
-            name if table.has(name) else spelt.get("".join(name.split()).casefold(), name)
-            for name in concepts.names
+            name if table.has(name) else spelt.get(_squeezed(name), name) for name in concepts.names
         ]
         for name in names if whole or not any(map(table.has, names)) else ():
             table.find(name)
@@ -68,19 +66,31 @@ def _position(concept: Concept, cell: Any) -> int:
     return MISSING if cell is None or cell != cell else concept.position(cell)
 
 
-def _listed(column: Any, name: str, subject: Subject) -> Any:
-    """A tensor is read as in training: as positions, or by a program as the numbers themselves."""
-    if not hasattr(column, "dim") or column.dim() != 1 or name not in subject.concepts:
+def with_values(given: Any, subject: Subject) -> Any:
+    """With each tensor of a concept or an output as a list of the values that training reads."""
+    concepts, outputs = subject.concepts, subject.theory.outputs
+    whole = given.labels if isinstance(given, Positions) else given
+    if is_tensor(whole) and whole.shape[1:] == (len(concepts),):
+        named = dict(zip(concepts.names, whole.T, strict=True))
+        given = named if whole is given else Positions(named)
+    if not isinstance(given := by_name(given), Mapping):
+        return given
+    spelt = {_squeezed(concept.name): concept for concept in (*outputs, *concepts)}
+    spelt |= {concept.name: concept for concept in (*outputs, *concepts)}
+
+    def values(name: Any, column: Any) -> Any:
+        concept = spelt.get(name) or spelt.get(_squeezed(str(name)))
+        if concept is not None and subject.networks:
+            column = as_program_values(concept, column, is_output=concept.name in outputs)
+        elif concept is not None:
+            column = as_values(concept, column)
         return column.tolist() if hasattr(column, "tolist") else column
-    concept = subject.concepts[name]
-    values: dict[Any, Any] = {MISSING: None} | dict(enumerate(concept.values))
-    if subject.networks and concept.is_numeric:
-        values = {MISSING: None} | {value: value for value in concept.values}
-    if wrong := {x for x in column.tolist() if x == x} - values.keys():
-        raise InputError(
-            f"A tensor for {name!r} holds {listed(values)}, with -1 for unknown, not {min(wrong)}."
-        )
-    return [values.get(x) for x in column.tolist()]
+
+    return {name: values(name, column) for name, column in given.items()}
+
+
+def _squeezed(name: str) -> str:
+    return "".join(name.split()).casefold()
 
 
 def _table(given: Any, subject: Subject, title: str, reading: dict[str, Any]) -> Any:
@@ -93,7 +103,6 @@ def _table(given: Any, subject: Subject, title: str, reading: dict[str, Any]) ->
     if isinstance(given, str | os.PathLike):
         return read_table(given, subject.concepts.names, missing=missing, **reading)
     if isinstance(given, Mapping):
-        given = {name: _listed(x, name, subject) for name, x in given.items()}
         if len({len(x) if isinstance(x, list | tuple | range) else -1 for x in given.values()}) > 1:
             raise InputError(f"The columns of {title} must be lists of one length.")
         given = {

@@ -85,7 +85,8 @@ def fit(
             model keeps a digest of a DataFrame, by which a report knows it again. A program takes
             a mapping of tensors by name, or `{}` if it has no network.
         labels, concepts: by name, a list of values with None for unknown, or a tensor of value
-            positions with -1. A program takes them as its `log_prob` does.
+            positions with -1. A tensor that could also hold values must be given as
+            `nesy.nn.Positions`. A program takes labels as its `log_prob` does.
         weights: a weight for each row.
         validation: True to hold out a fifth of the rows, False for none, or other rows as
             `(inputs, labels)`, which concepts and then weights may follow.

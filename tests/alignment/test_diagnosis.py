@@ -153,5 +153,9 @@ def test_a_joint_map_is_held_to_the_support_alone():
 
 def test_tensors_hold_positions_as_for_training():
     theory = nesy.parse_theory("y = true if n > 1. y = false otherwise.", {"n": [1, 2, 3]})
-    found = nesy.diagnose(theory, {"n": torch.tensor([1, 2, -1])}, read={"n": [2, 3, 1]})
+    with pytest.raises(nesy.InputError, match="values or their positions"):
+        nesy.diagnose(theory, {"N": torch.tensor([1, 2, -1])}, read={"n": [2, 3, 1]})
+    found = nesy.diagnose(
+        theory, {"n": nesy.nn.Positions(torch.tensor([1, 2, -1]))}, read={"n": [2, 3, 1]}
+    )
     assert (found.verdict, found.accuracy) == ("intended", 1)

@@ -212,7 +212,7 @@ def test_probabilities_under_a_selector_cover_every_world():
     a, b, _ = logits.sigmoid().tolist()
     expected = [a, (1 - a) * b, 0, (1 - a) * (1 - b)]
     assert head.predict_proba(logits)["y"].tolist() == pytest.approx(expected, abs=1e-6)
-    with pytest.warns(nesy.InputWarning, match="own estimate"):
+    with pytest.raises(nesy.LimitError, match="approximate=True"):
         CMR({"a": range(99), "b": range(99)}, OUTPUTS, selector="concepts").predict_proba(
             torch.zeros(198)
         )

@@ -140,8 +140,7 @@ def test_a_correction_improves_the_others_in_both_directions_but_not_in_a_cbm(ki
 @each_kind
 def test_twins_rarely_differ_though_their_marginals_say_that_they_often_do(kind):
     model, inputs = taught_twins(kind), twins(100, 1)[0]
-    with pytest.warns(InputWarning, match="taken as independent"):
-        apart = model.reasoner.predict_proba(model.concepts(inputs))["differ"][:, 1].mean()
+    apart = model.reasoner.predict_proba(model.concepts(inputs).logits)["differ"][:, 1].mean()
     assert model.predict_proba(inputs)["differ"][:, 1].mean() < 0.15 < 0.3 < apart
 
 
@@ -374,3 +373,11 @@ def test_the_command_line(name, said, command, write, tmp_path):
     assert predicted("--scores", "--do", "a=1")[0] == plain
     answers = [[row["prediction"] for row in x] for x in (plain, predicted("--intervene")[0])]
     assert answers[0] == answers[1][::-1] != answers[1]
+
+
+def test_a_call_gives_joint_figures_and_marginals_alone_are_refused():
+    model, x = untrained(Autoregressive), torch.randn(4, 2)
+    with torch.no_grad():
+        torch.testing.assert_close(model(x)["differ"].exp(), model.predict_proba(x)["differ"])
+    with pytest.raises(InputError, match="without their samples"):
+        model.reasoner.predict_proba(model.concepts(x))

@@ -251,7 +251,7 @@ def test_a_network_takes_several_inputs_numbers_and_lists():
 
     program = nesy.Program("nn(net,[L,N])::above(L,N). q :- above([x(1),y],2), \\+ above([y,y],0).")
     out = ProgramModel(program, "q", networks={"net": Reader()})(
-        x=torch.ones(3, 2), y=torch.zeros(3)
+        {"x(1)": torch.ones(3)}, y=torch.zeros(3)
     )
     torch.testing.assert_close(out.probs("q"), torch.full([3], 3.0).sigmoid() / 2)
 
@@ -347,9 +347,30 @@ def test_faults_are_named(use, message):
         use()
 
 
-def test_a_network_that_ends_in_a_softmax_is_noticed():
-    with pytest.warns(nesy.InputWarning, match="Remove its last softmax"):
-        adder("add(a,b,S)", nn.Softmax(-1))(a=X, b=X)
+@pytest.mark.parametrize(
+    ("terms", "shape", "unread"),
+    [
+        ("x(0), x(1)", [3], r"x\(2\)"),
+        ("x(1), x(2)", [3], r"x\(0\)"),
+        ("x(0,0), x(1,1)", [2, 2], r"x\(0,1\)"),
+    ],
+)
+def test_no_part_of_an_input_goes_unread(terms, shape, unread):
+    model = small("s(A,B,S) :- d(A,X), d(B,Y), S is X+Y.", f"s({terms}, S)")
+    x = torch.randn(4, *shape, 3)
+    for use in (model, model.answers, lambda inputs: nesy.fit(model, inputs, {"S": 1})):
+        with pytest.raises(nesy.InputError, match=f"never reads {unread}"):
+            use({"x": x})
+    parts = {t: x[:, *map(int, t[2:-1].split(","))] for t in terms.split(", ")}
+    expected = enumerated(torch.stack([*parts.values()], 1), lambda a, b: a + b == 2)
+    torch.testing.assert_close(model(parts).log_prob({"S": 2}).exp(), expected)
+    for inputs, message in [
+        (dict([*parts.items()][:1]), "also read"),
+        (parts | {"x": x}, "whole and in parts"),
+        (parts | {"x(7)": x}, "No network reads"),
+    ]:
+        with pytest.raises(nesy.InputError, match=message):
+            model(inputs)
 
 
 @pytest.mark.parametrize("queries", ["result(a, b, R)", None])

@@ -212,3 +212,27 @@ def test_rules_cover_the_corrections_of_an_encoder_that_never_reads_a_value(kind
         optimizer.step()
     head.extract(blind, labels, concepts=known)
     assert nesy.nn.RuleLayer(head.exact_theory()).predict(true)["y"].equal(labels["y"].long())
+
+
+def test_probabilities_are_exact_or_asked_for_as_estimates():
+    head = nesy.nn.SENN({"a": bool, "c": [*"xyz"]}, {"y": bool}, features=2)
+    given = nesy.nn.Concepts(torch.randn(5, 4), features=torch.randn(5, 2))
+    a, c = given.logits[:, :1].sigmoid(), given.logits[:, 1:].softmax(-1)
+    expected = sum(
+        (a if truth else 1 - a)
+        * c[:, [place]]
+        * head(head.intervene(given, {"a": truth, "c": value}))["y"].exp()
+        for truth in (False, True)
+        for place, value in enumerate("xyz")
+    )
+    torch.testing.assert_close(head.predict_proba(given)["y"], expected)
+
+    wide = nesy.nn.Linear({"c": [*"xyz"]} | dict.fromkeys("abdefghijkl", bool), {"y": bool})
+    torch.nn.init.normal_(wide.weight)
+    logits = torch.randn(20, 14)
+    with pytest.raises(nesy.LimitError, match="approximate=True"):
+        wide.predict_proba(logits)
+    with pytest.warns(nesy.InputWarning, match="standard error"):
+        estimate = wide.predict_proba(logits, approximate=True)
+    exact = nesy.nn.RuleLayer(wide.theory()).predict_proba(logits)
+    torch.testing.assert_close(estimate, exact, atol=0.05, rtol=0)

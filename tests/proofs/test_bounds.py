@@ -252,8 +252,8 @@ def test_models_whose_probabilities_the_rules_do_not_give_are_refused(tmp_path):
         (nesy.nn.DCR(LIGHTS, {"y": bool}), "exact_theory"),
         (nesy.nn.LEN(LIGHTS, {"y": bool}), "only approximate"),
         (nesy.nn.SENN(LIGHTS, {"y": bool}), "such as CMR"),
-        (wide, "own estimate"),
-        (nesy.load(tmp_path / "wide.nesy"), "own estimate"),
+        (wide, "only an estimate"),
+        (nesy.load(tmp_path / "wide.nesy"), "only an estimate"),
         (table, "no probabilities"),
         (nesy.load(RULES / "crossing.rules"), "needs every value"),
     ]:
@@ -276,3 +276,31 @@ def test_the_command(command, tmp_path):
         status, _, errors = command(*asked, wrong)
         assert status == 2
         assert "interval" in errors
+
+
+def test_learnt_probabilities_stay_as_they_are(tmp_path):
+    program = nesy.Program("""
+        t(_)::a. t(0.2)::c(x); t(0.3)::c(y); 0.1::c(z). t(_, X)::d(X) :- member(X, [1, 2]).
+        q :- a, c(y) ; d(1), \\+ d(2).""")
+    model = nesy.nn.ProgramModel(program, "q")
+    torch.nn.init.normal_(model.priors.logits)
+    nesy.save(model, tmp_path / "m.nesy")
+    expected = model().probs("q").item()
+    for subject in (model, nesy.load(tmp_path / "m.nesy")):
+        bounds = nesy.probability_bounds(subject, "q")
+        assert expected - 1e-4 < bounds.low <= expected <= bounds.high < expected + 1e-4
+    assert nesy.probability_bounds(program, "q").high == 1
+
+
+def test_an_encoder_of_ones_own_that_gives_samples_is_refused(tmp_path):
+    class Twins(torch.nn.Module):
+        def forward(self, x):
+            return nesy.nn.Concepts(0 * x, samples=torch.tensor([[[0, 0], [1, 1]]] * len(x)))
+
+    theory = nesy.parse_theory("y = 1 if a xor b. y = 0 otherwise.", {"a": bool, "b": bool})
+    model = nesy.nn.ConceptModel(Twins(), nesy.nn.RuleLayer(theory))
+    assert model.predict_proba(torch.zeros(1, 2))["y"].tolist() == [[0, 1, 0]]
+    nesy.save(model, tmp_path / "m.nesy")
+    for subject in (model, nesy.load(tmp_path / "m.nesy")):
+        with pytest.raises(nesy.InputError, match="concepts are dependent"):
+            nesy.probability_bounds(subject, "y = 1", {"a": 0.5, "b": 0.5})

@@ -10,7 +10,7 @@ import torch
 
 import nesy
 from nesy.alignment import inference_equivariance, sufficient_concepts
-from nesy.errors import InputError, InputWarning
+from nesy.errors import InputError
 from nesy.logic.theory import Theory
 from nesy.nn import CMR, DCR, LEN, SENN, ConceptModel, Concepts, Linear, RuleLayer
 from tests.exports.engines import by_sympy
@@ -220,7 +220,7 @@ def test_an_undeclared_or_misshapen_mask():
         with pytest.raises(InputError, match="rejects = True"):
             use(INPUTS)
     head = Linear(CONCEPTS, OUTPUTS)
-    with pytest.warns(InputWarning, match="proofs about it alone"):
-        assert head.predict(Doubting()(INPUTS))["y"][1] == -1
+    with pytest.raises(InputError, match="its proofs leave out"):
+        head.predict(Doubting()(INPUTS))
     with pytest.raises(InputError, match=r"torch.bool of shape \[8\]"):
         head.predict(Concepts(INPUTS[:, :2], rejected=INPUTS[:, 2]))

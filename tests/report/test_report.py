@@ -144,7 +144,7 @@ def test_tensors_or_a_table_of_concepts(report):
     assert (figures["accuracy"]["y"]["abstained"], figures["rules"][0]["support"]) == (1, 1)
     assert "The network was not run" in words
     assert "the rules on the table's concepts: no network was run" in words
-    for labels, message in [(["low"], "Expected 30 labels"), (torch.full([30], 7), "and not 7")]:
+    for labels, message in [(["low"], "Expected 30 labels"), (torch.full([30], 7), "not 7")]:
         with pytest.raises(nesy.InputError, match=message):
             report(path, images, labels=labels)
 

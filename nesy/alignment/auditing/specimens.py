@@ -63,7 +63,7 @@ def specimen_of(
     from nesy.explanation.readings import readings_for
     from nesy.model.tabular import table_for
     from nesy.saving import load
-    from nesy.shortcuts.rows import positions_in
+    from nesy.shortcuts.rows import positions_in, with_values
     from nesy.shortcuts.subject import subject_for
 
     model = load(model) if isinstance(model, str | os.PathLike) else model
@@ -78,6 +78,7 @@ def specimen_of(
             "This model reads tensors, not tables. In Python, call "
             "nesy.audit(model, inputs, concepts={..}) with the true concepts of the inputs."
         )
+    concepts = with_values(concepts, task)
     readings, table = readings_for(model, inputs, None), table_of(concepts, "concept")
     if len(table) != readings.count:
         raise InputError(f"There are {readings.count:,} inputs, but {len(table):,} annotated rows.")

@@ -18,6 +18,7 @@ from nesy.data.table import Table
 from nesy.errors import InputError, counted, listed, warn
 from nesy.language.printing import value_text
 from nesy.language.reading import read_theory, source_of
+from nesy.logic.positions import Positions
 from nesy.logic.theory import Theory
 from nesy.logic.vocabulary import Concept, Vocabulary
 from nesy.model.crisp import cells_of
@@ -124,23 +125,30 @@ def fit_and_save(
         f"{counted(len(inputs.columns), 'column')}. If it is stopped, the same command goes on.",
         file=sys.stderr,
     )
-    options: dict[str, Any] = {"concepts": concepts, "weights": row_weights, "seed": seed}
+    options: dict[str, Any] = {
+        "concepts": Positions(concepts),
+        "weights": row_weights,
+        "seed": seed,
+    }
     options |= {"scheme": request.networks.scheme or "joint", "epochs": request.networks.epochs}
-    options |= {"validation": other if len(other[0]) else False, "checkpoint": checkpoint}
+    unseen = other[0], Positions(other[1]), Positions(other[2]), other[3]
+    options |= {"validation": unseen if len(other[0]) else False, "checkpoint": checkpoint}
     options["device"] = request.networks.device
     try:
-        training = fit(model, x, y, **options)
+        training = fit(model, x, Positions(y), **options)
     except OtherRunError:
         warn(f"{checkpoint} is from a run with other data or options, so this one starts afresh.")
         if is_first():
             checkpoint.unlink(missing_ok=True)
-        training = fit(model, x, y, **options)
+        training = fit(model, x, Positions(y), **options)
     if not is_first():
         sys.exit(0)
     if request.networks.exact and model.theory().relation != "exact":
         head: Any = model.reasoner
         if isinstance(head, CMR):
-            theory = head.without_selector(model.concepts(x), y, concepts=concepts)
+            theory = head.without_selector(
+                model.concepts(x), Positions(y), concepts=Positions(concepts)
+            )
         else:
             theory = head.exact_theory()
         model = ConceptModel(model.encoder, RuleLayer(theory))
@@ -165,7 +173,7 @@ def fit_and_save(
     scores = Scores.of(truth, model.predict(other[0])[target.name].numpy(), other[3].numpy())
     curve = {}
     if (other[1] != MISSING).any() and (other[2] != MISSING).any():
-        curve = intervention_curve(model, other[0], other[1], concepts=other[2], seed=seed)
+        curve = intervention_curve(model, unseen[0], unseen[1], concepts=unseen[2], seed=seed)
     figures = {
         "concept_accuracy": training.concept_accuracy,
         "ceiling": training.ceiling.get(target.name),

@@ -3,6 +3,7 @@
 from torch import Tensor, nn
 
 from nesy.errors import InputError
+from nesy.kernels.columns import is_readable
 
 
 class ImageNetwork(nn.Module):
@@ -23,7 +24,7 @@ class ImageNetwork(nn.Module):
         shape = [self.options["height"], self.options["width"]]
         if list(images.shape[1:]) != shape:
             raise InputError(f"Expected images of shape {shape}, but got {list(images.shape[1:])}.")
-        if images.is_cpu and (outside := ~((images >= 0) & (images <= 1))).any():
+        if is_readable(images) and (outside := ~((images >= 0) & (images <= 1))).any():
             raise InputError(
                 f"Pixels lie from 0 to 1, but one is {float(images[outside][0]):g}. Divide the "
                 "images by their brightest possible value."

@@ -36,6 +36,7 @@ class Joint(Encoder):
     features and then the corrections so far, so that a later one adds to them.
     """
 
+    dependent = True
     uniforms: Tensor
     worlds: Tensor | None
 
@@ -160,7 +161,7 @@ class Joint(Encoder):
                 found = Concepts._joined([self._settled(*pair, sampled) for pair in pairs])
                 if torch.is_grad_enabled():  # A graph over all the draws would fill the memory.
                     rough = self._mixture(features, known, rough=True).marginals()
-                    found = replace(found, logits=found.logits + (rough - rough.detach()))
+                    found = replace(found, logits=found.logits.detach() + (rough - rough.detach()))
         assert found.samples is not None
         state = torch.cat([features, known.float()], dim=-1)
         found = replace(found, samples=found.samples.to(self._dtype), state=state)

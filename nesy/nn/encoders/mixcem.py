@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from nesy.errors import InputError
 from nesy.kernels.columns import UNKNOWN
+from nesy.logic.positions import Positions
 from nesy.logic.vocabulary import Declaration, Vocabulary
 from nesy.nn.checks import check_shares, check_weights
 from nesy.nn.concepts import Concepts
@@ -95,7 +96,7 @@ class MixCEM(CEM):
             embeddings=self.vectors.expand_as(found.embeddings),
             revealed=None,
         )
-        return found, self.options["prior"] * reasoner.loss(plain, lesson.labels)
+        return found, self.options["prior"] * reasoner.loss(plain, Positions(lesson.labels))
 
     def _prepare(self, lesson: Lesson) -> None:
         for buffer in (self.log_scale, self.shift, self.is_settled):

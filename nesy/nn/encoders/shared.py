@@ -3,13 +3,16 @@
 from torch import Tensor, nn
 
 from nesy.errors import InputError
+from nesy.kernels.columns import Columns
 from nesy.logic.vocabulary import Declaration, Vocabulary
+from nesy.nn.logits import as_logits
+from nesy.nn.watching import observed
 
 
 class SharedEncoder(nn.Module):
     """From `[batch, concepts, ...]` to concept logits. All the concepts have the same values.
 
-    `network` takes `[batch, ...]` to the logits of one concept.
+    `network` takes `[batch, ...]` to the logits or the probabilities of one concept.
     """
 
     def __init__(self, vocabulary: Vocabulary | Declaration, network: nn.Module) -> None:
@@ -19,6 +22,7 @@ class SharedEncoder(nn.Module):
             raise InputError(
                 f"One network can read only concepts with the same values, not {self.vocabulary}."
             )
+        self._one = Columns(Vocabulary([*self.vocabulary][:1]))
 
     def forward(self, inputs: Tensor) -> Tensor:
         count, width = len(self.vocabulary), self.vocabulary.width
@@ -27,10 +31,10 @@ class SharedEncoder(nn.Module):
                 f"Expected inputs of shape [batch, {count}, ...], with a part for each concept, "
                 f"but got {list(inputs.shape)}."
             )
-        logits = self.network(inputs.flatten(0, 1))
+        logits, span = observed(self.network, inputs.flatten(0, 1))
         if logits.shape != (len(inputs) * count, width // count):
             raise InputError(
                 f"The network should give {width // count} logits for each part, but it gave "
                 f"{list(logits.shape)} for {len(inputs) * count} parts."
             )
-        return logits.reshape(len(inputs), width)
+        return as_logits(logits, span, self._one, "The network").reshape(len(inputs), width)

@@ -11,6 +11,7 @@ from torch import Tensor
 from nesy.circuit.probs import TOLERANCE
 from nesy.errors import InputError, listed
 from nesy.kernels.columns import UNKNOWN, Columns
+from nesy.logic.positions import Positions
 from nesy.model.crisp import decide_rows
 
 if TYPE_CHECKING:
@@ -22,14 +23,14 @@ class Answers:
 
     Labels map an output, a variable or a concept to a tensor or a list with an entry for each row,
     or to one value for all rows. Numbers are the values themselves, and a tensor may number a
-    concept's names in the program's order. None, NaN, and -1 where that is no value, mark a
-    missing label.
+    concept's names in the program's order. A concept's tensor that could mean either is refused:
+    give a list, or `Positions`. None, NaN, and -1 where that is no value, mark a missing label.
     """
 
     def __init__(self, model: "ProgramModel", log_weights: Tensor) -> None:
         self._model, self._log_weights = model, log_weights
 
-    def log_prob(self, labels: Mapping[str, Any]) -> Tensor:
+    def log_prob(self, labels: Mapping[str, Any] | Positions) -> Tensor:
         """`[rows]`: the exact log-probability of all of a row's labels together."""
         return self._log_prob(self._model._labelling.positions(labels))
 

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from nesy.errors import InputError, listed, suggestion
 from nesy.kernels.columns import UNKNOWN
+from nesy.logic.positions import Positions, as_program_values, by_name
 from nesy.logic.vocabulary import Concept, is_number
 from nesy.programs.answers import LIST, Part
 from nesy.programs.printing import term_text
@@ -39,17 +39,22 @@ class Labelling:
             raise InputError(f"The model has no output or concept {text!r}. {hint}")
         return spelt
 
-    def positions(self, labels: Mapping[str, Any]) -> dict[str, Any]:
+    def positions(self, labels: Mapping[str, Any] | Positions) -> dict[str, Any]:
         """For outputs, concepts and lists' shapes, a position or `UNKNOWN`, or a list of them."""
-        if not isinstance(labels, Mapping):
+        if not isinstance(named := by_name(labels), Mapping):
             raise InputError(
                 f"Give labels by name, as in {{{[*self._roots, *self._closed][0]!r}: labels}}."
             )
         found: dict[str, Any] = {}
-        for text, given in labels.items():
+        for text, given in named.items():
             name = self.name(text)
+            if name in self.names:
+                is_output = name not in self._concepts
+                given = as_program_values(self.names[name], given, is_output=is_output)
+            elif isinstance(given, Positions):
+                raise InputError(f"{name} has no list of values to count through. Give its values.")
             # Only a concept's values have an order that the user wrote.
-            numbered = isinstance(given, Tensor | np.ndarray) and name in self._concepts
+            numbered = isinstance(given, np.ndarray) and name in self._concepts
             column = given.tolist() if hasattr(given, "tolist") else given
             single = not isinstance(column, list | tuple | range)
             column = [column] if single else column

@@ -9,8 +9,8 @@ from torch import Tensor, nn
 from nesy.circuit.circuit import Circuit
 from nesy.circuit.sums import offsets
 from nesy.errors import InputError, listed, suggestion
-from nesy.kernels.columns import Columns
-from nesy.kernels.evaluator import BACKENDS, evaluator_for
+from nesy.kernels.columns import Columns, is_readable
+from nesy.kernels.evaluator import BACKENDS, evaluator_for, refuse_tracing
 from nesy.logic.theory import Theory
 from nesy.logic.vocabulary import Vocabulary, World
 from nesy.model.supervision import Supervision
@@ -28,8 +28,8 @@ class ProgramModel(nn.Module):
     """A program with its networks, grounded and compiled once for the `queries`.
 
     Each variable of a query is an output, and so is each ground query. With no queries, the
-    program's own are used. The networks return logits. Call the model with a tensor for each
-    constant that a network reads.
+    program's own are used. The networks return logits, or end in a sigmoid or a softmax. Call the
+    model with a tensor for each constant that a network reads.
     """
 
     supervision: Supervision | None = None
@@ -80,9 +80,12 @@ class ProgramModel(nn.Module):
         return self._related.circuit
 
     def forward(self, inputs: Mapping[str, Any] | None = None, /, **named: Any) -> Answers:
+        refuse_tracing()
         if not isinstance(inputs, Mapping | None):
             names = listed(f"{name}=.." for name in self.networks.inputs)
             raise InputError(f"Give the inputs by name, as in model({names}).")
+        if twice := named.keys() & (inputs or {}).keys():
+            raise InputError(f"The input {listed(twice)} is given twice.")
         inputs = {**(inputs or {}), **named}
         if inputs and not self._neural.vocabulary:
             raise InputError(
@@ -95,7 +98,7 @@ class ProgramModel(nn.Module):
         log_weights = self.priors()[None].expand(len(logits), -1)
         if self._neural.vocabulary:
             logits = self._neural.checked(logits, "logits")
-            if logits.is_cpu:
+            if is_readable(logits):
                 self._neural.check_logits(logits)
             neural = self._neural.log_weights(logits)
             fixed = log_weights.to(neural)

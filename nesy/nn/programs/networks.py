@@ -1,26 +1,32 @@
 """Calling a program's networks: once each, on all the inputs that the queries reach."""
 
 from collections.abc import Mapping, Sequence
-from itertools import groupby
+from itertools import groupby, product
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from nesy.errors import InputError, listed, suggestion, warn
+from nesy.errors import InputError, listed, suggestion
+from nesy.kernels.columns import Columns
+from nesy.logic.vocabulary import Vocabulary
+from nesy.nn.logits import as_logits
 from nesy.nn.running import as_rows, placed
+from nesy.nn.watching import observed
 from nesy.programs.choices import Choice
 from nesy.programs.printing import brief, term_text
 from nesy.programs.terms import NIL, Real, Struct, Term, parts, spine
 
 _MOST_NESTED = 8
+Index = tuple[int, ...]
 
 
 class Networks(nn.Module):
     """From inputs by name to `[rows, columns]`, the logits of the neural choices in order.
 
     The term `a` is the input of that name, and `a(2)` is its `[:, 2]`. A number is the same in
-    each row, and a list is its items stacked along the second dimension.
+    each row, and a list is its items stacked along the second dimension. No part of an input
+    may go unread. In place of `a`, the parts that are read may be given by name, as in `"a(2)"`.
     """
 
     def __init__(
@@ -45,10 +51,15 @@ class Networks(nn.Module):
         self.each = nn.ModuleList(given[name] for name in self.names)
         self._calls = [list(run) for _, run in groupby(choices, key=_kind)]
         self._arguments = {choice: spine(choice.labels[0].args[1])[0] for choice in choices}
-        self.inputs = sorted(
-            {name for c in choices for x in self._arguments[c] for name in _names(x, c, 0)}
-        )
-        self._unchecked = set(self.names)
+        self._read: dict[str, set[Index]] = {}
+        for choice, terms in self._arguments.items():
+            for name, index in (part for term in terms for part in _parts(term, choice, 0)):
+                self._read.setdefault(name, set()).add(index)
+        self.inputs = sorted(self._read)
+        self._whole = {_part_name(name, x): name for name in self.inputs for x in self._read[name]}
+        self._covered: dict[str, torch.Size] = {}
+        widths = {len(choice.values) for choice in choices}
+        self._columns = {n: Columns(Vocabulary({"value": range(n) or bool})) for n in widths}
 
     def forward(self, given: Mapping[str, Any]) -> Tensor:
         batch = _Batch(self.checked(given), next(self.parameters(), None))
@@ -60,9 +71,11 @@ class Networks(nn.Module):
             for _, group in groupby(calls, key=lambda call: [(x.shape, x.dtype) for x in call]):
                 alike = list(group)
                 joined = [torch.stack(x, 1).flatten(0, 1) for x in zip(*alike, strict=True)]
-                logits = self.each[self.names.index(name)](*joined)
+                logits, span = observed(self.each[self.names.index(name)], *joined)
                 rows = batch.rows * len(alike) if joined else 1
                 self._check(name, logits, rows, width, run[0])
+                logits, source = logits.reshape(rows, max(width, 1)), f"The network {name}"
+                logits = as_logits(logits, span, self._columns[width], source)
                 shape = batch.rows, len(alike), max(width, 1)
                 blocks.append(
                     (logits.reshape(shape) if joined else logits.expand(shape)).flatten(1)
@@ -80,8 +93,9 @@ class Networks(nn.Module):
 
     def checked(self, given: Mapping[str, Any]) -> dict[str, Tensor]:
         tensors = {}
-        for name, value in given.items():
-            if name not in self.inputs:
+        for text, value in given.items():
+            name = text if text in self._read else "".join(str(text).split())
+            if name not in self._read and name not in self._whole:
                 raise InputError(
                     f"No network reads an input {name!r}. {suggestion(name, self.inputs)}"
                 )
@@ -91,12 +105,40 @@ class Networks(nn.Module):
                 raise InputError(
                     f"The input {name!r} must be a tensor with a row for each example."
                 )
-        if absent := [name for name in self.inputs if name not in given]:
+        in_parts = {self._whole[name] for name in tensors if name not in self._read}
+        if twice := in_parts & tensors.keys():
+            raise InputError(f"The input {listed(twice)} is given both whole and in parts.")
+        wanted = (part if name in in_parts else name for part, name in self._whole.items())
+        if absent := sorted({*wanted} - tensors.keys()):
             raise InputError(f"The networks also read {listed(absent)}. Pass {absent[0]}=tensor.")
+        for name in tensors.keys() & self._read.keys():
+            self._check_all_read(name, tensors[name].shape[1:])
         if len(rows := {len(tensor): name for name, tensor in tensors.items()}) > 1:
             counts = listed(f"{name} has {count}" for count, name in rows.items())
             raise InputError(f"The inputs must have the same number of rows, but {counts}.")
         return tensors
+
+    def _check_all_read(self, name: str, shape: torch.Size) -> None:
+        if self._covered.get(name) == shape:
+            return
+        read = self._read[name]
+        depth = max(map(len, read))
+        # An input that is too small is refused where it is sliced.
+        if len(shape) < depth or any(
+            not 0 <= i < n for x in read for i, n in zip(x, shape, strict=False)
+        ):
+            return
+        for index in product(*map(range, shape[:depth])):
+            if not any(index[:length] in read for length in range(depth + 1)):
+                example = f"{_part_name(name, min(read))!r}: {name}[:, {listed(min(read))}]"
+                raise InputError(
+                    f"The program never reads {_part_name(name, index)}, which is "
+                    f"{name}[:, {listed(index)}]. It reads "
+                    f"{listed((_part_name(name, x) for x in sorted(read)), most=6)}. Pass a tensor "
+                    "of just those parts, or each by its name, as in "
+                    f"model({{{example}, ..}})."
+                )
+        self._covered[name] = shape
 
     def _check(self, name: str, logits: Any, rows: int, width: int, choice: Choice) -> None:
         shapes = [(rows, width)] if width else [(rows,), (rows, 1)]
@@ -107,17 +149,6 @@ class Networks(nn.Module):
                 f"The network {name} must return {needs}: shape {list(shapes[0])} for {rows} "
                 f"inputs, not {found}."
             )
-        if name in self._unchecked and rows:
-            self._unchecked.remove(name)
-            *_, last = self.each[self.names.index(name)].modules()
-            inside = bool(((logits > 0) & (logits <= 1)).all())
-            if inside and (
-                (logits.sum(-1) - 1).abs().max() < 1e-3 if width else isinstance(last, nn.Sigmoid)
-            ):
-                warn(
-                    f"The network {name} seems to return probabilities, and they are read as "
-                    "logits. Remove its last softmax or sigmoid."
-                )
 
 
 def _kind(choice: Choice) -> tuple[str, int]:
@@ -130,13 +161,17 @@ def _indexed(term: Term) -> tuple[str, tuple[int, ...]]:
     return (str(name), args) if whole else (term_text(term), ())
 
 
-def _names(term: Term, choice: Choice, depth: int) -> list[str]:
+def _part_name(name: str, index: Index) -> str:
+    return f"{name}({','.join(map(str, index))})" if index else name
+
+
+def _parts(term: Term, choice: Choice, depth: int) -> list[tuple[str, Index]]:
     items, end = spine(term)
     if term == NIL or depth > _MOST_NESTED or (items and end != NIL):
         choice.clause.place.fail(f"{brief(term)} cannot be the input of a network.")
     if items:
-        return [name for item in items for name in _names(item, choice, depth + 1)]
-    return [] if type(term) in (int, Real) else [_indexed(term)[0]]
+        return [part for item in items for part in _parts(item, choice, depth + 1)]
+    return [] if type(term) in (int, Real) else [_indexed(term)]
 
 
 class _Batch:
@@ -154,6 +189,8 @@ class _Batch:
         if type(term) is Struct and (items := spine(term)[0]):
             return torch.stack([self.tensor(item) for item in items], dim=1)
         name, index = _indexed(term)
+        if name not in self._inputs:
+            return self._inputs[_part_name(name, index)]
         tensor = self._inputs[name]
         for depth, place in enumerate(index):
             if tensor.ndim < 2 or not 0 <= place < tensor.shape[1]:

@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from nesy.programs.choices import Choice
+from nesy.programs.choices import Choice, learnt_rows
 from nesy.programs.printing import term_text
-from nesy.programs.terms import Struct, is_ground, parts
+from nesy.programs.terms import is_ground
 
 
 class Priors(nn.Module):
@@ -21,7 +21,8 @@ class Priors(nn.Module):
 
     def __init__(self, choices: Sequence[Choice]) -> None:
         super().__init__()
-        self._rows: dict[Any, tuple[int, Choice]] = {}
+        self._rows: dict[int, Choice] = {}
+        rows = learnt_rows(choices)
         width = max((len(choice.learnt) for choice in choices), default=0)
         fixed, places = [], []
         for choice in choices:
@@ -29,7 +30,7 @@ class Priors(nn.Module):
             left = 1 - math.fsum(p for option, p in enumerate(probs) if option not in choice.learnt)
             for option in choice.possible:
                 if option in choice.learnt:
-                    row, _ = self._rows.setdefault(_key(choice), (len(self._rows), choice))
+                    self._rows.setdefault(row := rows[choice], choice)
                     places.append(1 + row * width + choice.learnt.index(option))
                 else:
                     places.append(0)
@@ -38,7 +39,7 @@ class Priors(nn.Module):
         self._fixed, self._places = torch.tensor(fixed, dtype=torch.float64), torch.tensor(places)
         self._unused = torch.ones(len(self._rows), width, dtype=torch.bool)
         start = torch.zeros(len(self._rows), width)
-        for row, choice in self._rows.values():
+        for row, choice in self._rows.items():
             self._unused[row, : len(choice.learnt)] = False
             start[row, : len(choice.learnt)] = _first_logits(choice)
         self.logits = nn.Parameter(start) if self._rows else None
@@ -57,7 +58,7 @@ class Priors(nn.Module):
     def learnt(self) -> dict[str, float]:
         """Each learnt probability, by its clause's head, and its line where heads repeat."""
         found = []
-        for row, choice in self._rows.values():
+        for row, choice in self._rows.items():
             probs: Any = choice.probs
             left = 1 - math.fsum(p for option, p in enumerate(probs) if option not in choice.learnt)
             for option, share in zip(
@@ -73,11 +74,6 @@ class Priors(nn.Module):
             name = head if heads.count(head) == 1 else f"{head} at line {place.line}"
             named[name + f" #{len(named) + 1}" * (name in named)] = prob
         return named
-
-
-def _key(choice: Choice) -> tuple[Any, ...]:
-    further = (parts(x)[1][1:] for x in choice.labels if type(x) is Struct and x.name == "t")
-    return choice.clause, *((choice.probs or ())[i] for i in choice.learnt), choice.learnt, *further
 
 
 def _first_logits(choice: Choice) -> Tensor:

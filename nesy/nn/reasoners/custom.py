@@ -13,11 +13,13 @@ from nesy.language.reading import parse_theory
 from nesy.logic.theory import Theory
 from nesy.logic.vocabulary import Declaration, Vocabulary
 from nesy.nn.concepts import Concepts
+from nesy.nn.logits import as_logits
 from nesy.nn.reasoners.extracted import Extracting
 from nesy.nn.reasoners.linear import likeliest, never_abstaining
 from nesy.nn.reasoners.reasoner import Sample
 from nesy.nn.reasoners.rule_layer import RuleLayer
 from nesy.nn.running import evaluating
+from nesy.nn.watching import observed
 
 _LEAST_AGREEMENT = 0.95
 
@@ -92,7 +94,8 @@ class CustomReasoner(Extracting):
         """`[rows, values of outputs]`."""
         probs = self._columns.probs(concepts.logits)
         extras = {"embeddings": concepts.embeddings, "features": concepts.features}
-        logits = self.network(probs, **{name: x for name, x in extras.items() if x is not None})
+        given = {name: x for name, x in extras.items() if x is not None}
+        logits, span = observed(self.network, probs, probs=probs, **given)
         if not isinstance(logits, Tensor) or logits.shape != (len(probs), self.outputs.width):
             found = list(logits.shape) if isinstance(logits, Tensor) else type(logits).__name__
             raise InputError(
@@ -100,6 +103,7 @@ class CustomReasoner(Extracting):
                 f"{[len(probs), self.outputs.width]}, one for a Boolean output and one for each "
                 f"value of another, not {found}."
             )
+        logits = as_logits(logits, span, self._output_columns, "The reasoner's network")
         return self._output_columns.log_weights(logits)
 
     def _log_probs(self, concepts: Concepts) -> list[Tensor]:

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import product
 from typing import Any, ClassVar
 
@@ -10,8 +11,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from nesy.errors import InputError, warn
-from nesy.kernels.columns import UNKNOWN, Columns
+from nesy.errors import InputError, LimitError, warn
+from nesy.kernels.columns import UNKNOWN, Columns, is_readable
+from nesy.kernels.evaluator import refuse_tracing
 from nesy.language.printing import theory_text
 from nesy.logic.theory import Rule, Theory
 from nesy.logic.vocabulary import Declaration, Vocabulary, World
@@ -19,11 +21,20 @@ from nesy.model.crisp import cells_of, deciding_rules
 from nesy.nn.checks import check_sizes
 from nesy.nn.concepts import Concepts
 from nesy.nn.labels import Labels, label_loss, stacked_labels
-from nesy.nn.reasoners.expectations import MOST_WORLDS, count_worlds, over_samples, over_worlds
+from nesy.nn.logits import check_not_probabilities
+from nesy.nn.reasoners.expectations import (
+    MOST_WORLDS,
+    Answer,
+    count_worlds,
+    over_samples,
+    over_worlds,
+)
 from nesy.nn.running import evaluating
 from nesy.simplify.boxes import Evidence
 
 _ROWS = 1024
+_DRAWS = 1024
+"""For each row of an estimate, whose standard error is then at most 1/64."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,27 +115,72 @@ class Reasoner(nn.Module, ABC):
 
     def _probabilities(self, concepts: Concepts) -> list[Tensor]:
         """As `_log_probs`, but the mean of the model's answers over the concepts' distribution."""
-        if self.embedding or self.features or count_worlds(self._columns) > MOST_WORLDS:
-            warn(
-                "These probabilities are the head's own estimate. Exact ones need a head that "
-                f"reads only concepts, with at most {MOST_WORLDS:,} combinations of values."
+        columns = self._columns
+        if count_worlds(columns) > MOST_WORLDS:
+            raise LimitError(
+                f"Exact probabilities of a {type(self).__name__} are a sum over all combinations "
+                f"of concept values, and there are more than {MOST_WORLDS:,}. For an estimate, "
+                "call the module's predict_proba with approximate=True."
             )
-            return [part.exp() for part in self._log_probs(concepts)]
-        return over_worlds(self._answers, self._columns, concepts.logits)
+        if not self.embedding and not self.features:
+            return over_worlds(self._answers, columns, concepts.logits)
+        values = (range(len(concept.values)) for concept in self.vocabulary)
+        worlds = torch.tensor([*product(*values)], device=concepts.logits.device)
+        chances = columns.log_conjunctions(concepts.logits, columns.one_hot(worlds)).exp()
+        return self._mean(self._answers, concepts, worlds.expand(len(chances), -1, -1), chances)
+
+    def _estimated(self, concepts: Concepts) -> list[Tensor]:
+        """`_probabilities` from a fixed Latin hypercube, so a row's result is its own."""
+        columns, logits = self._columns, concepts.logits
+        keys = torch.rand(_DRAWS, len(self.vocabulary), generator=torch.Generator().manual_seed(0))
+        uniforms = columns.by_value((keys.argsort(dim=0) + 0.5) / _DRAWS).to(logits)
+        blocks = columns.blocks(columns.log_weights(logits).exp(), values=True)
+        below = torch.cat([(x.cumsum(-1) - x).flatten(-2) for _, x in blocks], dim=-1)
+        passed = (columns.by_concept(x[:, None] < uniforms).short() for x in below.split(16))
+        weights = logits.new_full((len(logits), _DRAWS), 1 / _DRAWS)
+        return self._mean(self._answers, concepts, torch.cat([*passed]) - 1, weights)
+
+    def _mean(
+        self, answer: Answer, concepts: Concepts, samples: Tensor, weights: Tensor
+    ) -> list[Tensor]:
+        if not len(samples):
+            return [weights.new_zeros(0, size + 1) for size in self._sizes]
+        rows = Concepts(concepts.logits, concepts.embeddings, concepts.features)
+        return over_samples(answer, self._columns, rows, samples, weights)
 
     def _expected(self, concepts: Concepts) -> list[Tensor]:
         """`_probabilities` or, for dependent concepts, the mean answer over their samples."""
         samples, weights = concepts.samples, concepts.sample_weights
-        if samples is None or weights is None or not len(samples):
+        if samples is None or weights is None:
             return self._probabilities(concepts)
-        if not samples.shape[1]:
-            warn(
-                "These concepts are dependent, but come without their samples, so they are taken "
-                "as independent here. Call the ConceptModel's predict_proba for the real figures."
+        if len(samples) and not samples.shape[1]:
+            raise InputError(
+                "These concepts are dependent, but come without their samples. Call the "
+                "ConceptModel's predict_proba, or pass just the logits to take them as independent."
             )
-            return self._probabilities(concepts)
-        rows = Concepts(concepts.logits, concepts.embeddings, concepts.features)
-        return over_samples(self._answers, self._columns, rows, samples, weights)
+        return self._mean(self._answers, concepts, samples, weights)
+
+    def _jointly(self, flat: Concepts, apart: list[Tensor]) -> list[Tensor]:
+        """`_log_probs` under dependent concepts, from those that take them as independent."""
+        samples, weights = flat.samples, flat.sample_weights
+        if samples is None or weights is None:
+            return apart
+        if self.training or not samples.shape[1]:
+            warn(
+                "These concepts are dependent, but in training mode a call reads their marginals "
+                "as if they were not. Call eval() for the joint figures, and use loss to train."
+            )
+            return apart
+        with torch.no_grad():
+            answer = partial(Reasoner._answers, self)
+            means = self._mean(answer, flat.map(Tensor.detach), samples, weights.detach())
+        if apart[0].requires_grad:
+            warn(
+                "These concepts are dependent, and their samples pass no gradient. The figures are "
+                "joint, but their gradient reads the marginals as if they were not."
+            )
+        slopes = ((x - x.detach()).where(x.isfinite(), 0) for x in apart)
+        return [mean.log() + slope for mean, slope in zip(means, slopes, strict=True)]
 
     def _answers(self, certain: Concepts) -> list[Tensor]:
         return [part.exp() for part in self._log_probs(certain)]
@@ -140,12 +196,7 @@ class Reasoner(nn.Module, ABC):
 
     def forward(self, concepts: Tensor | Concepts) -> dict[str, Tensor]:
         flat, shape = self._flat(concepts)
-        if flat.samples is not None:
-            warn(
-                "These concepts are dependent, but calling a model reads their marginals as if "
-                "they were not. Use predict_proba for the joint figures, and loss to train."
-            )
-        log_probs = self._log_probs(flat)
+        log_probs = self._jointly(flat, self._log_probs(flat))
         if not self.training and (rejected := self._rejected(flat)) is not None:
             log_probs = [x.where(~rejected, _abstaining(x).log()) for x in log_probs]
         parts = (x.reshape(*shape, x.shape[-1]) for x in log_probs)
@@ -165,16 +216,28 @@ class Reasoner(nn.Module, ABC):
         return dict(zip(self.outputs.names, columns, strict=True))
 
     @torch.no_grad()
-    def predict_proba(self, concepts: Tensor | Concepts) -> dict[str, Tensor]:
+    def predict_proba(
+        self, concepts: Tensor | Concepts, *, approximate: bool = False
+    ) -> dict[str, Tensor]:
         """For each output, `[..., values + 1]` probabilities.
 
         The concepts are independent, unless they come with joint samples. The likeliest value here
-        can differ from `predict`, which settles each concept first.
+        can differ from `predict`, which settles each concept first. Where the exact sum is too
+        large, it raises `LimitError` or, with `approximate`, gives an estimate and says so.
         """
         flat, shape = self._flat(concepts, validate=True)
         with evaluating(self):
-            parts = zip(*map(self._expected, _in_parts(flat)), strict=True)
-            probs = [torch.cat(x) for x in parts]
+            try:
+                parts = list(map(self._expected, _in_parts(flat)))
+            except LimitError:
+                if not approximate:
+                    raise
+                warn(
+                    f"These probabilities are estimates from {_DRAWS:,} fixed draws, with a "
+                    f"standard error of up to about {0.5 / _DRAWS**0.5:.2g}."
+                )
+                parts = list(map(self._estimated, _in_parts(flat)))
+        probs = [torch.cat(x) for x in zip(*parts, strict=True)]
         if (rejected := self._rejected(flat)) is not None:
             probs = [x.where(~rejected, _abstaining(x)) for x in probs]
         joined = (x.reshape(*shape, x.shape[-1]) for x in probs)
@@ -195,9 +258,7 @@ class Reasoner(nn.Module, ABC):
 
     def positions(self, concepts: Tensor | Concepts) -> Tensor:
         """`[..., concepts]`: the position of each concept's likeliest value."""
-        return self._columns.positions(
-            self._columns.checked(Concepts._of(concepts).logits, "logits")
-        )
+        return self._columns.positions(self._logits(concepts))
 
     def decide(self, concepts: World) -> World:
         """Each output's value, given each concept's. None means that the model abstains."""
@@ -219,7 +280,7 @@ class Reasoner(nn.Module, ABC):
         its concepts are given, and the reasoner reads only those.
         """
         given = Concepts._of(concepts)
-        logits = self._columns.checked(given.logits, "logits")
+        logits = self._logits(given)
         known = stacked_labels(self.vocabulary, values, logits)
         if (samples := given.samples) is not None:
             chosen = known[..., None, :].to(samples.dtype)
@@ -242,7 +303,7 @@ class Reasoner(nn.Module, ABC):
 
     def concept_loss(self, predicted: Tensor | Concepts, concepts: Labels) -> Tensor:
         """`[...]`: the part of `loss` that is on the concept labels."""
-        logits = self._columns.checked(Concepts._of(predicted).logits, "logits")
+        logits = self._logits(predicted)
         return self._columns.cross_entropy(
             logits, stacked_labels(self.vocabulary, concepts, logits)
         )
@@ -306,9 +367,9 @@ class Reasoner(nn.Module, ABC):
         if flat.rejected is None:
             return None
         if not self._expects_rejections and not self.theory().rejects:
-            warn(
-                f"This {type(self).__name__} abstains on rejected inputs, but proofs about it "
-                "alone leave those out. Verify a ConceptModel whose encoder has rejects = True."
+            raise InputError(
+                f"This {type(self).__name__} would abstain on rejected inputs, which its proofs "
+                "leave out. Put it in a ConceptModel whose encoder has rejects = True."
             )
         return flat.rejected[:, None]
 
@@ -323,13 +384,19 @@ class Reasoner(nn.Module, ABC):
             positions = self._columns.positions(part.logits)
             yield replace(part, logits=self._columns.fixed(part.logits, positions))
 
+    def _logits(self, concepts: Tensor | Concepts) -> Tensor:
+        logits = self._columns.checked(Concepts._of(concepts).logits, "logits")
+        check_not_probabilities(logits, "Pass the numbers that it took.")
+        return logits
+
     def _flat(
         self, concepts: Tensor | Concepts, *, validate: bool = False
     ) -> tuple[Concepts, torch.Size]:
         """What the reasoner needs of the concepts, checked and in rows, and the rows' shape."""
+        refuse_tracing()
         given = Concepts._of(concepts)
-        logits = self._columns.checked(given.logits, "logits")
-        if validate or (logits.is_cpu and not torch.compiler.is_compiling()):
+        logits = self._logits(given)
+        if validate or is_readable(logits):
             self._columns.check_logits(logits)
         shape, mask = logits.shape[:-1], given.rejected
         if mask is not None and not (
@@ -349,6 +416,9 @@ class Reasoner(nn.Module, ABC):
 
         embeddings = needed("embeddings", given.embeddings, self._columns.values, self.embedding)
         features = needed("features", given.features, self.features)
+        if given.samples is not None and given.sample_weights is None:
+            even = logits.new_ones(given.samples.shape[:-1]) / given.samples.shape[-2]
+            given = replace(given, sample_weights=even)
         dtype = next(self.parameters(), logits).dtype
         flat = replace(given, logits=logits, embeddings=embeddings, features=features).map(
             lambda x: x.reshape(shape.numel(), *x.shape[len(shape) :]).to(

@@ -3,7 +3,10 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from fractions import Fraction
 from typing import Any
+
+import numpy as np
 
 from nesy.errors import InputError
 from nesy.language.atoms import names_in
@@ -12,7 +15,7 @@ from nesy.logic.theory import Theory, theory_of
 from nesy.logic.vocabulary import exact
 from nesy.model.origins import task_of
 from nesy.model.rejection import rejection_name
-from nesy.programs.choices import Choice
+from nesy.programs.choices import Choice, learnt_rows
 from nesy.programs.claims import Subject
 from nesy.programs.program import Program
 from nesy.programs.source import Place, Source
@@ -45,7 +48,7 @@ def distribution_of(model: Any, event: EventSource, keys: Iterable[str]) -> Dist
         return _of_program(subject.theory(), subject._choices)
     theory, stored = theory_of(model), getattr(model, "_stored", None)
     if (task := task_of(model)) is not None:
-        return _of_task(task)
+        return _of_task(task, _learnt_logits(model))
     require_probabilities(model)
     # A reasoner abstains where its assumptions fail, even if they were once a program's evidence.
     bare = model is theory or (stored is not None and stored.architecture is None)
@@ -73,17 +76,20 @@ def require_probabilities(model: Any) -> None:
         )
     if _is_linear(model) and math.prod(len(c.values) for c in theory.vocabulary) > _MOST_WORLDS:
         raise InputError(
-            f"Past {_MOST_WORLDS:,} combinations of values, a linear head's predict_proba is its "
-            "own estimate, which its rules do not bound. Adopt them as a new model, with "
+            f"Past {_MOST_WORLDS:,} combinations of values, a linear head's predict_proba is only "
+            "an estimate, which its rules do not bound. Adopt them as a new model, with "
             "RuleLayer(head.theory()) or nesy fit --exact."
         )
 
 
 def _has_dependent_concepts(model: Any) -> bool:
     if (stored := getattr(model, "_stored", None)) is not None:
-        kind = (stored.architecture or {}).get("encoder", {}).get("kind")
-        return kind in ("ecbm", "autoregressive", "stochastic")
-    return any(kind.__name__ == "Joint" for kind in type(getattr(model, "encoder", None)).__mro__)
+        described = stored.architecture or {}
+        kind = described.get("encoder", {}).get("kind")
+        if described.get("dependent") or kind in ("ecbm", "autoregressive", "stochastic"):
+            return True
+        model = model.module if getattr(model, "is_built", False) else None
+    return bool(getattr(getattr(model, "encoder", None), "dependent", False))
 
 
 def _is_linear(model: Any) -> bool:
@@ -93,7 +99,16 @@ def _is_linear(model: Any) -> bool:
     return any(kind.__name__ == "Linear" for kind in type(head).__mro__)
 
 
-def _of_task(task: Task) -> Distribution:
+def _learnt_logits(model: Any) -> np.ndarray | None:
+    """A program's `t(..)` probabilities as they stand, in the module or else in its file."""
+    stored = getattr(model, "_stored", None)
+    if stored is not None and not model.is_built:
+        return stored.arrays.get("priors.logits")
+    priors = getattr(model if stored is None else model.module, "priors", None)
+    return None if priors is None or priors.logits is None else np.array(priors.logits.tolist())
+
+
+def _of_task(task: Task, logits: np.ndarray | None) -> Distribution:
     for query in task.open:
         if not task._has_one_answer(query):
             raise InputError(
@@ -101,14 +116,23 @@ def _of_task(task: Task) -> Distribution:
                 "values do not exclude one another. Bound one answer as a ground atom of the "
                 "nesy.Program."
             )
-    return _of_program(task.theory, task.choices)
+    return _of_program(task.theory, task.choices, logits)
 
 
-def _of_program(theory: Theory, choices: Sequence[Choice]) -> Distribution:
-    stated = {}
+def _of_program(
+    theory: Theory, choices: Sequence[Choice], logits: np.ndarray | None = None
+) -> Distribution:
+    stated, rows = {}, learnt_rows(choices)
     for name, choice in zip(theory.vocabulary.names, choices, strict=True):
         if choice.probs is not None:
             probs = {option: exact(choice.probs[option] or 0) for option in choice.possible}
             ends = [ANY if option in choice.learnt else (p, p) for option, p in probs.items()]
+            if choice.learnt and logits is not None:
+                own = logits[rows[choice], : len(choice.learnt)].astype(float)
+                shares = [*map(Fraction, np.exp(own - own.max()))]
+                left = 1 - sum(p for option, p in probs.items() if option not in choice.learnt)
+                for option, share in zip(choice.learnt, shares, strict=True):
+                    probs[option] = left * share / sum(shares)
+                ends = [(probs[option], probs[option]) for option in choice.possible]
             stated[name] = Range.of(ends)
     return Distribution(theory, bool(theory.assumptions), stated)

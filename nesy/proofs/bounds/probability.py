@@ -90,7 +90,7 @@ def probability_bounds(
 
     `intervals` is like `{"red": (0.8, 0.9), "light": {"green": (0, 0.1)}}`. One number fixes a
     probability, and `"light = green"` also names a value. A concept that is left out ranges over
-    all distributions, except that a program's stated probabilities stay as they are.
+    all distributions, except that a program's stated and learnt probabilities stay as they are.
 
     A model abstains where its assumptions fail, and a program conditions on its evidence. With a
     selector, the bounds cover every selection. After `seconds` they are sound but not tight. They

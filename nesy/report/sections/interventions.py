@@ -7,6 +7,7 @@ import numpy as np
 
 from nesy.data.cells import MISSING
 from nesy.errors import InputError
+from nesy.logic.positions import Positions
 from nesy.report.case import Case
 from nesy.report.section import Headline, Section, percent
 
@@ -66,8 +67,8 @@ def _curves(case: Case, known: np.ndarray) -> dict[str, dict[int, float]]:
         curve = intervention_curve(
             case.module,
             case.inputs,
-            torch.from_numpy(labels),
-            concepts=torch.from_numpy(known),
+            Positions(torch.from_numpy(labels)),
+            concepts=Positions(torch.from_numpy(known)),
             order=order,
         )
         # A label that the model never gives counts as wrong, as in the rest of the report.

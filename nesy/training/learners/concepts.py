@@ -6,11 +6,12 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from nesy.data.cells import Categories
 from nesy.errors import InputError, warn
 from nesy.kernels.columns import UNKNOWN
+from nesy.logic.positions import Positions
 from nesy.model.digest import Digest
 from nesy.nn.concept_model import ConceptModel
 from nesy.nn.concepts import Concepts
@@ -20,7 +21,7 @@ from nesy.nn.labels import stacked_labels
 from nesy.nn.mitigations import Reconstruction
 from nesy.nn.reasoners.cmr import CMR
 from nesy.nn.reasoners.rule_layer import RuleLayer
-from nesy.nn.running import as_rows, placed
+from nesy.nn.running import as_rows, columns_in, placed
 from nesy.simplify.boxes import Evidence
 from nesy.training.learners.learner import Augment, Learner, unlabelled
 from nesy.training.processes.team import Team
@@ -36,9 +37,12 @@ class ConceptLearner(Learner):
         self.vocabulary, self.outputs = model.reasoner.vocabulary, model.reasoner.outputs
         self.rules_rate = model.reasoner.LEARNING_RATE
         self.is_fitted_at_once = getattr(model.encoder, "IS_FITTED_AT_ONCE", False)
+        self._columns: list[str] = []
 
     def rows(self, inputs: Any, labels: Any, concepts: Any = None, weights: Any = None) -> Rows:
-        inputs = as_rows(inputs).detach()
+        # Validation rows come second, and are read by the training rows' names.
+        self._columns = self._columns or columns_in(inputs)
+        inputs = as_rows(inputs, self._columns).detach()
         like = torch.empty(len(inputs), 0)
         targets = stacked_labels(self.outputs, labels, like)
         known = stacked_labels(self.vocabulary, {} if concepts is None else concepts, like)
@@ -46,7 +50,9 @@ class ConceptLearner(Learner):
 
     def prepare(self, rows: Rows) -> None:
         counted = rows.counted
-        self.model.prepare(counted.inputs, counted.labels, concepts=counted.known)
+        self.model.prepare(
+            counted.inputs, Positions(counted.labels), concepts=Positions(counted.known)
+        )
         self.read(rows.inputs[:2])
 
     def survey(self, rows: Rows, scheme: str) -> dict[str, float]:
@@ -95,20 +101,24 @@ class ConceptLearner(Learner):
     def taught(self, batch: Rows, stage: str, team: Team) -> tuple[Concepts, Tensor | float]:
         inputs, encoder = self.placed(batch.inputs), self.reader
         lesson = Lesson(inputs, batch.labels.to(inputs.device), batch.known.to(inputs.device))
-        with team.sharing(encoder.backbone if isinstance(encoder, Encoder) else encoder):
+        if not isinstance(encoder, Encoder):
+            learns = torch.is_grad_enabled() and stage != "reasoner"
+            with team.sharing(reader := _Reader(self.model)), torch.set_grad_enabled(learns):
+                return Concepts._of(reader(inputs)), 0
+        with team.sharing(encoder.backbone):
             if stage == "reasoner":
                 with torch.no_grad():
                     return Concepts._of(encoder(inputs)), 0
             return self.model._taught(lesson, with_task=stage == "joint")
 
     def loss(self, found: Concepts, labels: Tensor, known: Tensor, stage: str) -> Tensor:
-        reasoner = self.model.reasoner
+        reasoner, targets, concepts = self.model.reasoner, Positions(labels), Positions(known)
         if stage in ("joint", "reasoner"):
-            return reasoner.loss(found, labels, concepts=known)
-        loss = reasoner.concept_loss(found, known)
+            return reasoner.loss(found, targets, concepts=concepts)
+        loss = reasoner.concept_loss(found, concepts)
         if stage == "labels" and reasoner._learns:
-            given = reasoner.intervene(found.map(Tensor.detach), known)
-            loss = loss + reasoner.loss(given, labels, concepts=known)
+            given = reasoner.intervene(found.map(Tensor.detach), concepts)
+            loss = loss + reasoner.loss(given, targets, concepts=concepts)
         return loss
 
     def read(self, inputs: Tensor) -> Concepts:
@@ -120,7 +130,7 @@ class ConceptLearner(Learner):
 
     def impossible(self, found: Concepts, batch: Rows) -> str | None:
         columns = batch.labels.T.to(found.logits.device)
-        parts = self.model.reasoner(found).values()
+        parts = self.model.reasoner(replace(found, samples=None)).values()
         for output, log_probs, labels in zip(self.outputs, parts, columns, strict=True):
             never = log_probs.gather(-1, labels.clamp(min=0)[:, None])[:, 0] == -math.inf
             if len(wrong := labels[never & (labels != UNKNOWN)]):
@@ -130,12 +140,11 @@ class ConceptLearner(Learner):
 
     def finish(self, rows: Rows, other: Rows | None, ceiling: dict[str, float], seed: int) -> None:
         model, counted = self.model, rows.counted
-        unseen = other and (other.inputs, other.labels, other.known)
-        model.settle(
-            counted.inputs, counted.labels, concepts=counted.known, held_out=unseen or None
-        )
+        unseen = other and (other.inputs, Positions(other.labels), Positions(other.known))
+        labels, known = Positions(counted.labels), Positions(counted.known)
+        model.settle(counted.inputs, labels, concepts=known, held_out=unseen or None)
         if self.reader_learns or self.is_fitted_at_once:
-            model.record_supervision(counted.known)
+            model.record_supervision(known)
         self._extract(rows, other, ceiling, seed)
 
     def _extract(
@@ -144,25 +153,35 @@ class ConceptLearner(Learner):
         head, read, weights = self.model.reasoner, self.read(rows.inputs), rows.weights
         # On the scale of Kish's effective sample, a heavy row is still one witness for a rule.
         rows = replace(rows, weights=weights * (weights.sum() / weights.square().sum()))
-        extract = partial(
-            head.extract, read, rows.labels, concepts=rows.known, weights=rows.weights
-        )
+        labels, known = Positions(rows.labels), Positions(rows.known)
+        extract = partial(head.extract, read, labels, concepts=known, weights=rows.weights)
         if other is None:
             extract()
             return
-        extract(held_out=(seen := self.read(other.inputs), other.labels))
+        extract(held_out=(seen := self.read(other.inputs), Positions(other.labels)))
         if isinstance(head, CMR) and head.selector is None:
             search_again(head, _arrays(head, read, rows), _arrays(head, seen, other), ceiling, seed)
 
     def note_table(self, table: Any, rows: Rows) -> None:
         """Keep a digest of a DataFrame, by which a report knows it again."""
-        names = [str(name).strip() for name in getattr(table, "columns", ())]
+        names = columns_in(table)
         if not names or len(set(names)) < len(names):
             return
         cells = dict(zip(names, rows.inputs.double().numpy().T, strict=True))
         labels = zip(self.outputs, rows.labels.numpy().T, strict=True)
         digest = Digest.of(cells, [Categories(output.values, x) for output, x in labels])
         self.model.trained_on = (*(x for x in self.model.trained_on if x != digest), digest)
+
+
+class _Reader(nn.Module):
+    """A user's encoder as a module of logits. Gathered shares would not show a last sigmoid."""
+
+    def __init__(self, model: ConceptModel) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, inputs: Tensor) -> Tensor | Concepts:
+        return self.model._encoded(inputs)
 
 
 def _arrays(head: CMR, predicted: Concepts, rows: Rows) -> Arrays:

@@ -1,10 +1,13 @@
 """`Circuit`: how to make one, keep one, and ask it questions."""
 
 import hashlib
+import math
 import operator
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from fractions import Fraction
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -36,15 +39,19 @@ class Circuit:
     """Formulas over a vocabulary, compiled so that their probability takes one pass.
 
     In every query, `probs` is `[..., vocabulary.width]` and gives independent concepts; without
-    it all worlds are equally likely. `evidence` maps concepts to values that are known, and
-    overrides their probabilities. `output` is one of `outputs` or its position, and may be left
-    out where there is only one.
+    it a world's probability is in proportion to its weight. `evidence` maps concepts to values
+    that are known, and overrides their probabilities. `output` is one of `outputs` or its position,
+    and may be left out where there is only one.
+
+    `weights` are those of a weighted DIMACS file: one for each value of each concept, false
+    before true. A world weighs the product of its values' weights, or 1 if there are none.
     """
 
     vocabulary: Vocabulary
     outputs: tuple[str, ...]
     sums: Sums
     roots: np.ndarray
+    weights: tuple[Fraction, ...] | None = None
 
     @staticmethod
     def from_theory(
@@ -77,10 +84,15 @@ class Circuit:
         gigabytes: float = GIGABYTES,
         cache: bool | FilePath = True,
     ) -> "Circuit":
-        """Compile a DIMACS file. Its variable i is the concept `xi`, in column i - 1."""
-        problem = read_cnf(path)
+        """Compile a DIMACS file, with its weights. Its variable i is the concept `xi`.
+
+        The columns are the variables in order. If the file has a projection (`c p show`, `c ind`),
+        they are just the shown ones, and the formula holds if some values of the others satisfy it.
+        """
+        problem, shown, pairs = read_cnf(path)
         sums, roots = compile_problem(problem, Limits(seconds, gigabytes), cache)
-        return Circuit(_numbered(len(problem.sizes)), ("formula",), sums, roots)
+        weights = None if pairs is None else tuple(weight for pair in pairs for weight in pair)
+        return Circuit(_numbered(shown), ("formula",), sums, roots, weights)
 
     @staticmethod
     def from_sdd(path: FilePath, *, variables: int | None = None) -> "Circuit":
@@ -90,7 +102,7 @@ class Circuit:
         than the highest that it uses.
         """
         sums, roots, count = read_sdd(path, variables)
-        return Circuit(_numbered(count), ("formula",), sums, roots)
+        return Circuit(_numbered(range(1, count + 1)), ("formula",), sums, roots)
 
     @staticmethod
     def load(path: FilePath) -> "Circuit":
@@ -103,10 +115,16 @@ class Circuit:
             if not roots.size or [*map(type, outputs)] != [str] * len(roots):
                 raise ValueError("its outputs and roots do not match")
             storage.check_products(sums, [len(concept.values) for concept in vocabulary])
-            return Circuit(vocabulary, tuple(outputs), sums, roots)
+            weights = storage.weights_from_json(description.get("weights"), sums)
+            return Circuit(vocabulary, tuple(outputs), sums, roots, weights)
 
     def save(self, path: FilePath) -> None:
-        description = {"vocabulary": vocabulary_to_json(self.vocabulary), "outputs": self.outputs}
+        """Only an earlier circuit file is replaced, and a failure leaves it whole."""
+        description = {
+            "vocabulary": vocabulary_to_json(self.vocabulary),
+            "outputs": self.outputs,
+            "weights": storage.weights_to_json(self.weights),
+        }
         storage.CIRCUIT_FILE.write(path, description, storage.to_arrays(self.sums, self.roots))
 
     @property
@@ -115,9 +133,22 @@ class Circuit:
         return 2 * len(self.sums.left)
 
     def model_count(self, output: Output = None, *, evidence: Evidence = None) -> int:
-        """Exactly how many worlds satisfy the output and agree with the evidence."""
-        allowed = self._log_weights(None, evidence)[0][0] > -np.inf
-        return self._queries.counts(allowed)[self._output(output)]
+        """Exactly how many worlds satisfy the output and agree with the evidence.
+
+        Each counts once, whatever its weight.
+        """
+        return self._queries.counts(self._allowed(evidence))[self._output(output)]
+
+    def weighted_count(self, output: Output = None, *, evidence: Evidence = None) -> Fraction:
+        """The exact total weight of the worlds that `model_count` counts."""
+        # Integers add far faster than fractions, and every world has one weight of each concept.
+        scaled, scale = [], 1
+        for weights in self._weights_by_concept():
+            common = math.lcm(*(weight.denominator for weight in weights))
+            scaled += [int(weight * common) for weight in weights]
+            scale *= common
+        allowed = np.where(self._allowed(evidence), np.array(scaled, object), 0)
+        return Fraction(self._queries.counts(allowed)[self._output(output)], scale)
 
     def log_probability(
         self, probs: ArrayLike | None = None, *, evidence: Evidence = None
@@ -178,10 +209,12 @@ class Circuit:
         digest = hashlib.sha256(repr((self.vocabulary, self.outputs, self.sums.nodes)).encode())
         for array in storage.to_arrays(self.sums, self.roots).values():
             digest.update(array.tobytes())
+        if self.weights is not None:
+            digest.update(repr(storage.weights_to_json(self.weights)).encode())
         return digest.hexdigest()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Circuit, (self.vocabulary, self.outputs, self.sums, self.roots)
+        return Circuit, (self.vocabulary, self.outputs, self.sums, self.roots, self.weights)
 
     def __repr__(self) -> str:
         return (
@@ -202,6 +235,29 @@ class Circuit:
     def _queries(self) -> Queries:
         return Queries(*smooth(self.sums, self.roots, self._sizes, range(len(self._sizes))))
 
+    def _weights_by_concept(self) -> Iterator[tuple[Fraction, ...]]:
+        weights = self.weights or (Fraction(1),) * sum(self._sizes)
+        return (weights[start:stop] for start, stop in pairwise(offsets(self._sizes).tolist()))
+
+    @cached_property
+    def _log_prior(self) -> np.ndarray:
+        """`[weights]`: each concept's weights, normalised."""
+        if self.weights is None:
+            return -np.log(np.repeat(self._sizes, self._sizes))
+        logs = []
+        for name, weights in zip(self.vocabulary.names, self._weights_by_concept(), strict=True):
+            if min(weights) < 0 or not any(weights):
+                raise InputError(
+                    f"The weights of {name!r} give no probabilities, since one is negative or all "
+                    "are 0. Pass probs, or use weighted_count."
+                )
+            logs += [_log(weight / sum(weights)) for weight in weights]
+        return np.array(logs)
+
+    def _allowed(self, evidence: Evidence) -> np.ndarray:
+        """`[weights]`: which values agree with the evidence."""
+        return self._fixed(np.zeros((1, sum(self._sizes))), evidence)[0] == 0
+
     def _output(self, output: Output) -> int:
         if output is None and len(self.outputs) == 1:
             return 0
@@ -220,7 +276,7 @@ class Circuit:
         """`[rows, weights]`, and the batch shape that the rows came in."""
         batch: tuple[int, ...] = ()
         if probs is None:
-            log_weights = -np.log(np.repeat(self._sizes, self._sizes))[None]
+            log_weights = self._log_prior[None].copy()
         else:
             try:
                 array = np.asarray(probs, dtype=np.float64)
@@ -235,12 +291,16 @@ class Circuit:
             spread = array[:, np.cumsum(~self._is_false) - ~self._is_false]
             with np.errstate(divide="ignore"):
                 log_weights = np.where(self._is_false, np.log1p(-spread), np.log(spread))
+        return self._fixed(log_weights, evidence), batch
+
+    def _fixed(self, log_weights: np.ndarray, evidence: Evidence) -> np.ndarray:
+        """The same array, made certain of the evidence."""
         starts = offsets(self._sizes)
         for name, value in (evidence or {}).items():
             index = self.vocabulary.index(name)
             log_weights[:, starts[index] : starts[index + 1]] = -np.inf
             log_weights[:, starts[index] + self.vocabulary[name].position(value)] = 0
-        return log_weights, batch
+        return log_weights
 
     def _marginals(self, log_weights: np.ndarray, output: int) -> tuple[np.ndarray, np.ndarray]:
         log_totals, log_joints = self._queries.log_joints(log_weights, output)
@@ -286,8 +346,15 @@ def model_counts(circuit: Circuit) -> dict[str, int]:
     return dict(zip(circuit.outputs, counts, strict=True))
 
 
-def _numbered(count: int) -> Vocabulary:
-    return Vocabulary({f"x{number}": bool for number in range(1, count + 1)})
+def _numbered(numbers: Iterable[int]) -> Vocabulary:
+    return Vocabulary({f"x{number}": bool for number in numbers})
+
+
+def _log(share: Fraction) -> float:
+    """A weight may be far too small for a float."""
+    if share > 1e-300:
+        return math.log(share)
+    return math.log(share.numerator) - math.log(share.denominator) if share else -math.inf
 
 
 def compile_problem(

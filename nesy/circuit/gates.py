@@ -39,12 +39,20 @@ class Problem:
     """Formulas to compile into one circuit. Variable v has `sizes[v]` values.
 
     With `given`, each root is compiled together with that gate, which is then one more root.
+    The last `hidden` variables are existentially quantified, so the circuit has no weights for
+    them. That is for a CNF alone: one root, two-valued variables, and no `given`.
     """
 
     sizes: tuple[int, ...]
     gates: tuple[Gate, ...]
     roots: tuple[int, ...]
     given: int | None = None
+    hidden: int = 0
+
+    @property
+    def shown(self) -> int:
+        """How many variables are not hidden."""
+        return len(self.sizes) - self.hidden
 
     @property
     def wanted(self) -> tuple[int, ...]:

@@ -23,7 +23,10 @@ class Queries:
         self._sums = self._layers.sums
 
     def counts(self, allowed: np.ndarray) -> list[int]:
-        """For each output, the number of its worlds that use only the allowed values."""
+        """For each output, the number of its worlds that use only the allowed values.
+
+        Given integers in place of Booleans, a world counts as the product of its values' own.
+        """
         return self._counts(allowed)[self._roots].tolist()
 
     def counts_by_value(self, allowed: np.ndarray, output: int) -> list[int]:

@@ -105,10 +105,10 @@ def _ways(problem: Problem, measure: bool) -> Iterator[_Way]:
         yield from under(vtrees.by_use)
     else:
         order = leaves(vtrees.by_elimination)
-        yield _Way(partial(search, problem.sizes, clauses, order, greedy=False))
-        yield _Way(partial(search, problem.sizes, clauses, order, greedy=True))
-        order = leaves(vtrees.by_frontier)
-        yield _Way(partial(search, problem.sizes, clauses, order, greedy=False))
+        searching = partial(search, problem.sizes[: problem.shown], clauses)
+        yield _Way(partial(searching, order, greedy=False))
+        yield _Way(partial(searching, order, greedy=True))
+        yield _Way(partial(searching, leaves(vtrees.by_frontier), greedy=False))
     yield from under(vtrees.by_frontier)
     if is_program and len(problem.gates) <= MOST_GATES:
         yield _Way(partial(spread, problem), 1 / 2)

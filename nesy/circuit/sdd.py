@@ -36,6 +36,8 @@ def compile_with(
     The effort spent is added to `marks` after each gate.
     """
     compiler = _Compiler(problem, tree, watch, measure)
+    if problem.hidden:
+        return compiler.extract([compiler.projection()])
     return compiler.extract(compiler.roots([] if marks is None else marks))
 
 
@@ -103,6 +105,31 @@ class _Compiler:
         return (
             roots if given is None else [*(self._and(r, nodes[given]) for r in roots), nodes[given]]
         )
+
+    def projection(self) -> SddNode:
+        """A CNF with its hidden variables quantified, by bucket elimination.
+
+        Each goes as soon as the clauses that mention it are joined, from the vtree's end up.
+        """
+        gates, [root] = self.problem.gates, self.problem.roots
+        buckets: dict[int, list[tuple[SddNode, set[int]]]] = {}
+
+        def place(node: SddNode, hidden_bits: set[int]) -> None:
+            buckets.setdefault(max(hidden_bits, default=0), []).append((node, hidden_bits))
+
+        for number in gates[root].args if gates[root].op == "and" else [root]:
+            clause = gates[number]
+            tests = [clause] if clause.op == "in" else [gates[arg] for arg in clause.args]
+            variables = [test.detail[0] for test in tests]
+            node = self._gate(clause, [self._member(*test.detail) for test in tests])
+            place(node, {self.bits[v][0] for v in variables if v >= self.problem.shown})
+        for bit in reversed(range(1, len(self.owner))):
+            if bucket := buckets.pop(bit, None):
+                node = self._join([part for part, _ in bucket], self._and, self.true)
+                self._before(node, node)
+                true, false = (self.manager.condition(x, node) for x in (bit, -bit))
+                place(self._or(true, false), {x for _, bits in bucket for x in bits} - {bit})
+        return self._join([part for part, _ in buckets.get(0, [])], self._and, self.true)
 
     def _iterate(self, members: list[int], nodes: dict[int, SddNode]) -> None:
         """Go round a loop until it stands still. Equal formulas are the same node."""
@@ -237,7 +264,7 @@ class _Compiler:
         return onward(0, 0)
 
     def extract(self, roots: list[SddNode]) -> tuple[Sums, np.ndarray]:
-        sizes = self.problem.sizes
+        sizes = self.problem.sizes[: self.problem.shown]
         starts = (WEIGHTS + offsets(sizes)).tolist()
         builder = Builder(starts[-1])
         slots = {self.false.id: ZERO, self.true.id: ONE}

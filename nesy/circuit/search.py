@@ -9,6 +9,7 @@ from collections.abc import Generator, Iterator, Sequence
 
 import numpy as np
 
+from nesy.circuit.definability import determined
 from nesy.circuit.gates import Problem, Watch
 from nesy.circuit.smoothing import WEIGHTS
 from nesy.circuit.sums import ONE, ZERO, Builder, Sums, offsets
@@ -65,7 +66,7 @@ def search(
     """The circuit and its root.
 
     Each branch is on the first variable in `order` that is left or, with `greedy`, on the one in
-    the most clauses.
+    the most clauses. Variables past `sizes` are existentially quantified.
     """
     starts = (WEIGHTS + offsets(sizes)).tolist()
     builder = Builder(starts[-1])
@@ -85,6 +86,11 @@ def search(
             implies[one ^ 1].append(other)
             partners[one >> 1] |= 1 << (other >> 1)
     mentions = [satisfies[2 * b] | satisfies[2 * b + 1] for b in range(len(order))]
+
+    shown = [b for b, variable in enumerate(order) if variable < len(sizes)]
+    counted = sum(1 << b for b in shown)
+    # A branch on any other variable could reach one assignment of the shown ones both ways.
+    decisive = sum(1 << b for b in determined(encoded, shown))
 
     def propagate(queue: list[int], free: int, open_: int) -> tuple[set[int], int, int] | None:
         """The literals that follow and the part that is left, or None after a conflict."""
@@ -143,15 +149,22 @@ def search(
             factors.append((yield smaller))
             if factors[-1] == ZERO:
                 return ZERO, ZERO
-        weights = [starts[order[x >> 1]] + (x & 1) for x in sorted(assigned)]
+        weights = [
+            starts[order[x >> 1]] + (x & 1) for x in sorted(assigned) if counted >> (x >> 1) & 1
+        ]
         return product(weights), product(factors)
 
     def solve(part: _Part) -> Generator[_Part, int, int]:
         def degree(b: int) -> int:
             return (partners[b] & part[0]).bit_count() + (mentions[b] & part[1]).bit_count()
 
-        chosen = max(bits(part[0]), key=degree) if greedy else next(bits(part[0]))
+        # Of a part with no shown variable, all that matters is whether it has a model.
+        is_counted = part[0] & counted != 0
+        options = bits(part[0] & decisive if is_counted else part[0])
+        chosen = max(options, key=degree) if greedy else next(options)
         false = yield from branch([2 * chosen], part)
+        if not is_counted and ZERO not in false:
+            return ONE
         true = yield from branch([2 * chosen + 1], part)
         return builder.add([false, true])
 

@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import os
 from collections.abc import Mapping, Sequence
+from fractions import Fraction
 from pathlib import Path
 
 import numpy as np
@@ -14,9 +15,11 @@ from nesy.circuit.sums import Sums
 from nesy.errors import InputError
 from nesy.files import FilePath, Format, cache_folder, trim_cache
 
-CIRCUIT_FILE = Format("circuit", 1)
+CIRCUIT_FILE = Format("circuit", 2)
+"""Version 2 may hold weights, which a reader of version 1 would pass over."""
 _CACHE_ENTRY = Format("cache entry", 1)
 """Raising this version, as a fix to a compiler must, retires every entry."""
+_LONGEST_WEIGHT = 20_000
 
 
 def to_arrays(sums: Sums, roots: np.ndarray) -> dict[str, np.ndarray]:
@@ -40,6 +43,22 @@ def from_arrays(arrays: Mapping[str, np.ndarray], weights: int) -> tuple[Sums, n
     return sums, roots
 
 
+def weights_to_json(weights: Sequence[Fraction] | None) -> list[str] | None:
+    """In hexadecimal, since Python refuses to convert long integers to decimal and back."""
+    return None if weights is None else [f"{w.numerator:x}/{w.denominator:x}" for w in weights]
+
+
+def weights_from_json(texts: Sequence[str] | None, sums: Sums) -> tuple[Fraction, ...] | None:
+    if texts is None:
+        return None
+    if not isinstance(texts, list) or len(texts) != sums.first - WEIGHTS:
+        raise ValueError("its weights and concepts do not match")
+    if any(len(text) > _LONGEST_WEIGHT for text in texts):
+        raise ValueError("a weight is longer than any that a DIMACS file can give")
+    pairs = (text.split("/") for text in texts)
+    return tuple(Fraction(int(above, 16), int(below, 16)) for above, below in pairs)
+
+
 def check_products(sums: Sums, sizes: Sequence[int]) -> None:
     """Refuse a node that no formula gives: one with a probability above 1, or too many factors.
 
@@ -58,7 +77,7 @@ class CacheEntry:
     """One problem's place in a cache. A cache that cannot be read or written is just a miss."""
 
     def __init__(self, problem: Problem, folder: FilePath | None) -> None:
-        self._weights = sum(problem.sizes)
+        self._weights = sum(problem.sizes[: problem.shown])
         self._key = hashlib.sha256(f"{_CACHE_ENTRY.version} {problem!r}".encode()).hexdigest()
         self._folder = Path(folder or cache_folder())
         self._path = self._folder / f"{self._key}.compiled"

@@ -61,7 +61,7 @@ def test_a_cnf_in_every_way(write, seed):
     models = [w for w in worlds if all(any(w[abs(x) - 1] == (x > 0) for x in c) for c in clauses)]
     expected = sum(math.prod(q if x else 1 - q for x, q in zip(w, p, strict=True)) for w in models)
     path = write("f.cnf", dimacs(count, clauses))
-    for circuit in each_way(read_cnf(path), nesy.Circuit.from_cnf(path).vocabulary):
+    for circuit in each_way(read_cnf(path).problem, nesy.Circuit.from_cnf(path).vocabulary):
         assert circuit.model_count() == len(models)
         assert circuit.probability(p)[0] == pytest.approx(expected)
 

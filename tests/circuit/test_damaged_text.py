@@ -54,7 +54,7 @@ def test_no_damage_to_a_cnf_gives_a_traceback(write):
     read = 0
     for text in damaged(CNF, COUNT):
         try:
-            problem = read_cnf(write("f.cnf", text))
+            problem = read_cnf(write("f.cnf", text)).problem
         except nesy.InputError:
             continue
         assert all(x.detail[0] < len(problem.sizes) for x in problem.gates if x.op == "in")

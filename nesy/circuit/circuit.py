@@ -98,8 +98,8 @@ class Circuit:
     def from_sdd(path: FilePath, *, variables: int | None = None) -> "Circuit":
         """Read an SDD file. Its variable i is the concept `xi`, in column i - 1.
 
-        The file does not say how many variables there are. Give `variables` if there are more
-        than the highest that it uses.
+        The file does not say how many variables there are. Without `variables`, they are those of
+        its `.vtree` file beside it or, if there is none, those up to the highest that it uses.
         """
         sums, roots, count = read_sdd(path, variables)
         return Circuit(_numbered(range(1, count + 1)), ("formula",), sums, roots)

@@ -1,6 +1,9 @@
 """Reading the SDD package's text format, with checks that its own reader does not make."""
 
+import os
 import random
+import re
+from pathlib import Path
 from typing import NamedTuple, NoReturn
 
 import numpy as np
@@ -47,7 +50,7 @@ def read_sdd(path: FilePath, variables: int | None) -> tuple[Sums, np.ndarray, i
             "Copy or save it again."
         )
     highest = max((abs(f[2]) for _, kind, f in rows if kind == "L" and len(f) == 3), default=0)
-    count = highest if variables is None else variables
+    count = _variables(path, rows, highest) if variables is None else variables
     if count < highest:
         raise InputError(f"{path} uses variable {highest}, but variables={variables}.")
     if count > MOST_VARIABLES:
@@ -91,6 +94,27 @@ def read_sdd(path: FilePath, variables: int | None) -> tuple[Sums, np.ndarray, i
             "with a line break.",
         )
     return *builder.finish([node.slot]), count
+
+
+def _variables(path: FilePath, rows: list[tuple[int, str, tuple[int, ...]]], highest: int) -> int:
+    """How many the SDD's manager had. Each that the formula does not use doubles the count."""
+    if os.path.isfile(vtree := Path(path).parent / f"{Path(path).stem}.vtree"):
+        text = read_text(vtree, most_megabytes=MOST_MEGABYTES)
+        lines = re.findall(r"^L[ \t]+([0-9]{1,9})[ \t]+([0-9]{1,9})\b", text, re.MULTILINE)
+        leaves = {(int(node), int(variable)) for node, variable in lines}
+        used = {(f[1], abs(f[2])) for _, kind, f in rows if kind == "L" and len(f) == 3}
+        is_whole = re.search(rf"^vtree[ \t]+{2 * len(leaves) - 1}\b", text, re.MULTILINE)
+        if is_whole and used <= leaves:
+            return max(variable for _, variable in leaves)
+    # A vtree of n variables numbers its nodes up to 2n - 2.
+    least = max((f[1] // 2 + 1 for _, kind, f in rows if kind in ("L", "D") and f[1:]), default=0)
+    if least > highest:
+        raise InputError(
+            f"{path} has a vtree of at least {least:,} variables, but uses none past {highest:,}, "
+            f"so it does not say how many there are. Put its {vtree.name} beside it, or give "
+            "variables= (--variables on the command line)."
+        )
+    return highest
 
 
 def _decision(parts: list[_Node], builder: Builder) -> _Node:

@@ -33,6 +33,18 @@ def test_counts_agree_with_enumeration(saved, seed):
     assert nesy.Circuit.from_sdd(path, variables=80).model_count() == count << 72
 
 
+def test_unused_last_variables_are_counted(command, tmp_path, write):
+    vtree, path = Vtree(var_count=4, var_order=[4, 3, 2, 1]), tmp_path / "f.sdd"
+    manager = SddManager.from_vtree(vtree)
+    (manager.literal(1) | manager.literal(2)).save(bytes(path))
+    write("f.vtree", "vtree 1\nL 0 1\n")  # That of another SDD.
+    with pytest.raises(nesy.InputError, match="at least 4 variables.*f.vtree"):
+        nesy.Circuit.from_sdd(path)
+    assert command("compile", path, "--variables", 4)[1].split()[-1] == "12"
+    vtree.save(bytes(tmp_path / "f.vtree"))
+    assert nesy.Circuit.from_sdd(path).model_count() == 12
+
+
 def test_a_file_cut_anywhere_is_refused(saved, write):
     whole = saved(0)[0].read_bytes().rstrip()
     for size in [*range(0, len(whole), 23), *range(len(whole) - 40, len(whole))]:

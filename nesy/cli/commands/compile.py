@@ -9,17 +9,20 @@ from typing import Any
 import click
 
 import nesy
-from nesy.cli.options import FILE, as_json, compiler_limits, file, option, print_json
+from nesy.cli.options import FILE, as_json, compiler_limits, file, number, option, print_json
 from nesy.errors import InputError, counted
 
 
 @click.command("compile")
 @file("source", "FILE")
 @option("--output -o", "FILE", "Save the circuit.", type=FILE)
+@number("--variables", "How many an SDD has, if its .vtree file is not beside it.")
 @compiler_limits
 @click.option("--cache/--no-cache", default=True, help="Reuse and keep compiled circuits.")
 @as_json
-def compile_(source: Path, output: Path | None, as_json: bool, **options: Any) -> None:
+def compile_(
+    source: Path, output: Path | None, variables: int | None, as_json: bool, **options: Any
+) -> None:
     """Compile a formula to a circuit, and count its models.
 
     FILE is a .cnf, .sdd, .nesy, .pl or .circuit file. The count of a .cnf file is projected and
@@ -28,13 +31,15 @@ def compile_(source: Path, output: Path | None, as_json: bool, **options: Any) -
     from nesy.circuit.circuit import model_counts
     from nesy.circuit.storage import CIRCUIT_FILE
 
+    if variables is not None and source.suffix.lower() != ".sdd":
+        raise InputError("--variables is for a .sdd file. The others say how many they have.")
     if output is not None:
         CIRCUIT_FILE.check_target(output)
     match source.suffix.lower():
         case ".cnf" | ".dimacs" | ".pcnf" | ".wcnf" | ".qdimacs":
             circuit = nesy.Circuit.from_cnf(source, **options)
         case ".sdd":
-            circuit = nesy.Circuit.from_sdd(source)
+            circuit = nesy.Circuit.from_sdd(source, variables=variables)
         case ".circuit":
             circuit = nesy.Circuit.load(source)
         case ".nesy" | ".rules" | ".pl":

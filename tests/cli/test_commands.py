@@ -15,12 +15,27 @@ from tests.test_properties import expected_verdicts
 
 ROOT = Path(__file__).parents[2]
 LOAN = ROOT / "rules/loan.rules"
+DEMO_WITHOUT_EXTRAS = """
+import collections, runpy, sys
+sys.modules.update(dict.fromkeys("PIL cvc5 matplotlib problog transformers triton".split()))
+from nesy.kernels import cpu, layered
+
+calls = collections.Counter()
+def counting(method):
+    return lambda *a, **k: calls.update([method.__qualname__]) or method(*a, **k)
+for kind in (cpu.NumbaKernel, layered.TorchKernel):
+    kind.forward, kind.backward = counting(kind.forward), counting(kind.backward)
+try:
+    runpy.run_module("nesy", run_name="__main__")
+finally:
+    print(*sorted(calls), file=sys.stderr)
+"""
 
 
 @pytest.fixture(scope="module")
 def demo(tmp_path_factory):
     folder = tmp_path_factory.mktemp("demo") / "new folder"
-    run = [sys.executable, "-m", "nesy", "demo", "-o", folder, "--json"]
+    run = [sys.executable, "-c", DEMO_WITHOUT_EXTRAS, "demo", "-o", folder, "--json"]
     done = subprocess.run(run, capture_output=True, text=True, check=True)
     return folder, json.loads(done.stdout), done.stderr
 
@@ -51,6 +66,11 @@ def test_the_demos_model_is_verified_and_predicts(demo, command):
     assert nesy.load(model).predict(images / 16) == {"sum": [7, 17]}
     with pytest.raises(nesy.InputError, match="Pixels lie from 0 to 1"):
         nesy.load(model).predict(images)
+
+
+def test_the_demo_runs_on_the_numba_kernel_alone_with_no_warning(demo):
+    assert demo[2].splitlines()[-1] == "NumbaKernel.backward NumbaKernel.forward"
+    assert "warning" not in demo[2].lower()
 
 
 def test_the_demo_writes_a_report(demo):

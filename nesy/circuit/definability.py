@@ -50,5 +50,6 @@ def _is_refuted(clauses: list[_Clause], splits: int) -> bool:
         return True
     if not clauses or not splits:
         return False
-    literal = min(min(clauses, key=len))
+    shortest = min(clauses, key=len)
+    literal = min(shortest)
     return all(_is_refuted([*clauses, frozenset([x])], splits - 1) for x in (literal, literal ^ 1))

@@ -150,7 +150,7 @@ def run_wide(seeds):
             inputs, _, known = (x[2000:] for x in data)
             for shown in (None, known.index_fill(1, torch.arange(104), -1)):
                 marks.append(time.process_time())
-                model.predict_proba(inputs, intervene=shown)
+                model.predict_proba(inputs, intervene=shown, approximate=True)
             seconds = torch.tensor([*marks, time.process_time()]).diff().tolist()
             first, last = (
                 others_right(model, inputs[:128], known[:128], told)

@@ -164,6 +164,11 @@ class _Evaluate(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *upstream: Tensor) -> tuple[Tensor | None, ...]:
         (x,), kept, ctx.kept = ctx.saved_tensors, ctx.kept, ()
+        if torch._C._functorch.is_legacy_batchedtensor(upstream[0]):
+            raise InputError(
+                "CircuitLayer takes no batched gradients, as vectorize=True and is_grads_batched "
+                "make. Use torch.func.jacrev or torch.func.vmap."
+            )
         if torch.is_grad_enabled() or is_transformed() or _is_differentiated_forward():
             gradient = _Gradient.apply(x, upstream[0], ctx.kernel, kept)
         else:
@@ -294,6 +299,7 @@ def _shaped(x: Tensor, key: str, outputs: int, *_: Any) -> Tensor:
     return x.new_empty(x.shape[0], outputs)
 
 
+_gradient.register_autograd(_Gradient.backward)
 _gradient.register_fake(lambda x, *_: x.new_empty(x.shape))
 _evaluate.register_autograd(
     lambda ctx, upstream: (_gradient(*ctx.saved_tensors, upstream, *ctx.options), *[None] * 6),

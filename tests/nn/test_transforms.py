@@ -89,6 +89,11 @@ def test_bad_rows_are_named_under_a_transform():
         func.vmap(nesy.nn.CircuitLayer(CIRCUIT))(torch.full((2, 5), 2.0))
 
 
+def test_the_older_batched_gradients_are_refused(function):
+    with pytest.raises(nesy.InputError, match="jacrev"):
+        torch.autograd.functional.jacobian(function, torch.randn(2, 5), vectorize=True)
+
+
 def test_tracing_is_refused(function):
     head = nesy.nn.RuleLayer(RULES)
     for traced in (function, lambda x: head.predict(x)["y"]):

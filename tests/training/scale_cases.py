@@ -34,9 +34,9 @@ def model(reasoner=Linear, encoder=CBM, *more):
     return ConceptModel(encoder(AB, network(*more), features=8), reasoner(AB, Y))
 
 
-def written():
+def written(*last):
     theory = nesy.parse_theory("y = true if a and b. y = false otherwise.", AB)
-    return ConceptModel(nn.Sequential(network(), nn.LazyLinear(2)), RuleLayer(theory))
+    return ConceptModel(nn.Sequential(network(), nn.LazyLinear(2), *last), RuleLayer(theory))
 
 
 def program():
@@ -63,6 +63,7 @@ MATCHING = {
         | {"reconstruction": 1, "style": 1},
     ),
     "ensemble": (lambda: Ensemble([written(), written()]), {}),
+    "a last sigmoid": (lambda: written(nn.Sigmoid()), {}),
     "a program": (program, {"concepts": None, "entropy": 1}),
     "one row a batch": (model, {"batch_size": 1, "epochs": 1, "inputs": X[:30]}),
     "stops early": (written, {"learning_rate": 1e-6, "patience": 1, "epochs": None}),

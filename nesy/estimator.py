@@ -22,19 +22,21 @@ from nesy.data.cells import Categories
 from nesy.data.precision import has_long_integers
 from nesy.data.table import Table
 from nesy.errors import InputError
+from nesy.language.declarations import Declarations, declarations_in
 from nesy.language.display import Shown
-from nesy.language.reading import read_theory, source_of
+from nesy.language.reading import source_of
 from nesy.language.syntax import Source
 from nesy.logic.theory import Theory
-from nesy.logic.vocabulary import Concept, Vocabulary, World
+from nesy.logic.vocabulary import Concept, World
 from nesy.model.crisp import heads_of
 from nesy.model.frequencies import probabilities
 from nesy.model.model import Stored
 from nesy.model.scores import Scores, as_classes
-from nesy.model.tabular import Fitted, can_abstain, decide_table
+from nesy.model.tabular import BLANK_REMEDY, Fitted, can_abstain, decide_with_blanks
 from nesy.training.tables import features
 from nesy.training.tables.other_columns import with_other_columns
 from nesy.training.tables.rulebooks import Examples, Goal, learn, warn_of_unpredicted, with_counts
+from nesy.training.tables.stages import declare_columns, finished_theory, starting_theory
 
 
 class _Text(str, Shown):
@@ -56,7 +58,8 @@ class RuleClassifier(ClassifierMixin, BaseEstimator):
         learn: whether to learn more rules after those. If not, the model may abstain.
         require: text, or the path of a `.props` file, of properties that the rules must have.
             `fit` raises unless each is proved, and keeps the proofs in `verdicts_`.
-        strict: whether they must also hold for missing and unseen values in every column.
+        strict: whether every column may be blank, and not just those that are in training. The
+            properties must then hold of such rows too.
         ignore: columns to leave out.
         categorical: columns of numbers that are categories.
         missing: spellings of a missing cell besides "", "?" and "NA".
@@ -99,7 +102,11 @@ class RuleClassifier(ClassifierMixin, BaseEstimator):
         if y is None:
             raise InputError("RuleClassifier requires y to be passed, but the target y is None.")
         self.__dict__.pop("rules_", None)  # If this fails, old rules must not read new columns.
-        table = self._table(X, reset=True)
+        written = None if self.rules is None else _source(self.rules, "rules", "rules")
+        required = None if self.require is None else _source(self.require, "require", "props")
+        table = self._table(X, reset=True, declared=declarations_in(written) if written else None)
+        if written is not None:
+            declare_columns(table, written)
         name = y.name if isinstance(getattr(y, "name", None), str) and y.name else "class"
         gaps = pd.isna(np.asarray(y, object))  # Among text, NumPy would turn NaN into "nan".
         y = column_or_1d(np.asarray(y), warn=True)
@@ -118,7 +125,7 @@ class RuleClassifier(ClassifierMixin, BaseEstimator):
             np.full(len(y), weights) if weights.ndim == 0 else weights, len(y)
         )
         cells = features.features_of(
-            table, ignore=_names(self.ignore), categorical=_names(self.categorical)
+            table, labels, ignore=_names(self.ignore), categorical=_names(self.categorical)
         )
         while name in cells:
             name += "_"
@@ -129,26 +136,22 @@ class RuleClassifier(ClassifierMixin, BaseEstimator):
         features.check_classes(target, examples)
         features.warn_of_leaks(target, examples)
 
-        vocabulary, outputs = features.vocabulary_of(examples.cells), Vocabulary([target])
-        theory = Theory(vocabulary, outputs)
-        if self.rules is not None:
-            theory = read_theory(_source(self.rules, "rules", "rules"), vocabulary, outputs)
         strict = bool(self.strict)
+        start = theory = starting_theory(table, examples, target, written, required, strict=strict)
         fitted = with_other_columns(
-            Fitted(None, _names(self.missing), decimal=table.marks.to_remember, strict=strict),
+            Fitted(None, table.missing, decimal=table.marks.to_remember, strict=strict),
             table,
             weights > 0,
             cells,
             roles=[name],
             categorical=_names(self.categorical),
         )
-        source = None if self.require is None else _source(self.require, "require", "props")
         learner: Callable[[Examples, Goal], Theory] = partial(learn, theory)
-        if source is not None:
+        if required is not None:
             from nesy.training.requirements.learning import Requirements, certified
 
             if self.learn:
-                learner = Requirements.of(source, theory, fitted, examples.labels).learn
+                learner = Requirements.of(required, theory, fitted, examples.labels).learn
         class_weights = features.class_weights_of(self.class_weight, target, examples)
         if self.learn:
             seed = self.random_state
@@ -161,9 +164,10 @@ class RuleClassifier(ClassifierMixin, BaseEstimator):
             theory = learner(examples, goal)
         elif not theory.rules:
             raise InputError("learn=False needs rules to keep. Give them as rules=.")
+        theory = finished_theory(theory, start, examples, fitted, required)
         fitted = with_counts(fitted, theory, examples, class_weights)
         stored = Stored(theory, fitted=fitted, trained_on=(every.digest(target),))
-        stored, self.verdicts_ = (stored, []) if source is None else certified(stored, source)
+        stored, self.verdicts_ = (stored, []) if required is None else certified(stored, required)
         warn_of_unpredicted(
             theory, examples, class_weights, "class_weight=" if self.learn else None
         )
@@ -175,7 +179,10 @@ class RuleClassifier(ClassifierMixin, BaseEstimator):
         self._stored, self.rules_ = stored, _Text(stored.text())
 
     def predict(self, X: Any) -> np.ndarray:
-        """Each row's class. Where written rules abstain, it is None."""
+        """Each row's class. Where written rules abstain, it is None.
+
+        A blank in a column that the rules read, and that had none in training, is an error.
+        """
         positions = self._positions(X)
         if can_abstain(self.theory()):
             return np.array([*self.classes_, None], object)[positions]
@@ -193,8 +200,11 @@ class RuleClassifier(ClassifierMixin, BaseEstimator):
 
     def apply(self, X: Any) -> np.ndarray:
         """The place of the rule that decides each row, from 0, or -1 where none does."""
-        [deciding] = decide_table(self.theory(), self._table(X, reset=False)).values()
-        return deciding
+        theory, table = self.theory(), self._table(X, reset=False)
+        deciding, blanks = decide_with_blanks(theory, table)
+        if reasons := blanks.reasons(table):
+            raise InputError(f"Input X contains NaN. {reasons[0]}: {BLANK_REMEDY} strict=True.")
+        return deciding[theory.outputs.names[0]]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Accuracy. Abstaining counts as wrong, and labels spelt otherwise get a warning."""
@@ -215,11 +225,11 @@ class RuleClassifier(ClassifierMixin, BaseEstimator):
         theory = self.theory()
         return heads_of(theory, theory.outputs.names[0])[self.apply(X)]
 
-    def _table(self, X: Any, *, reset: bool) -> Table:
-        fitted = None if reset else self._stored.fitted
+    def _table(self, X: Any, *, reset: bool, declared: Declarations | None = None) -> Table:
+        declared = declared or Declarations()
         reading: Any = {
-            "missing": _names(self.missing),
-            "trained_decimal": fitted and fitted.decimal,
+            "missing": (*_names(self.missing), *declared.missing) if reset else (),
+            "decimal": declared.decimal or None,
         }
         if isinstance(X, pd.DataFrame):
             named = any(isinstance(column, str) for column in X.columns)

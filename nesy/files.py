@@ -253,6 +253,13 @@ class Format:
             cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
             raise InputError(f"{path} is damaged ({cause[:300]}). {self.remedy}") from None
 
+    def version_of(self, path: FilePath) -> int:
+        """That of a file which `read` accepts."""
+        import safetensors
+
+        with safetensors.safe_open(path, framework="numpy") as file:
+            return int(file.metadata()["format_version"])
+
     def _recognises(self, file: BinaryIO) -> bool:
         """By the header alone, so that a file whose arrays are damaged can be saved again."""
         with suppress(*MALFORMED):

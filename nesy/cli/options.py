@@ -80,7 +80,7 @@ def _together(*decorators: Decorator) -> Decorator:
 
 
 as_json = flag("--json as_json", "Print the result as JSON.")
-strict = flag("--strict", "Cover missing and unseen values in every column.")
+strict = flag("--strict", "Also cover rows that get no answer because of a blank.")
 time_to_prove = limit("--seconds", 60, "The time limit for each property.")
 time_to_minimise = limit("--seconds", 8, "The time limit, past which a result may not be minimal.")
 compiler_limits = _together(
@@ -91,6 +91,12 @@ table_options = _together(
     option("--names", "COL,..", "The columns of a file with no header."),
     option("--missing", "VALUE", "Another spelling of a missing cell.", multiple=True),
     option("--decimal", ".|,", "The decimal mark, where the cells leave doubt."),
+    option(
+        "--date-order",
+        "dmy|mdy",
+        "Whether 01/02/2024 starts with the day or the month, where the cells leave doubt.",
+        type=click.Choice(["dmy", "mdy"], case_sensitive=False),
+    ),
     option("--sheet", "NAME", "The sheet of a workbook."),
     option("--encoding", "NAME", "The encoding of a text file, if not UTF-8."),
 )
@@ -111,6 +117,7 @@ def reading_from(options: dict[str, Any]) -> dict[str, Any]:
         "names": names_in([names or ""]),
         "missing": list(missing),
         "decimal": decimal,
+        "date_order": options.pop("date_order"),
         "sheet": sheet,
         "encoding": "utf-8-sig" if encoding == "utf-8" else encoding,
     }

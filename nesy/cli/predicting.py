@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from nesy.data.spellings import ALWAYS_MISSING
 from nesy.data.table import Table
 from nesy.errors import InputError, counted, listed, warn
 from nesy.language.printing import rule_text, value_text
+from nesy.logic.cells import ALWAYS_MISSING
 from nesy.logic.positions import Positions
 from nesy.logic.theory import Rule
 from nesy.logic.vocabulary import Vocabulary
@@ -20,7 +20,7 @@ from nesy.model.frequencies import probabilities
 from nesy.model.model import Model, Stored
 from nesy.model.origins import reads_table
 from nesy.model.scores import Scores, as_classes
-from nesy.model.tabular import can_abstain, concept_labels, decide_table, table_for
+from nesy.model.tabular import Blanks, can_abstain, concept_labels, decide_with_blanks, table_for
 
 Column = tuple[list[Any], np.ndarray]
 """Its distinct cells, and which of them each row has."""
@@ -43,6 +43,7 @@ class _Answers:
     values: np.ndarray
     rules: tuple[Sequence[Rule | None], np.ndarray] | None
     scores: tuple[np.ndarray, np.ndarray] | None
+    blanks: Blanks
     rejected: np.ndarray | bool = False
 
 
@@ -65,14 +66,16 @@ def run(model: Model, path: Path, reading: dict[str, Any], extras: Extras) -> di
     if not encodes and (extras.concepts or extras.do):
         raise InputError("This model has no encoder: its concepts are the table's own columns.")
     table = table_for(theory, fitted, path, **reading)
-    if len(empty := table.empty_rows()):
+    answers, concepts = (
+        _by_network(model, table, extras) if encodes else (_by_rules(stored, table, extras), {})
+    )
+    (blanks := answers[0].blanks).warn(table)
+    if len(empty := np.setdiff1d(table.empty_rows(), np.flatnonzero(blanks.rows))):
         warn(
             f"Empty rows of {table.name} still get a prediction, with every value missing: row "
             f"{listed(empty + 1, most=5)}."
         )
-    answers, concepts = (
-        _by_network(model, table, extras) if encodes else (_by_rules(stored, table, extras), {})
-    )
+    abstains = can_abstain(theory) or bool(blanks.rows.any())
     columns: dict[str, Column] = {}
     for output, found in zip(theory.outputs, answers, strict=True):
         suffix = f"_{output.name}" * (len(theory.outputs) > 1)
@@ -80,10 +83,12 @@ def run(model: Model, path: Path, reading: dict[str, Any], extras: Extras) -> di
         if found.rules is not None:
             texts = [rule and rule_text(rule, theory.vocabulary) for rule in found.rules[0]]
             places = np.where(found.rejected, len(texts), found.rules[1] % max(len(texts), 1))
-            columns[f"rule{suffix}"] = [*texts, _REJECTED], places
+            places = np.where(blanks.rows, len(texts) + 1 + blanks.places, places)
+            unfilled = (f"% No answer: {value_text(name)} is blank." for name in blanks.names)
+            columns[f"rule{suffix}"] = [*texts, _REJECTED, *unfilled], places
         if found.scores is not None:
             names = [f"score_{value}" for value in output.values]
-            pairs = zip(names + ["abstains"] * can_abstain(theory), found.scores[0].T, strict=False)
+            pairs = zip(names + ["abstains"] * abstains, found.scores[0].T, strict=False)
             columns |= {n: ([float(f"{x:.6g}") for x in xs], found.scores[1]) for n, xs in pairs}
         if table.has(output.name):
             scores = Scores.of(as_classes(table.texts(output.name), output), found.values)
@@ -99,13 +104,14 @@ def run(model: Model, path: Path, reading: dict[str, Any], extras: Extras) -> di
 
 def _by_rules(stored: Stored, table: Table, extras: Extras) -> list[_Answers]:
     theory, answers = stored.theory, []
-    for name, deciding in decide_table(theory, table).items():
+    decided, blanks = decide_with_blanks(theory, table)
+    for name, deciding in decided.items():
         rules, scores = [*theory.rules_for(name), None], None
         if extras.scores and stored.fitted is not None:
             places = np.append(np.arange(len(rules) - 1), -1)
             scores = probabilities(theory, stored.fitted, places), deciding
         shown = (rules, deciding) if extras.rule else None
-        answers.append(_Answers(heads_of(theory, name)[deciding], shown, scores))
+        answers.append(_Answers(heads_of(theory, name)[deciding], shown, scores, blanks))
     return answers
 
 
@@ -129,7 +135,7 @@ def _by_network(
     forced = np.full_like(known, -1)
     for option in extras.do:
         name, value = _setting(option, vocabulary)
-        if value in ALWAYS_MISSING:
+        if value in ALWAYS_MISSING and not (name in vocabulary and vocabulary[name].lists(value)):
             raise InputError(f"--do takes CONCEPT=VALUE, not {option!r}.")
         given = Table.of({vocabulary[name].name: [value]}, "--do")
         forced[:, vocabulary.index(name)] = concept_labels(given, vocabulary)[
@@ -142,6 +148,7 @@ def _by_network(
         inputs = fitted.encoded(table)
     module, labels = model.module, Positions(torch.from_numpy(known))
     asked = {"intervene": labels, "do": Positions(torch.from_numpy(forced))}
+    blanks = Blanks.of({}, len(table)) if is_given else fitted.unfamiliar_blanks(table)
     concepts = module.concepts(inputs, **asked)
     decided = module.reasoner.predict(concepts)
     rules = module.reasoner.local_rules(concepts) if extras.rule else {}
@@ -161,15 +168,16 @@ def _by_network(
     for name in theory.outputs.names:
         answers.append(
             _Answers(
-                decided[name].numpy(),
+                blanks.abstaining(decided[name].numpy()),
                 _distinct(rules[name]) if rules else None,
-                (scores[name].numpy(), every) if scores else None,
+                (blanks.abstaining(scores[name].numpy()), every) if scores else None,
+                blanks,
                 rejected,
             )
         )
     read = module.reasoner.positions(concepts).numpy().T if extras.concepts else ()
     return answers, {
-        f"concept_{c.name}": ([*c.values, None], np.where(rejected, len(c.values), x))
+        f"concept_{c.name}": ([*c.values, None], np.where(rejected | blanks.rows, -1, x))
         for c, x in zip(vocabulary, read, strict=False)
     }
 

@@ -25,3 +25,7 @@ class Categories:
 
 Cells = Categories | np.ndarray
 """Categories, or float64 numbers with NaN for missing."""
+
+
+def blanks_in(cells: Cells) -> np.ndarray:
+    return cells.codes == MISSING if isinstance(cells, Categories) else np.isnan(cells)

@@ -8,10 +8,13 @@ import numpy as np
 
 from nesy.data.cells import MISSING, Categories, Cells
 from nesy.errors import InputError
+from nesy.logic.numerals import LARGEST
 from nesy.logic.theory import vocabulary_from_json, vocabulary_to_json
 from nesy.logic.vocabulary import Vocabulary
 
 MOST_INPUTS = 20_000
+_INFINITELY_FAR = 100
+"""In deviations."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +33,7 @@ class Inputs:
         scales = {}
         for name, numbers in cells.items():
             if not isinstance(numbers, Categories):
-                present = numbers[~np.isnan(numbers)]
+                present = numbers[abs(numbers) < LARGEST]
                 unit = abs(present).max(initial=0) or 1  # Keeps squares from overflowing.
                 present = present / unit if len(present) else np.zeros(1)
                 scales[name] = float(present.mean() * unit), float(present.std() * unit or unit)
@@ -60,6 +63,8 @@ class Inputs:
                 mean, deviation = self.scales[column.name]
                 with np.errstate(over="ignore"):
                     standard = np.nan_to_num((found - mean) / deviation)
+                infinite = abs(found) == LARGEST
+                standard[infinite] = np.sign(found[infinite]) * _INFINITELY_FAR
                 result[:, start] = 3 * np.arcsinh(standard / 3)
                 if column.gaps:
                     result[:, start + 1] = np.isnan(found)

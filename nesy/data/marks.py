@@ -1,79 +1,97 @@
-"""Whether a table's decimal mark is the point or the comma."""
+"""Whether a column's decimal mark is the point or the comma."""
 
+import re
 from collections.abc import Collection, Sequence
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
-from nesy.data.numbers import looks_numeric, parse_numbers
 from nesy.errors import InputError, warn
+from nesy.logic.numerals import LARGEST, looks_numeric, number_in
+
+
+def parse_numbers(texts: Sequence[str], mark: str) -> np.ndarray:
+    """`number_in` for many texts."""
+    if mark == "." and re.fullmatch(r"[0-9.eE+\-\n]*", "\n".join(texts)):
+        try:
+            return np.array(list(map(float, texts)), float).clip(-LARGEST, LARGEST)
+        except ValueError:
+            pass
+    return np.array([number_in(text, mark) for text in texts], float)
 
 
 class Marks:
-    """`given` is the mark that the user named, and `trained` that of a model's training table."""
+    """`given` is the mark that the user named. The columns in `unread` are never looked at."""
 
-    def __init__(
-        self, frame: pd.DataFrame, missing: set[str], given: str | None, trained: str | None
-    ) -> None:
-        self.given, self.trained = given, trained
+    def __init__(self, frame: pd.DataFrame, missing: set[str], given: str | None) -> None:
+        self.given = given
+        self.unread: Collection[str] = ()
         self._frame, self._missing = frame, missing
         self._has_semicolons = frame.attrs.get("separator") == ";"
-        self._has_read_commas = False
+        self._used: set[str] = set()
 
     @property
     def to_remember(self) -> str | None:
         """What a model should know of the columns read so far, to read later tables alike."""
-        return self.given or ("," if self._has_read_commas and "." not in self._shown else None)
+        if self.given or len(self._used) != 1:
+            return self.given
+        [mark] = self._used
+        return mark if self._shown <= {mark} else None
 
-    def parse(self, texts: Sequence[str], typed: Collection[str], column: str) -> np.ndarray:
-        """The numbers, with NaN for a text that is none. `typed` cells were stored as numbers."""
+    def parse(
+        self, texts: Sequence[str], typed: Collection[str], column: str, trained: str | None
+    ) -> np.ndarray:
+        """The numbers, with NaN for a text that is none. `typed` cells were stored as numbers.
+
+        `trained` is the model's mark, or "" if it has none. A model's column is read by its own
+        cells and that mark alone. With None there is no model yet, and other columns may confirm
+        the mark that the file's separator suggests.
+        """
         point, has_commas = parse_numbers(texts, "."), "," in "".join(texts)
         if self.given == "." or all(text in typed for text in texts):
             return point
-        if not (has_commas or self._mark == "," or (not self._mark and self._may_group(texts))):
+        shown = self._shown if trained is None else set()
+        may_be_comma = self._has_semicolons or "," in (self.given, trained) or shown == {","}
+        if not (has_commas or may_be_comma or _may_group(texts)):
             return point
         comma = np.where([text in typed for text in texts], point, parse_numbers(texts, ","))
         lead = int(np.isnan(comma).sum() - np.isnan(point).sum())
+        usual = "," if self._has_semicolons else "."
         if self.given and has_commas:
-            mark: str | None = ","
+            mark = ","
         elif lead:
             mark = "." if lead > 0 else ","
         elif not len(differing := np.flatnonzero(abs(point - comma) > 0)):
             return point
-        elif not (mark := self._mark):
+        elif self.given or shown == {usual}:
+            mark = self.given or usual
+        else:
             at = differing[0]
             doubt = f"In {column}, {texts[at]!r} could be {point[at]:g} or {comma[at]:g}."
-            if not (mark := self.trained):
+            if not (mark := trained or ""):
                 raise InputError(f"{doubt} Name the decimal mark with --decimal . or --decimal ,")
-            warn(f"{doubt} Its mark is taken as {mark!r}, as in training. See --decimal.")
-        self._has_read_commas |= mark == ","
+            if mark != usual:
+                warn(f"{doubt} Its mark is taken as {mark!r}, as in training. See --decimal.")
+        if mark == "," or has_commas:
+            self._used.add(mark)
         return comma if mark == "," else point
-
-    def _may_group(self, texts: Sequence[str]) -> bool:
-        """Whether 1.250 may be thousands: after a sign of decimal commas, or beside 950."""
-        if self._has_semicolons or self.trained == "," or self._shown == {","}:
-            return True
-        return any(text[-4:-3] == "." and text.endswith("0") for text in texts) and any(
-            text.isdecimal() and len(text) == 3 for text in texts
-        )
-
-    @property
-    def _mark(self) -> str | None:
-        """The mark that is beyond doubt. Alone, a column of "1,2" may be one of lists."""
-        if self.given or len(self._shown) != 1:
-            return self.given
-        [mark] = self._shown
-        return mark if mark == "." or self._has_semicolons or self.trained == "," else None
 
     @cached_property
     def _shown(self) -> set[str]:
         """The marks that some column's first rows have, and cannot be read without."""
         shown = set()
-        for _, column in self._frame.head(1000).items():
+        for name, column in self._frame.head(1000).items():
             texts = list({x.strip() for x in column.tolist() if type(x) is str} - self._missing)
-            if all(map(looks_numeric, texts)):
+            if str(name).strip() not in self.unread and all(map(looks_numeric, texts)):
                 readable = [m for m in ".," if not np.isnan(parse_numbers(texts, m)).any()]
                 if len(readable) == 1 and readable[0] in "".join(texts):
                     shown.update(readable)
         return shown
+
+
+def _may_group(texts: Sequence[str]) -> bool:
+    """Whether 1.250 stands beside a bare 950, where it may be thousands."""
+    return any(text[-4:-3] == "." and text.endswith("0") for text in texts) and any(
+        text.isdecimal() and len(text) == 3 for text in texts
+    )

@@ -1,17 +1,16 @@
 """Numbers that change on their way to float64: narrow floats, and integers past 2^53."""
 
 from collections.abc import Iterable
-from decimal import Decimal
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from nesy.data.spellings import cell_text
-from nesy.errors import warn
+from nesy.logic.cells import cell_text
+from nesy.logic.numerals import is_rounded
 
-_EXACT, _ENOUGH = 2**53, 1000
+_EXACT = 2**53
 
 
 def widened(column: pd.Series) -> np.ndarray:
@@ -30,13 +29,7 @@ def has_long_integers(cells: Iterable[Any]) -> bool:
     return any(type(cell) is int and abs(cell) > _EXACT for cell in cells)
 
 
-def warn_of_rounding(column: pd.Series, numbers: np.ndarray, name: str) -> None:
-    rows = np.flatnonzero(abs(numbers) >= _EXACT)[:_ENOUGH]
-    for cell, number in zip(column.iloc[rows].tolist(), numbers[rows].tolist(), strict=True):
-        text = cell_text(cell)
-        if text.removeprefix("-").isdecimal() and Decimal(text) != Decimal(repr(number)):
-            warn(
-                f"{name} has whole numbers that are rounded to float64, such as {text}. Use a "
-                "larger unit or, if they are identifiers, --ignore or --categorical."
-            )
-            return
+def rounded_rows(column: pd.Series, numbers: np.ndarray) -> np.ndarray:
+    """Those whose whole number is not the one that its float64 stands for."""
+    rows = np.flatnonzero(abs(numbers) >= _EXACT)
+    return rows[[is_rounded(cell_text(cell)) for cell in column.iloc[rows].tolist()]]

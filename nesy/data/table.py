@@ -1,35 +1,33 @@
 """A table's cells as numbers and categories: what is missing, and what each column holds."""
 
-import math
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from itertools import compress, filterfalse
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from nesy.data.cells import MISSING, Categories, Cells
+from nesy.data.kinds import inferred
 from nesy.data.marks import Marks
-from nesy.data.numbers import CURRENCIES, looks_numeric, parse_numbers, plain_number
-from nesy.data.precision import has_long_integers, warn_of_rounding, widened
-from nesy.data.spellings import ALWAYS_MISSING, MAYBE_MISSING, cell_text, reader_for
+from nesy.data.precision import has_long_integers, widened
+from nesy.data.quantities import counts_in, numbers_for, numbers_in
 from nesy.data.unseen import check_unseen
 from nesy.errors import InputError, listed, suggestion, warn
+from nesy.logic.cells import ALWAYS_MISSING, cell_text, read_cell
+from nesy.logic.dates import SPANS
+from nesy.logic.numerals import plain_number
 from nesy.logic.vocabulary import Concept, Value, folded
-
-_DECIMAL = re.compile(r"-?[0-9]+\.(?:[0-9]{1,2}|[0-9]{4,})")
-_PLAIN = r"^-?[0-9]+(\.[0-9]+)?([eE][+-]?[0-9]+)?$"
 
 
 class Table:
-    """Messages count rows from 1. `decimal` is "." or ",", or None to tell from the cells.
+    """Messages count rows from 1. Paths in its cells are relative to `folder`.
 
-    Where they leave doubt, `trained_decimal` applies. Paths in its cells are relative to `folder`.
+    `missing`, `decimal` and `date_order` are what the user says of this table's spellings.
     """
 
     def __init__(
@@ -39,16 +37,19 @@ class Table:
         *,
         missing: Iterable[str] = (),
         decimal: str | None = None,
-        trained_decimal: str | None = None,
+        date_order: str | None = None,
         folder: str = "",
     ) -> None:
-        self.name, self.folder = name, folder
+        self.name, self.folder, self.date_order = name, folder, date_order
         self.row_numbers = np.arange(1, len(frame) + 1)
-        self._missing = {*ALWAYS_MISSING, *(spelling.strip() for spelling in missing)}
+        self.missing = tuple(dict.fromkeys(spelling.strip() for spelling in missing))
+        self.blanks = {*ALWAYS_MISSING, *self.missing}
+        self.last_decimals: dict[str, np.ndarray | None] = {}
         self._texts: dict[str, Categories] = {}
-        self._plain: dict[str, np.ndarray] = {}
         self._typed: dict[str, set[str]] = {}
-        self._frame, self.marks = frame, Marks(frame, self._missing, decimal, trained_decimal)
+        self._units: dict[str, Concept] = {}
+        self._declared: dict[str, Concept] = {}
+        self._frame, self.marks = frame, Marks(frame, self.blanks, decimal)
         names = [str(column).strip() for column in frame.columns]
         _require_unicode(names, f"A column's name in {name}")
         self.unnamed = [place + 1 for place, name in enumerate(names) if not name]
@@ -93,8 +94,9 @@ class Table:
         return self.names
 
     def only(self, rows: np.ndarray) -> "Table":
-        part = Table(self._frame.iloc[rows], self.name, missing=self._missing, folder=self.folder)
-        part.marks, part.row_numbers = self.marks, self.row_numbers[rows]
+        part = Table(self._frame.iloc[rows], self.name, missing=self.missing, folder=self.folder)
+        part.marks, part.date_order = self.marks, self.date_order
+        part.row_numbers, part._declared = self.row_numbers[rows], self._declared
         return part
 
     def has(self, name: str) -> bool:
@@ -129,17 +131,12 @@ class Table:
             alike.setdefault(folded(name), []).append(name)
         return alike
 
-    def _column(self, name: str) -> pd.Series:
+    def column(self, name: str) -> pd.Series:
         return self._frame.iloc[:, self._places[self.find(name)]]
 
-    def spelling(self, name: str, text: object) -> np.ndarray:
-        """`[rows]`: where a cell has this very text, even one that means missing."""
-        codes, distinct = self._distinct(name)
-        return np.array([*(cell_text(value) == text for value in distinct), False])[codes]
-
-    def _distinct(self, name: str) -> tuple[np.ndarray, list[Any]]:
+    def distinct(self, name: str) -> tuple[np.ndarray, list[Any]]:
         """Each row's place among the column's different cells, or -1 for a null, and those."""
-        if (column := self._column(name)).dtype.kind not in "OU":
+        if (column := self.column(name)).dtype.kind not in "OU":
             if column.dtype.kind == "f":
                 column = pd.Series(widened(column))
             elif isinstance(column.dtype, np.dtype):
@@ -170,7 +167,7 @@ class Table:
     def texts(self, name: str) -> Categories:
         """The cells as text without padding, with the values in sorted order."""
         if name not in self._texts:
-            codes, distinct = self._distinct(name)
+            codes, distinct = self.distinct(name)
             spelt = [cell_text(value) for value in distinct]
             _require_unicode(spelt, f"A cell of {name!r} in {self.name}")
             self._typed[name] = {
@@ -178,11 +175,17 @@ class Table:
                 for text, x in zip(spelt, distinct, strict=True)
                 if not isinstance(x, str | bytes)
             }
-            values = sorted(set(spelt) - self._missing)
+            named = self._declared[name].values if name in self._declared else ()
+            values = sorted(set(spelt) - self.blanks.difference(named))
             position = {text: i for i, text in enumerate(values)}
             moved = np.array([*(position.get(text, MISSING) for text in spelt), MISSING], np.int32)
             self._texts[name] = Categories(tuple(values), moved[codes])
         return self._texts[name]
+
+    def typed(self, name: str) -> Collection[str]:
+        """Those of the column's `texts` that were not stored as text."""
+        self.texts(name)
+        return self._typed[name]
 
     def categories(self, name: str) -> Categories:
         """The cells as values: numbers if each is a number's plain spelling, and otherwise text."""
@@ -196,129 +199,73 @@ class Table:
 
     def ordered(self, name: str) -> Categories | None:
         """The cells in their own order, if the column is an ordered pandas categorical."""
-        if not getattr((column := self._column(name)).dtype, "ordered", False):
+        if not getattr((column := self.column(name)).dtype, "ordered", False):
             return None
         return Categories(tuple(column.cat.categories), column.cat.codes.to_numpy(int))
 
     def numbers(self, name: str) -> np.ndarray:
-        column = self._column(name)
-        if column.dtype.kind in "iuf":
-            numbers = widened(column)
-        elif (decimals := self._decimals(name)) is not None:
-            numbers = decimals.copy()
-        else:
-            cells = self.texts(name)
-            parsed = self._parsed(name)
-            if len(wrong := np.flatnonzero(np.isnan(parsed))):
-                row = int(np.isin(cells.codes, wrong).argmax())
-                raise InputError(
-                    f"The column {name!r} of {self.name} holds numbers, but row "
-                    f"{self.row_numbers[row]} has {cells.values[cells.codes[row]]!r:.80}. Write it "
-                    "as a plain number, or use --missing if it means no value, or --categorical if "
-                    "these are categories."
-                )
-            self._check_currency(name)
-            numbers = np.append(parsed, np.nan)[cells.codes]
-        if codes := [n for n in parse_numbers(list(self._missing), ".") if not math.isnan(n)]:
-            numbers[np.isin(numbers, codes)] = np.nan
-        if (infinite := np.isinf(numbers)).any():
-            raise InputError(
-                f"Row {self.row_numbers[infinite.argmax()]} of {name!r} in {self.name} is "
-                "infinite. Give it a finite value, or leave it empty."
-            )
-        warn_of_rounding(column, numbers, f"The column {name!r} of {self.name}")
-        return numbers
+        return numbers_in(self, name)[0]
 
-    def _check_currency(self, name: str) -> None:
-        texts: Sequence[Any] = self.texts(name).values
-        joined = "".join(texts)
-        if len(signs := [sign for sign in CURRENCIES if sign in joined]) > 1:
-            one, other, *_ = (next(text for text in texts if sign in text) for sign in signs)
-            raise InputError(
-                f"The column {name!r} of {self.name} mixes currencies: {one!r} and {other!r}. "
-                "Convert them to one, or use --categorical if these are categories."
-            )
+    def declare(self, concept: Concept) -> None:
+        """Have `inferred` read a column as rules say: as categories, or as numbers in a unit."""
+        name = self.find(concept.name)
+        self._declared[name] = replace(concept, name=name)
+        self._texts.pop(name, None)
 
-    def _decimals(self, name: str) -> np.ndarray | None:
-        """A column as programs write it: plain numbers, with a point that can only be decimal.
-
-        Nearly all its cells may differ, so it is worth not going through them one by one.
-        """
-        if name in self._plain:
-            return self._plain[name]
-        first = (column := self._column(name)).head(100).tolist()
-        if not any(isinstance(x, str) and _DECIMAL.fullmatch(x) for x in first):
-            return None
-        try:
-            cells = pa.array(column, pa.large_string(), from_pandas=True)
-        except (pa.ArrowException, UnicodeError, OverflowError):
-            return None
-        cells = pc.if_else(pc.is_in(cells, pa.array([*self._missing], cells.type)), None, cells)
-        if not pc.all(pc.match_substring_regex(cells, _PLAIN)).as_py():
-            return None
-        self._plain = {name: np.array(pc.cast(cells, pa.float64()), float)}
-        return self._plain[name]
-
-    def _parsed(self, name: str) -> np.ndarray:
-        """The numbers of `texts(name).values`, with NaN for those that are none."""
-        texts: Sequence[Any] = self.texts(name).values
-        return self.marks.parse(texts, self._typed[name], f"{name!r} of {self.name}")
+    def is_declared(self, name: str) -> bool:
+        return name in self._declared
 
     def inferred(self, name: str) -> Cells:
-        """Numbers if the column holds numbers, and otherwise categories."""
-        dtype = self._column(name).dtype
-        if dtype.kind in "iuf" or self._decimals(name) is not None:
-            return self.numbers(name)
-        cells = self.texts(name)
-        texts: Sequence[Any] = cells.values
-        if {text.casefold() for text in texts} == {"false", "true"}:
-            truths = np.array([*(text.casefold() == "true" for text in texts), MISSING])
-            return Categories((False, True), truths[cells.codes])
-        if isinstance(dtype, pd.CategoricalDtype):
-            return self.categories(name)
-        counts = np.bincount(cells.codes + 1, minlength=len(texts) + 1)[1:]
-        numeric = np.array([looks_numeric(text) for text in texts], bool)
-        others = [text for text, fits in zip(texts, numeric, strict=True) if not fits]
-        blank = [text for text in texts if text.casefold() in MAYBE_MISSING]
-        # A few codes with a word among them, such as 2, 3, 4 and 5more, are categories.
-        mostly = (
-            numeric.sum() > 10
-            and len(others) < numeric.sum() / 2
-            and counts[numeric].sum() > counts.sum() / 2
-        )
-        only = numeric.any() and set(others) <= set(blank)
-        if mostly or (only and not np.isnan(self._parsed(name)).all()):
-            return self.numbers(name)
-        if blank:
-            warn(
-                f"{blank[0]!r} in {name!r} counts as a category. If it is no value, use --missing."
-            )
-        elif numeric.sum() > max(len(others), 1):
-            warn(
-                f"{name!r} counts as categories, since {(others or texts)[0]!r} is no plain "
-                "number. Correct that if these are numbers, or confirm it with --categorical."
-            )
-        warn_of_case(name, cells)
+        """Numbers if the column holds numbers, dates or times, and otherwise categories."""
+        cells: Cells
+        if (concept := self._declared.get(name)) is None:
+            cells, concept = inferred(self, name)
+        elif concept.values:
+            cells = self.categories(name)
+        elif concept.unit in SPANS:
+            cells, concept = counts_in(self, concept)
+        else:
+            cells, unit = numbers_in(self, name)
+            concept = replace(concept, unit=unit or concept.unit)
+        if concept is not None:
+            self._units[name] = concept
         return cells
 
+    def concept(self, name: str, cells: Cells) -> Concept:
+        """A concept that reads later cells as these were read. It says nothing of gaps."""
+        if isinstance(cells, Categories):
+            return Concept(name, cells.values, open=True, missing=self.missing)
+        found = self._units.get(name) or Concept(name, (), open=True)
+        decimal = "" if found.unit in SPANS else self.marks.to_remember or ""
+        return replace(found, missing=self.missing, decimal=decimal)
+
     def matching(self, concept: Concept) -> Cells:
-        """The column as a model's concept. A category that the concept lacks keeps its text."""
+        """The column as `read_cell` reads it. A category that the concept lacks keeps its text."""
         if not concept.values:
-            return self.numbers(concept.name)
-        cells = self.texts(concept.name)
-        values: list[Any] = list(map(reader_for(concept), cells.values))
-        respelt = [
-            f"{text!r} as {value!r}"
-            for text, value in zip(cells.values, values, strict=True)
-            if isinstance(value, str) and cell_text(value) != text
+            return numbers_for(self, concept)
+        name, (codes, distinct) = concept.name, self.distinct(concept.name)
+        texts = list(map(cell_text, distinct))
+        _require_unicode(texts, f"A cell of {name!r} in {self.name}")
+        reader = replace(concept, missing=(*concept.missing, *self.missing))
+        read = [
+            None if text in self.missing else read_cell(reader, cell)
+            for text, cell in zip(texts, distinct, strict=True)
         ]
+        respelt = sorted(
+            f"{text!r} as {value!r}"
+            for text, value in zip(texts, read, strict=True)
+            if isinstance(value, str) and value != text and folded(value) == folded(text)
+        )
         if respelt:
             warn(
-                f"In {concept.name!r}, read {listed(respelt, most=3)}: only letter case differs, "
-                "or spacing or Unicode form."
+                f"In {name!r}, read {listed(respelt, most=3)}: only letter case differs, or "
+                "spacing or Unicode form."
             )
-        check_unseen(self, concept, Categories(tuple(values), cells.codes))
-        return Categories(tuple(values), cells.codes)
+        values: list[Value] = sorted({x for x in read if x is not None}, key=str)
+        positions: dict[Value | None, int] = {value: i for i, value in enumerate(values)}
+        moved = np.array([*(positions.get(x, MISSING) for x in read), MISSING], np.int32)
+        check_unseen(self, concept, cells := Categories(tuple(values), moved[codes]))
+        return cells
 
     def empty_rows(self) -> np.ndarray:
         """The rows in which every cell is empty."""
@@ -335,15 +282,3 @@ def _require_unicode(texts: Iterable[str], what: str) -> None:
     for text in filterfalse(str.isascii, texts):
         if re.search("[\ud800-\udfff]", text):
             raise InputError(f"{what} holds half of a character: {text!a:.80}. Correct the text.")
-
-
-def warn_of_case(name: str, cells: Categories) -> None:
-    first: dict[str, Value] = {}
-    for value in cells.values:
-        if (other := first.setdefault(re.sub(r"\.0*$", "", folded(str(value))), value)) != value:
-            warn(
-                f"{name!r} has both {other!r} and {value!r}. They differ only in letter case, "
-                "spacing, Unicode form or a final point, and are kept apart; respell one if they "
-                "are the same."
-            )
-            return

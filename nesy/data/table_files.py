@@ -37,10 +37,12 @@ def read_table(
     names: Sequence[str] = (),
     missing: Iterable[str] = (),
     decimal: str | None = None,
+    date_order: str | None = None,
     **layout: Any,
 ) -> Table:
     frame = read_frame(path, Layout(wanted, [names] * bool(names), **layout))
-    return Table(frame, str(path), missing=missing, decimal=decimal, folder=os.path.dirname(path))
+    spellings: Any = {"missing": missing, "decimal": decimal, "date_order": date_order}
+    return Table(frame, str(path), folder=os.path.dirname(path), **spellings)
 
 
 def read_frame(path: FilePath, layout: Layout) -> pd.DataFrame:

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from nesy.data.cells import MISSING, Categories
-from nesy.data.numbers import looks_numeric
 from nesy.errors import InputError, listed, warn
+from nesy.logic.numerals import looks_numeric
 from nesy.logic.vocabulary import Concept, Value
 
 if TYPE_CHECKING:

@@ -64,6 +64,7 @@ class Account(Shown):
     If `proved`, each formula holds just where the model gives that class, for all inputs that it
     `covers` and that meet the `assumptions`. Otherwise `notes` say what the formulas are worth,
     and `agreement` is the share of held-out rows on which they gave the model's answer, if known.
+    `reading` has the statements that say how cells are read.
     """
 
     relation: str
@@ -73,6 +74,7 @@ class Account(Shown):
     assumptions: tuple[str, ...]
     classes: tuple[ClassAccount, ...]
     notes: tuple[str, ...] = ()
+    reading: tuple[str, ...] = ()
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
@@ -81,7 +83,7 @@ class Account(Shown):
         claim = [f"Proved equivalent to the model, for {self.covers}."] * self.proved
         heading = [f"% {line}" for line in (*claim, *self.notes)]
         heading += [f"assume {formula}." for formula in self.assumptions]
-        parts = ["\n".join(heading)]
+        parts = ["\n".join([*heading, *self.reading])]
         for _, group in groupby(self.classes, lambda found: found.output):
             own = sorted(group, key=lambda found: found.is_default)
             parts += [found._text(whole=len(own) > 2) for found in own]

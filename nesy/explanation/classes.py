@@ -9,7 +9,8 @@ from operator import or_
 from nesy.errors import InputError, LimitError
 from nesy.explanation.accounts import Account, ClassAccount
 from nesy.explanation.influence import influences
-from nesy.language.printing import formula_text, preface
+from nesy.language.printing import formula_text, preface, reading_lines
+from nesy.logic.blanks import with_blanks
 from nesy.logic.formula import (
     FALSE,
     TRUE,
@@ -57,9 +58,12 @@ def account(theory: Theory, outputs: Sequence[str], seconds: float, strict: bool
         )
     if not theory.rules and theory.relation != "exact":
         raise InputError(preface(theory)[1])
-    start, notes = time.monotonic(), preface(theory)
+    start, notes, reading = time.monotonic(), preface(theory), reading_lines(theory)
+    theory = with_blanks(theory) if strict else theory
     theory = replace(theory, rules=tuple(r for r in theory.rules if r.output in outputs), counts=())
-    grid = Grid(theory.vocabulary, [*(r.body for r in theory.rules), *theory.assumptions], strict)
+    grid = Grid(
+        theory.vocabulary, [*(r.body for r in theory.rules), *theory.assumptions], theory.filled
+    )
     space = Space(theory, grid, theory.assumptions, start + seconds / 2)
     classes = [found for output in outputs for found in _classes(theory, output, space)]
     try:
@@ -70,7 +74,9 @@ def account(theory: Theory, outputs: Sequence[str], seconds: float, strict: bool
     space.deadline = start + seconds * 0.8
     try:
         for found in classes:
-            found.necessary = _necessary(space, found, not theory.assumptions and not grid.sums)
+            found.necessary = _necessary(
+                space, found, len(theory.assumptions) == len(theory.filled) and not grid.sums
+            )
     except LimitError:
         notes.append("Time ran out, so more conditions may be necessary.")
     shares: Sequence[dict | None] = [None] * len(classes)
@@ -84,12 +90,11 @@ def account(theory: Theory, outputs: Sequence[str], seconds: float, strict: bool
             notes.append(
                 f"Influence was not counted: its circuit is too large for {seconds:g} seconds."
             )
-    is_fitted = any(concept.gaps is not None for concept in theory.vocabulary)
     return Account(
         theory.relation,
         theory.relation == "exact",
         next((x for name, x in theory.measured if name.endswith("agreement")), None),
-        covers(theory, as_trained=is_fitted and not strict),
+        covers(theory),
         tuple(_text(x, theory) or "true" for x in theory.assumptions if not theory.wordings),
         tuple(_described(theory, grid, *pair) for pair in zip(classes, shares, strict=True)),
         (
@@ -97,6 +102,7 @@ def account(theory: Theory, outputs: Sequence[str], seconds: float, strict: bool
             *(f"Given the evidence {x}." for x in theory.wordings),
             *[_SELECTED] * (theory.relation == "selected"),
         ),
+        tuple(reading),
     )
 
 

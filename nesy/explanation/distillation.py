@@ -9,6 +9,8 @@ from sklearn.utils import _safe_indexing
 
 from nesy.errors import InputError
 from nesy.estimator import RuleClassifier
+from nesy.model.crisp import heads_of
+from nesy.model.tabular import decide_table
 
 _FEWEST_ROWS = 20
 
@@ -45,7 +47,11 @@ def distil(
     test, train = np.split(np.random.default_rng(random_state).permutation(len(X)), [len(X) // 5])
     rules = RuleClassifier(max_literals=max_literals, random_state=random_state, **options)
     rules.fit(_safe_indexing(X, train), labels.iloc[train])
-    rules.agreement_ = rules.score(_safe_indexing(X, test), labels.iloc[test])
+    # A held-out row may have a blank that the others lack. No answer there is a disagreement.
+    theory, held_out = rules.theory(), rules._table(_safe_indexing(X, test), reset=False)
+    [(output, deciding)] = decide_table(theory, held_out).items()
+    answers = np.array([*rules.classes_, None], object)[heads_of(theory, output)[deciding]]
+    rules.agreement_ = float((answers == labels.iloc[test].to_numpy()).mean())
     measured = (("black_box_agreement", rules.agreement_),)
     rules._keep(replace(rules._stored, theory=replace(rules.theory(), measured=measured)))
     return rules

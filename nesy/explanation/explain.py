@@ -5,12 +5,12 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from nesy.data.spellings import reader_for
 from nesy.errors import InputError, listed, warn
 from nesy.explanation.classes import account
 from nesy.explanation.decisions import Question
 from nesy.explanation.readings import is_one_row, readings_for
 from nesy.explanation.rows import explanations
+from nesy.logic.cells import read_cell
 from nesy.logic.vocabulary import Value
 from nesy.model.model import Model, Stored
 from nesy.proofs.setting import Setting, setting_for
@@ -36,7 +36,7 @@ def explain(
     """Why a model, a reasoner, a program or a theory decides as it does.
 
     With no `inputs`, an `Account` with a formula for each class; `strict` makes those hold also of
-    missing and unseen values that training never had. With one row, as a dict of values, or with a
+    rows that get no answer because of a blank. With one row, as a dict of values, or with a
     `row` number from 0, its `Explanation`. With a table, or the tensors that the model's networks
     take, a list of them.
 
@@ -77,7 +77,7 @@ def _question(
         if len(outputs) > 1:
             raise InputError(f"Say which output to change, of {listed(map(repr, outputs))}.")
         concept = theory.outputs[outputs[0]]
-        toward = concept.checked(reader_for(concept)(toward) if isinstance(toward, str) else toward)
+        toward = concept.checked(read_cell(concept, toward) if isinstance(toward, str) else toward)
     return Question(outputs, toward, fixed)
 
 

@@ -1,5 +1,6 @@
 """The concepts that a model reads from some inputs, and its answers when they are changed."""
 
+import contextlib
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -10,24 +11,22 @@ from typing import Any
 import numpy as np
 
 from nesy.data.cells import Cells
-from nesy.data.spellings import ALWAYS_MISSING
 from nesy.errors import InputError, counted, listed, warn
+from nesy.explanation.advice import groups_among
+from nesy.logic.cells import is_blank, read_cell
 from nesy.logic.positions import Positions
 from nesy.logic.theory import Rule, Theory
-from nesy.logic.vocabulary import Concept, Value, Vocabulary, World, plain
-from nesy.model.crisp import cells_of, column_of, decide_cells, row_of
+from nesy.logic.vocabulary import Concept, Value, Vocabulary, World, folded, plain
+from nesy.model.crisp import ABSTAIN, cells_of, column_of, decide_cells, row_of
 from nesy.model.model import Model
 from nesy.model.tabular import (
+    Blanks,
+    OneHot,
     column_for,
     columns_read,
-    compared_in,
     concept_labels,
-    misread,
-    untyped_in,
 )
 from nesy.proofs.setting import Setting, setting_for
-
-_NOTHING = ("None", "nan", "<NA>", "NaT")
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +35,7 @@ class Readings:
 
     `probs` is `[rows, values]`, with each value of each concept, where a network predicted them.
     `rejection` is what properties call the encoder's rejection of an input, if it may reject any.
+    `blanks` are those in an encoder's inputs that get no answer. Advice keeps to `one_hot`.
     """
 
     theory: Theory
@@ -45,12 +45,19 @@ class Readings:
     concepts: Any = None
     probs: np.ndarray | None = None
     rejection: str | None = None
+    blanks: Blanks | None = None
+    one_hot: tuple[OneHot, ...] = ()
 
     @cached_property
     def rejected(self) -> np.ndarray:
         """`[rows]` of Booleans. On these the model abstains, and `cells` and `probs` go unused."""
         mask = None if self.concepts is None else self.concepts.rejected
         return np.zeros(self.count, bool) if mask is None else mask.cpu().numpy()
+
+    @property
+    def unread(self) -> np.ndarray:
+        """`[rows]` of Booleans: those, and the rows with a blank that the encoder does not take."""
+        return self.rejected if self.blanks is None else self.rejected | self.blanks.rows
 
     @cached_property
     def spans(self) -> dict[str, slice]:
@@ -67,7 +74,8 @@ class Readings:
         span = slice(row, row + 1)
         concepts, probs = (x if x is None else x[span] for x in (self.concepts, self.probs))
         cells = {name: column[span] for name, column in self.cells.items()}
-        return replace(self, cells=cells, count=1, concepts=concepts, probs=probs)
+        blanks = self.blanks and replace(self.blanks, places=self.blanks.places[span])
+        return replace(self, cells=cells, count=1, concepts=concepts, probs=probs, blanks=blanks)
 
     def world(self, row: int) -> World:
         return row_of(self.cells, list(self.cells), row)
@@ -82,7 +90,9 @@ class Readings:
         if self.reasoner is None:
             return decide_cells(self.theory, cells, len(rows))
         said = self.reasoner.predict(self._intervened(rows, cells))
-        return np.stack([column.cpu().numpy() for column in said.values()], axis=1)
+        answers = np.stack([column.cpu().numpy() for column in said.values()], axis=1)
+        answers[self.unread[rows]] = ABSTAIN
+        return answers
 
     def rules(self) -> dict[str, list[Rule | None]]:
         """For each output of a reasoner, the rule behind each row's answer."""
@@ -108,7 +118,22 @@ def is_one_row(inputs: Any) -> bool:
 
 def readings_for(model: Any, inputs: Any, reading: Mapping[str, Any] | None) -> Readings:
     setting = setting_for(model)
-    return replace(_readings(setting, inputs, reading), rejection=setting.rejection)
+    found = _readings(setting, inputs, reading)
+    one_hot = groups_among(_one_hot(setting), setting.theory.names_read, found.cells)
+    return replace(found, rejection=setting.rejection, one_hot=one_hot)
+
+
+def _one_hot(setting: Setting) -> tuple[OneHot, ...]:
+    """Behind an encoder, advice is about concepts and not columns."""
+    fitted = setting.fitted
+    return fitted.one_hot if fitted and not fitted.inputs else ()
+
+
+def _partners(setting: Setting) -> list[str]:
+    """The unread columns that a change of a one-hot column must change with it."""
+    theory = setting.theory
+    groups = groups_among(_one_hot(setting), theory.names_read, theory.vocabulary)
+    return [name for group in groups for name in group.names if name not in theory.names_read]
 
 
 def _readings(setting: Setting, inputs: Any, reading: Mapping[str, Any] | None) -> Readings:
@@ -125,10 +150,14 @@ def _readings(setting: Setting, inputs: Any, reading: Mapping[str, Any] | None) 
     if not len(table):
         raise InputError(f"There are no rows in {table.name} to explain.")
     if fitted and fitted.inputs:
-        return _by_network(model, theory, fitted.encoded(table))
+        found = _by_network(model, theory, fitted.encoded(table))
+        return replace(found, blanks=fitted.unfamiliar_blanks(table))
     concepts = [theory.vocabulary[name] for name in _needed(theory)]
-    compared = compared_in([*(rule.body for rule in theory.rules), *theory.assumptions])
-    cells = {c.name: column_for(table, c, compared) for c in concepts if c.open}
+    table.require([concept.name for concept in concepts if concept.open])
+    cells = {c.name: column_for(table, theory, c.name) for c in concepts if c.open}
+    for name in filter(table.has, _partners(setting)):
+        with contextlib.suppress(InputError):  # No answer depends on it.
+            cells[name] = column_for(table, theory, name)
     if closed := Vocabulary(concept for concept in concepts if not concept.open):
         positions = concept_labels(table, closed)
         for name in compress(closed.names, (min(column) < 0 for column in positions.T)):
@@ -150,26 +179,26 @@ def _takes_tensors(model: Any, inputs: Any) -> bool:
 def _row(setting: Setting, given: dict[str, Any]) -> dict[str, Cells]:
     """A fitted model ignores other names, as in a table. For any other, they may be slips."""
     theory, fitted, needed = setting.theory, setting.fitted, _needed(setting.theory)
-    for name in given if not fitted else ():
-        if name not in theory.outputs and not set(needed) <= given.keys():
+    spellings = {folded(str(name)): cell for name, cell in given.items()}
+    known = {folded(name) for name in (theory.vocabulary + theory.outputs).names}
+    cells = {
+        name: given.get(name, spellings[folded(name)])
+        for name in (*needed, *_partners(setting))
+        if folded(name) in spellings
+    }
+    for name in given if not fitted and not set(needed) <= cells.keys() else ():
+        if folded(str(name)) not in known:
             theory.vocabulary.index(name)
-    concepts = [theory.vocabulary[name] for name in needed]
-    if absent := [c.name for c in concepts if c.name not in given and (fitted or not c.open)]:
+    concepts = [theory.vocabulary[name] for name in dict.fromkeys([*needed, *cells])]
+    if absent := [c.name for c in concepts if c.name not in cells and (fitted or not c.open)]:
         raise InputError(f"The row lacks {listed(map(repr, absent))}, which the model reads.")
-    untyped = untyped_in(theory)
 
     def value(concept: Concept, cell: Any) -> Value | None:
-        gaps = (*ALWAYS_MISSING, *(fitted.missing if fitted else ())) if concept.open else ()
-        if cell.strip() in gaps if isinstance(cell, str) else str(cell) in _NOTHING:
-            return Vocabulary([concept]).checked({})[concept.name]
-        if concept.name in untyped:
-            return plain(cell)
-        if concept.cuts and not isinstance(cell, str):
-            return concept.values[int(np.searchsorted(concept.cuts, plain(cell)))]
-        cell = concept.checked(cell)
-        return misread(concept, fitted, [cell]).get(cell, cell)
+        if concept.name in theory.untyped:
+            return None if is_blank(concept, cell) else plain(cell)
+        return Vocabulary([concept]).checked({concept.name: read_cell(concept, cell)})[concept.name]
 
-    return {c.name: column_of(c, [value(c, given.get(c.name))]) for c in concepts}
+    return {c.name: column_of(c, [value(c, cells.get(c.name))]) for c in concepts}
 
 
 def _of_concepts(model: Any, theory: Theory, cells: Mapping[str, Any], count: int) -> Readings:

@@ -2,8 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Hashable, Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from fractions import Fraction
 from functools import partial
 from itertools import compress, islice
@@ -12,12 +11,15 @@ from typing import Any
 import numpy as np
 
 from nesy.errors import LimitError
+from nesy.explanation.advice import advisable, is_one_hot
 from nesy.explanation.decisions import Question, Reasons
+from nesy.logic.cells import missing_codes
+from nesy.logic.dates import DAY, SPANS
 from nesy.logic.formula import Count, all_of, any_of, describing, evaluate, names_in
 from nesy.logic.theory import Theory
-from nesy.logic.vocabulary import Concept, Value, Vocabulary, World, exact, is_number
+from nesy.logic.vocabulary import Concept, Value, World, exact, is_number
 from nesy.model.crisp import column_of, decide_cells, holding
-from nesy.model.tabular import can_abstain
+from nesy.model.tabular import OneHot, can_abstain
 from nesy.proofs.space import Region, Space
 from nesy.simplify.grid import Grid, Ranges, decimals, past
 
@@ -26,13 +28,16 @@ _MOST_CHANGES = 8
 
 
 class Prober:
-    """Columns range over what a proof covers. The `wide` may also be missing or unseen."""
+    """Reasons hold wherever a proof does, and also where one of the columns `blank` is so.
 
-    def __init__(self, theory: Theory, wide: frozenset[str]) -> None:
-        concepts = (replace(c, gaps=None) if c.name in wide else c for c in theory.vocabulary)
-        self._theory = theory = replace(theory, vocabulary=Vocabulary(concepts))
-        formulas = [*(rule.body for rule in theory.rules), *theory.assumptions]
-        self._grid = Grid(theory.vocabulary, formulas, strict=False, merged=True)
+    A change is one that could be made: see `advisable`, and `one_hot` for the columns of 0 and 1.
+    """
+
+    def __init__(self, theory: Theory, blank: frozenset[str], one_hot: Sequence[OneHot]) -> None:
+        self._theory, filled = theory, set(theory.filled) - blank
+        self._groups = {group.names: is_one_hot(group, theory.vocabulary) for group in one_hot}
+        formulas = [*(r.body for r in theory.rules), *theory.assumptions, *self._groups.values()]
+        self._grid = Grid(theory.vocabulary, formulas, filled, merged=True)
         self._axes = {axis.concept.name: axis for axis in self._grid.columns}
         self._space, self._summed = Space(theory, self._grid, (), 0), names_in(self._grid.sums)
         self._assumed = self._space.region(all_of(theory.assumptions))
@@ -57,6 +62,7 @@ class Prober:
         meets_assumptions = evaluate([assumed.formula], row)[0]
         against = [assumed, other] if meets_assumptions else [assumed]
         wanted = [assumed, other, *(same[name] for name in same if name in question.fixed)]
+        wanted.append(self._possible(same))
         if question.toward is not None:
             wanted[1] = self._answering[question.outputs[0]][question.toward]
         kept, changes, finished = dict(same), list[World](), 0
@@ -67,7 +73,8 @@ class Prober:
         with contextlib.suppress(LimitError):
             for world, names in self._fewest(same, wanted):
                 changes = changes if len(names) == len([*changes, names][0]) else []
-                changes += self._nearest(row, {n: world[n] for n in names}, said, question)
+                change = {name: world[name] for name in names}
+                changes += self._nearest(row, change, said, question)
             finished += 1
         if len(changes) > 1 and can_abstain(self._theory):  # An answer is of more use than none.
             cells = self._cells([{**row, **change} for change in changes])
@@ -80,6 +87,17 @@ class Prober:
             return self._space.region(describing({name: value}))
         [side] = self._space.sides({self._grid.places[name]: 1 << self._axes[name].cell(value)})
         return side
+
+    def _possible(self, same: Mapping[str, Region]) -> Region:
+        """The rows in which each column, and each one-hot group, is as it was or is advisable."""
+        cases = [
+            any_of([same[concept.name].formula, advisable(concept)])
+            for concept in (axis.concept for axis in self._grid.columns)
+            if concept.open
+        ]
+        for names, is_valid in self._groups.items():
+            cases.append(any_of([all_of(same[name].formula for name in names), is_valid]))
+        return self._space.region(all_of(cases))
 
     def _shrink(self, kept: dict[str, Region], against: list[Region]) -> None:
         """A column that z3's proof does not need goes without a question of its own."""
@@ -125,15 +143,23 @@ class Prober:
         for name in change:
             concept, start = self._theory.vocabulary[name], ways[0]
             values = dict.fromkeys([*self._values(name, {**row, **start}, row[name]), start[name]])
+            values = dict.fromkeys(x for x in values if self._is_advisable(name, x))
             ranked = sorted(values, key=partial(distance, concept, row[name]))
             tried = [{**start, name: value} for value in ranked]
             cells = self._cells([{**row, **way} for way in tried])
             answers = decide_cells(self._theory, cells, len(tried))
             fits = is_wanted(self._theory, answers, said, question)
-            fits &= holding(self._assumed.formula, cells, len(tried))
+            groups = (valid for names, valid in self._groups.items() if name in names)
+            fits &= holding(all_of([self._assumed.formula, *groups]), cells, len(tried))
             if not (ways := [way for way, good in zip(tried, fits, strict=True) if good]):
                 raise LimitError("The change needs a number that no float64 holds")
         return ways
+
+    def _is_advisable(self, name: str, value: Value | None) -> bool:
+        concept = self._theory.vocabulary[name]
+        is_split = concept.unit in SPANS and is_number(value) and value % 1
+        fits = evaluate([advisable(concept)], {name: value})[0]
+        return fits and not is_split and value not in missing_codes(concept)
 
     def _values(self, name: str, world: World, start: Value | None) -> Iterator[Value | None]:
         """One from each cell, and those at which a sum meets its bound."""
@@ -142,7 +168,6 @@ class Prober:
             return
         number = start if is_number(start) else None
         yield from (axis.nearest(cell, number) for cell in range(len(axis.edges) + 1))
-        yield from [None] * axis.has_gap
         for comparison in self._grid.sums:
             factors, total = comparison.difference()
             others: dict[str, Any] = {other: world[other] for other in factors if other != name}
@@ -175,11 +200,15 @@ def is_wanted(theory: Theory, answers: np.ndarray, said: World, question: Questi
 def distance(concept: Concept, old: Value | None, new: Value | None) -> float:
     """Numbers are as far apart as their difference is of their sizes, which needs no unit.
 
-    Another category is as far as a number can be, and losing a value is further.
+    Another category is as far as a number can be. For dates, whose zero means nothing, a year is
+    half that far.
     """
     if concept.cuts and old is not None and new is not None:
         return abs(concept.position(old) - concept.position(new)) / len(concept.values)
+    if is_number(old) and is_number(new) and concept.unit in SPANS:
+        days = abs(old - new) / (1 if concept.unit == "date" else DAY)
+        return days / (days + 365)
     if is_number(old) and is_number(new) and concept.is_numeric:
         apart = abs(old / 2 - new / 2)
         return apart / (abs(old / 2) + abs(new / 2) or 1) - 1e-6 / (1 + apart)
-    return 3 if new is None else 1 + (bool(concept.values) and new not in concept.values)
+    return 1 + (bool(concept.values) and new not in concept.values)

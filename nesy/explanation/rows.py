@@ -1,7 +1,7 @@
 """An explanation for each row, with each change replayed on the model."""
 
 from collections.abc import Hashable, Iterator, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from threading import Lock
 
 import numpy as np
@@ -12,12 +12,13 @@ from nesy.explanation.readings import Readings
 from nesy.explanation.reasons import Prober, distance, is_wanted
 from nesy.explanation.trials import Trials
 from nesy.language.printing import formula_text, rule_text, value_text
+from nesy.logic.cells import as_cells
 from nesy.logic.formula import evaluate, size_of
 from nesy.logic.theory import Theory
 from nesy.logic.vocabulary import World
 from nesy.model.crisp import answers_of, column_of, deciding_rules
 from nesy.model.rejection import rejection_name
-from nesy.model.tabular import untyped_in
+from nesy.model.tabular import OneHot
 from nesy.proofs.prover import short_rule_text
 
 _BY_RELATION = {
@@ -29,9 +30,11 @@ _BY_RELATION = {
 
 
 @lru_cache(maxsize=8)
-def _prober(theory: Theory, wide: frozenset[str]) -> tuple[Prober, Lock]:
+def _prober(
+    theory: Theory, blank: frozenset[str], one_hot: tuple[OneHot, ...]
+) -> tuple[Prober, Lock]:
     """Making one takes longer than explaining a row."""
-    return Prober(theory, wide), Lock()
+    return Prober(theory, blank, one_hot), Lock()
 
 
 def explanations(
@@ -50,10 +53,10 @@ def explanations(
     def shown(answers: World) -> object:
         return answers if len(outputs) > 1 else answers[outputs[0]]
 
-    results = []
+    results, spelt = [], partial(as_cells, theory.vocabulary)
     for row, world in enumerate(rows):
-        if readings.rejected[row]:
-            results.append(_rejected(readings, outputs, shown(said[row]), numbers[row]))
+        if readings.unread[row]:
+            results.append(_unread(readings, row, outputs, shown(said[row]), numbers[row]))
             continue
         reasons, change = found[row], changes[row]
         if question.toward is not None and said[row][outputs[0]] == question.toward:
@@ -69,9 +72,9 @@ def explanations(
                 outputs,
                 shown(said[row]),
                 rules[row],
-                {name: world[name] for name in reasons.sufficient},
-                change,
-                None if change is None else {name: world[name] for name in change},
+                spelt({name: world[name] for name in reasons.sufficient}),
+                None if change is None else spelt(change),
+                None if change is None else spelt({name: world[name] for name in change}),
                 None if change is None else shown(then[row]),
                 reasons.is_minimal,
                 numbers[row],
@@ -84,24 +87,31 @@ def explanations(
     return results
 
 
-def _rejected(
-    readings: Readings, outputs: tuple[str, ...], prediction: object, number: int | None
+def _unread(
+    readings: Readings, row: int, outputs: tuple[str, ...], prediction: object, number: int | None
 ) -> Explanation:
     """Its concepts are left out, since the model does not trust them."""
-    cause = {readings.rejection or rejection_name(readings.theory, None): True}
+    cause: World = {readings.rejection or rejection_name(readings.theory, None): True}
     note = "It abstains because its encoder rejects this input as unfamiliar."
+    if readings.blanks is not None and readings.blanks.rows[row]:
+        name = readings.blanks.names[readings.blanks.places[row]]
+        cause, note = {name: None}, _blank_note(name)
     return Explanation(
         outputs, prediction, None, cause, None, None, None, True, number, notes=(note,)
     )
+
+
+def _blank_note(name: str) -> str:
+    return f"It abstains because {value_text(name)} is blank, and the model takes no blank there."
 
 
 def _reasons(
     readings: Readings, rows: list[World], said: list[World], question: Question, seconds: float
 ) -> Iterator[Reasons]:
     theory, known = readings.theory, dict[Hashable, Reasons]()
-    untyped = untyped_in(theory)
+    untyped = theory.untyped
     for number, (row, answers) in enumerate(zip(rows, said, strict=True)):
-        if readings.rejected[number]:
+        if readings.unread[number]:
             yield Reasons((), ())
             continue
         if theory.relation != "exact":
@@ -109,22 +119,13 @@ def _reasons(
             if key not in known:
                 known[key] = Trials(readings, number, answers, question).reasons(seconds)
         else:
-            prober, lock = _prober(theory, wide := _out_of_scope(theory, row))
+            blank = frozenset(name for name in theory.filled if row[name] is None)
+            prober, lock = _prober(theory, blank, readings.one_hot)
             row = {**row, **{name: 0 for name in untyped if row.get(name) is not None}}
-            if (key := (wide, prober.kind(row))) not in known:
+            if (key := (blank, prober.kind(row))) not in known:
                 with lock:
                     known[key] = prober.reasons(row, answers, question, seconds)
         yield known[key]
-
-
-def _out_of_scope(theory: Theory, row: World) -> frozenset[str]:
-    """The row's columns that are missing or unseen as none was in training."""
-    return frozenset(
-        name
-        for name, value in row.items()
-        if (concept := theory.vocabulary[name]).gaps is not None
-        and (not concept.gaps if value is None else concept.values and value not in concept.values)
-    )
 
 
 def _nearest(readings: Readings, number: int, row: World, changes: Sequence[World]) -> World | None:
@@ -176,10 +177,13 @@ def _notes(
 ) -> Iterator[str]:
     if None in said.values():
         for place, holds in enumerate(evaluate(theory.assumptions, row)):
-            if not holds and (
-                theory.wordings or size_of([formula := theory.assumptions[place]]) < 400
-            ):
-                text = theory.wordings[place] if theory.wordings else formula_text(formula)
+            if holds:
+                continue
+            if theory.forbids_blank(formula := theory.assumptions[place]):
+                yield _blank_note(formula.concept)
+            elif theory.wordings or size_of([formula]) < 400:
+                wordings = theory.wordings
+                text = wordings[place] if wordings else formula_text(formula, theory.vocabulary)
                 yield f"It abstains because the row breaks the assumption {text}."
     if change == {}:
         yield "That is already the answer, so nothing needs to change."
@@ -198,7 +202,7 @@ def _notes(
         yield f"A limit cut the search short, so this may not be minimal.{none}"
     if theory.relation != "exact":
         yield _BY_RELATION[theory.relation]
-    if theory.assumptions and None not in said.values():
+    if len(theory.assumptions) > len(theory.filled) and None not in said.values():
         yield "This holds of inputs that meet the model's assumptions. On any other, it abstains."
     if theory.rejects:
         yield "This holds of inputs that the encoder accepts. On any other, the model abstains."

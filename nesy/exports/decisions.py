@@ -6,13 +6,12 @@ from dataclasses import dataclass, replace
 
 from nesy.errors import listed
 from nesy.language.printing import preface, value_text
-from nesy.logic.formula import Formula, Literal, all_of, names_in
+from nesy.logic.formula import Formula, Literal, all_of, compared_in, names_in
 from nesy.logic.rejection import accepted
 from nesy.logic.theory import Rule, Theory, selection
 from nesy.logic.vocabulary import Concept, Vocabulary
 from nesy.model.model import Stored
 from nesy.model.rejection import rejection_name
-from nesy.model.tabular import compared_in
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ from nesy.exports.decisions import Decisions
 from nesy.exports.millionths import BOUND, condition, doubtful, in_millionths
 from nesy.exports.notation import grouped, translated
 from nesy.language.printing import value_text
+from nesy.logic.cells import ALWAYS_MISSING
 from nesy.logic.formula import MILLION, Comparison
 from nesy.logic.vocabulary import Value, exact
 from nesy.model.model import Stored
@@ -29,8 +30,6 @@ _FUNCTIONS = r"user|(current|session|system)_\w+|localtime(stamp)?|true|false|oi
 
 
 def sql_text(stored: Stored) -> str:
-    from nesy.data.table import ALWAYS_MISSING  # No other format waits for pandas.
-
     decisions = Decisions.of(stored)
     sql, doubted = _Sql(decisions.columns.names), doubtful(decisions)
     required = [*decisions.domains, *decisions.theory.assumptions]

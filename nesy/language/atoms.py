@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterator, Sequence
 
 from lark import Token
 
-from nesy.language.binding import FUNCTIONS, is_name
+from nesy.language.binding import FUNCTIONS
+from nesy.language.literals import is_name
 from nesy.language.printing import value_text
 from nesy.language.syntax import Source, Syntax
 from nesy.logic.formula import fold, walk
@@ -38,6 +39,6 @@ def with_atoms(statements: Sequence[Syntax], is_atom: Callable[[str], bool]) -> 
 def names_in(source: Source) -> Iterator[tuple[str, int]]:
     """Every word and atom in the formulas of a text, with its offset."""
     statements = with_atoms(source.statements(), lambda _: True)
-    for node in walk(statement.args[-1] for statement in statements):
+    for node in walk(statement.args[-1] for statement in statements if statement.kind != "read"):
         if is_name(node):
             yield source.name_of(node), node.token.start_pos or 0

@@ -1,14 +1,30 @@
 """Syntax trees to formulas: deciding which words are names and which are values."""
 
-import math
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Container, Iterator
 from contextlib import contextmanager
+from typing import NoReturn
 
 from nesy.errors import InputError, listed, suggestion
+from nesy.language.literals import (
+    TRUTHS,
+    category_of,
+    is_code,
+    is_infinity,
+    is_name,
+    is_numeral,
+    is_slip,
+    leaf_of,
+    number_of,
+    quantity_of,
+    signed_leaves,
+    typed_text,
+)
 from nesy.language.printing import COUNTS, value_text
 from nesy.language.syntax import Source, Syntax
+from nesy.logic.cells import HOLDS, as_cell, cell_text, is_missing, misread
 from nesy.logic.checks import check_node
+from nesy.logic.dates import SPANS, moment_in
 from nesy.logic.formula import (
     FALSE,
     MILLION,
@@ -26,50 +42,29 @@ from nesy.logic.formula import (
     fold,
     negation,
 )
-from nesy.logic.vocabulary import Concept, Value, Vocabulary, exact
+from nesy.logic.vocabulary import UNLISTED, Concept, Value, Vocabulary, exact, is_number
 
 CONNECTIVES = ("not", "and", "or", "xor", "->", "<->")
 PRESENCE = ("decided", "missing")
 PAIRED = ("independent", "monotone")
 FUNCTIONS = (*COUNTS, *PRESENCE, *PAIRED)
+_MIRRORED = {"=": "=", "<": ">", "<=": ">=", ">": "<", ">=": "<="}
 _GROUP = re.compile(r"[0-9],0[0-9]{2}\b")
-_TRUTHS = {"true": True, "false": False}
+_FEWEST_LETTERS = 5
+"""Shorter words are often one letter apart on purpose, as red and rod are."""
 
 
-Reader = Callable[[Concept, Value], Value | None]
-
-
-def is_name(node: Syntax) -> bool:
-    """Whether the node could be a name."""
-    return node.kind == "quoted" or (node.kind == "word" and node.token.lower() not in _TRUTHS)
-
-
-def signed_leaves(side: Syntax) -> list[tuple[int, Syntax]]:
-    """The operands of a sum, from left to right, each with its sign."""
-    leaves, stack = [], [(1, side)]
-    while stack:
-        sign, node = stack.pop()
-        if node.kind in ("+", "-"):
-            stack.append((-sign if node.kind == "-" else sign, node.args[-1]))
-            stack += [(sign, arg) for arg in node.args[:-1]]
-        else:
-            leaves.append((sign, node))
-    return leaves
-
-
-def value_of(source: Source, node: Syntax) -> Value:
-    """What a word, a quotation or a signed number stands for as a value."""
-    (sign, leaf), *rest = signed_leaves(node)
-    if leaf.kind == "number" and not rest:
-        number = sign * float(leaf.token)
-        if not math.isfinite(number):
-            source.fail(leaf.token, "This number is too large for a float64.")
-        if not number and re.match(r"[^eE]*[1-9]", leaf.token):
-            source.fail(leaf.token, "This number is too small for a float64.")
-        return int(number) if leaf.token.isdecimal() and abs(number) < 2**53 else number
-    if node.kind not in ("word", "quoted"):
-        source.fail(node.token, "Expected one value here.")
-    return source.name_of(node) if is_name(node) else _TRUTHS[node.token.lower()]
+def is_constant(source: Source, node: Syntax, names: Container[str]) -> bool:
+    """Whether an operand of an order is a numeral, or else an infinity or a date and no name."""
+    if is_numeral(node):
+        return True
+    if is_infinity(node):
+        return leaf_of(node).token not in names
+    if node.kind != "quoted" or (text := source.name_of(node)) in names:
+        return False
+    # A wide table may have a column for each month or year, so only a full date or a time counts.
+    is_full = len(re.findall("[0-9]+|[A-Za-z]+", text)) > 2 or ":" in text
+    return is_full and (moment_in(text) or moment_in(text, "mdy")) is not None
 
 
 def refuse_hyphen(source: Source, node: Syntax, known: Vocabulary | None) -> None:
@@ -110,8 +105,8 @@ def _equal(one: Concept, other: Concept) -> Formula:
 class Binder:
     """Reads formulas in which each name must be one of `names`."""
 
-    def __init__(self, source: Source, names: Vocabulary, read: Reader | None = None) -> None:
-        self._source, self._names, self._read = source, names, read
+    def __init__(self, source: Source, names: Vocabulary) -> None:
+        self._source, self._names = source, names
 
     def formula(self, root: Syntax) -> Formula:
         return self._as_formula(*fold([root], self._bind))
@@ -119,7 +114,7 @@ class Binder:
     def score(self, root: Syntax) -> Score:
         constant, weights, args = 0, [], []
         for [(sign, term)] in map(signed_leaves, root.args):
-            number = float(term.token)
+            number = number_of(self._source, Syntax("number", term.token))
             if not number < 10**9 or (weight := sign * exact(number) * MILLION) % 1:
                 self._source.fail(term.token, "A weight is under a billion, with up to 6 decimals.")
             if term.args:
@@ -140,17 +135,57 @@ class Binder:
             self._source.fail(node.token, error)
 
     def value(self, concept: Concept, node: Syntax) -> Value:
-        """A value of the concept. A category may be spelt like true, false or a number."""
-        spelt = node.kind in ("word", "number") and concept.lists(node.token)
-        value = str(node.token) if spelt else value_of(self._source, node)
-        if concept.is_boolean and value in (0, 1):
-            value = bool(value)
+        """A value of the concept, which some cell is read as."""
+        text = typed_text(self._source, node)
+        if concept.open and (not text.strip() or not concept.lists(text)):
+            is_spelling = not is_numeral(node) or concept.values
+            if is_spelling and is_missing(concept, text.strip()):
+                self._never_read(concept, node, text, None)
+        value = self._category(concept, node) if concept.values else self._number(concept, node)
         with self.at(node):
             check_node(Literal(concept.name, "=", value), Vocabulary([concept]))
-        if self._read and concept.values and (read := self._read(concept, value)) != value:
-            meant = f"missing({value_text(concept.name)})" if read is None else repr(read)
-            self._source.fail(node.token, f"No cell is read as {value!r}. Did you mean {meant}?")
+        if (read := misread(concept, [value]).get(value, value)) != value:
+            self._never_read(concept, node, value, read)
+        if concept.open and node.kind == "word" and not concept.lists(value):
+            self._refuse_slip(concept, node)
         return value
+
+    def _number(self, concept: Concept, node: Syntax) -> Value:
+        if is_numeral(node) or is_infinity(node) or concept.unit in SPANS:
+            return quantity_of(self._source, node, concept)
+        return category_of(self._source, node)
+
+    def _category(self, concept: Concept, node: Syntax) -> Value:
+        """A category may be spelt like true, false or a number."""
+        if concept.lists(text := typed_text(self._source, node)):
+            return text
+        value = category_of(self._source, node)
+        if is_numeral(node) and not is_code(self._source, node) and not text.endswith("%"):
+            number = number_of(self._source, node)
+            if concept.is_boolean and number in (0, 1):
+                return bool(number)
+            # 2.50 is 2.5 unless some categories are text, which may tell the two apart.
+            if concept.lists(number) and (value == number or all(map(is_number, concept.values))):
+                return number
+        if concept.open and not isinstance(value, bool):
+            return concept.spellings[0].get(text, text) if text == cell_text(value) else text
+        return value
+
+    def _never_read(self, concept: Concept, node: Syntax, value: Value, read: object) -> NoReturn:
+        meant = f"missing({value_text(concept.name)})" if read is None else repr(read)
+        shown = as_cell(concept, value)
+        self._source.fail(node.token, f"No cell is read as {shown!r}. Did you mean {meant}?")
+
+    def _refuse_slip(self, concept: Concept, node: Syntax) -> None:
+        """A word that no rule names is one more category, of which a claim could be proved."""
+        for known in concept.values:
+            is_long = isinstance(known, str) and len(known) >= _FEWEST_LETTERS
+            if is_long and known != UNLISTED and is_slip(node.token, str(known)):
+                self._source.fail(
+                    node.token,
+                    f"No rule names {str(node.token)!r}. Did you mean {known!r}? If it is another "
+                    "category, put it in single quotes.",
+                )
 
     def _bind(self, node: Syntax, args: list[Formula | Syntax]) -> Formula | Syntax:
         """A formula, or the node itself where only its parent can tell what it means."""
@@ -186,7 +221,7 @@ class Binder:
                 bound.token, "A number is not true or false. Compare it with another."
             )
         if not is_name(bound) and bound.token not in self._names:
-            return TRUE if value_of(self._source, bound) else FALSE
+            return TRUE if TRUTHS[bound.token.lower()] else FALSE
         literal = Literal(self.concept(bound).name, "=", True)
         with self.at(bound):
             check_node(literal, self._names)
@@ -203,21 +238,60 @@ class Binder:
             if any(place.endswith(":]") for place in items):
                 self._source.fail(left.token, "Only lists of one length can be compared whole.")
             return all_of(_equal(one, others[place]) for place, one in items.items())
+        if right.kind in ("word", "quoted") and self._is_special(left):
+            left, op, right = right, _MIRRORED[op], left
         if left.kind in ("word", "quoted"):
             concept = self.concept(left)
-            leaves = signed_leaves(right)
-            if len(leaves) == 1 and leaves[0][1].kind == "number":
-                if concept.cuts:
+            if is_constant(self._source, right, self._names):
+                if concept.cuts and is_numeral(right):
                     return self._intervals(concept, op, right)
-                value = self.value(concept, right) if op == "=" else value_of(self._source, right)
-                return Literal(concept.name, op, value)
+                if op == "=":
+                    return Literal(concept.name, op, self.value(concept, right))
+                with self.at(left):
+                    check_node(Literal(concept.name, op, 0), self._names)
+                return Literal(concept.name, op, quantity_of(self._source, right, concept))
             if op == "=" and right.kind in ("word", "quoted"):
                 if not self._means_a_name(concept, right):
                     return Literal(concept.name, op, self.value(concept, right))
-                if not (concept.is_numeric and (other := self.concept(right)).is_numeric):
+                if not (concept.is_numeric and self.concept(right).is_numeric):
                     return self._same_category(concept, self.concept(right), right)
-                return _equal(concept, other)
-        return Comparison(self._terms(left), op, self._terms(right))
+        return self._sums(left, op, right)
+
+    def _is_special(self, node: Syntax) -> bool:
+        """Whether it is a constant that only the other side's unit can give a meaning."""
+        is_plain = leaf_of(node).kind == "number" and "%" not in leaf_of(node).token
+        return not is_plain and is_constant(self._source, node, self._names)
+
+    def _sums(self, left: Syntax, op: str, right: Syntax) -> Comparison:
+        """Dates stand only in differences, which count days. Those of times count seconds."""
+        sides = signed_leaves(left), signed_leaves(right)
+        leaves = [leaf for side in sides for _, leaf in side]
+        for leaf in leaves:
+            if leaf.kind != "number" and is_constant(self._source, leaf, self._names):
+                if leaf.kind == "joined" and moment_in(leaf.token) is None:
+                    number_of(self._source, leaf)
+                self._source.fail(leaf.token, "This is compared with one column, never in a sum.")
+        concepts = {leaf: self.concept(leaf) for leaf in leaves if leaf.kind != "number"}
+        percent = next((c for c in concepts.values() if c.unit == "percent"), None)
+        scale = percent or Concept(next((c.name for c in concepts.values()), "a sum"), (), True)
+
+        def term(sign: int, leaf: Syntax) -> Term:
+            if leaf in concepts:
+                return sign, concepts[leaf].name
+            return sign, quantity_of(self._source, leaf, scale)
+
+        own, other = (tuple(term(*signed) for signed in side) for side in sides)
+        comparison = Comparison(own, op, other)
+        factors = comparison.difference()[0]
+        for leaf, concept in concepts.items():
+            alike = (k for name, k in factors.items() if self._names[name].unit == concept.unit)
+            if concept.unit in SPANS and sum(alike) != 0:
+                self._source.fail(
+                    leaf.token,
+                    f"{concept.name!r} holds {HOLDS[concept.unit]}. Compare it with another of "
+                    "those, or subtract one from it.",
+                )
+        return comparison
 
     def _items(self, node: Syntax) -> dict[str, Concept]:
         """The parts of a program's answer that is a list, by what follows its name."""
@@ -227,7 +301,7 @@ class Binder:
         return {c.name[len(start) :]: c for c in self._names if c.name.startswith(start)}
 
     def _intervals(self, concept: Concept, op: str, number: Syntax) -> Literal:
-        cut = value_of(self._source, number)
+        cut = number_of(self._source, number)
         if op not in (">", "<=") or cut not in concept.cuts:
             self._source.fail(
                 number.token,
@@ -255,15 +329,6 @@ class Binder:
             self._source.fail(place.token, f"{one.name!r} and {other.name!r} share no value.")
         return _equal(one, other)
 
-    def _terms(self, side: Syntax) -> tuple[Term, ...]:
-        return tuple(
-            (
-                sign,
-                value_of(self._source, leaf) if leaf.kind == "number" else self.concept(leaf).name,
-            )
-            for sign, leaf in signed_leaves(side)
-        )
-
     def _call(self, node: Syntax, args: list[Formula | Syntax]) -> Formula:
         function = node.token.lower()
         if function in PRESENCE:
@@ -279,7 +344,7 @@ class Binder:
         if function not in COUNTS:
             hint = suggestion(function, FUNCTIONS)
             self._source.fail(node.token, f"There is no {function}(..). {hint}")
-        bound = value_of(self._source, node.args[0])
+        bound = category_of(self._source, node.args[0])
         if type(bound) is not int or bound < 0 or len(args) < 2:
             self._source.fail(node.token, f"{function} takes a count from 0 up, then formulas.")
         return Count(COUNTS[function], bound, tuple(map(self._as_formula, args[1:])))

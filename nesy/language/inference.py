@@ -1,67 +1,177 @@
 """The vocabulary of a rulebook that comes without one, told from how it uses each name."""
 
+import re
+from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
 
-from nesy.language.binding import (
-    CONNECTIVES,
-    ambiguity,
+from nesy.language.binding import CONNECTIVES, ambiguity, is_constant, refuse_hyphen
+from nesy.language.declarations import Declarations
+from nesy.language.literals import (
+    category_of,
+    is_code,
     is_name,
-    refuse_hyphen,
+    is_numeral,
+    number_of,
     signed_leaves,
-    value_of,
+    typed_text,
 )
 from nesy.language.printing import COUNTS
 from nesy.language.syntax import Source, Syntax
+from nesy.logic.dates import SPANS, moment_in, unit_of
 from nesy.logic.formula import ORDERS, walk
-from nesy.logic.vocabulary import Concept, Value, Vocabulary, is_number
+from nesy.logic.vocabulary import Concept, Value, Vocabulary
 
 
-def infer_vocabulary(source: Source, formulas: Sequence[Syntax]) -> Vocabulary:
+@dataclass
+class _Uses:
+    """`values` are tested for equality and `bounds` for order. `partners` share a comparison."""
+
+    is_boolean: bool = False
+    is_ordered: bool = False
+    values: list[Syntax] = field(default_factory=list)
+    bounds: list[Syntax] = field(default_factory=list)
+    partners: list[str] = field(default_factory=list)
+
+
+def infer_vocabulary(
+    source: Source, formulas: Sequence[Syntax], declared: Declarations | None = None
+) -> Vocabulary:
     """Open concepts: Boolean, numeric, or categorical with the values that the formulas name."""
-    values: dict[str, list[Value]] = {}
-    unclear: list[tuple[str, Syntax]] = []
-    ordered: set[str] = set()
+    declared, uses = declared or Declarations(), _uses(source, formulas)
+    for name in (*declared.units, *declared.date_orders, *declared.categories):
+        uses.setdefault(name, _Uses())
+    own_units = {
+        name: declared.units.get(name, _unit(source, use, name in declared.date_orders))
+        for name, use in uses.items()
+    }
+    concepts = []
+    for name, use in uses.items():
+        # A column that is only compared with another holds what that one holds.
+        shared = () if use.bounds or use.values else map(own_units.get, use.partners)
+        unit = own_units[name] or ("" if name in declared.units else next(filter(None, shared), ""))
+        values = _values(source, use, declared.categories.get(name), name in declared.units or unit)
+        is_dated = not values and unit in SPANS
+        concepts.append(
+            Concept(
+                name,
+                values,
+                open=True,
+                unit="" if values else unit or "",
+                missing=declared.missing,
+                decimal="" if values or is_dated else declared.decimal,
+                date_order=declared.date_orders.get(name, "") if is_dated else "",
+            )
+        )
+    return Vocabulary(concepts)
 
-    def note(node: Syntax, *named: Value) -> None:
-        if is_name(node) and source.name_of(node):
-            values.setdefault(source.name_of(node), []).extend(named)
+
+def _uses(source: Source, formulas: Sequence[Syntax]) -> dict[str, _Uses]:
+    uses: dict[str, _Uses] = defaultdict(_Uses)
+    unclear: list[tuple[str, Syntax]] = []
+
+    def use(node: Syntax) -> _Uses:
+        return uses[source.name_of(node)] if is_name(node) and source.name_of(node) else _Uses()
+
+    def as_formula(node: Syntax) -> None:
+        found = use(node)
+        found.is_boolean = found.is_boolean or not found.values
 
     for formula in formulas:
-        note(formula, True)
+        as_formula(formula)
     for node in walk(formulas):
         refuse_hyphen(source, node, None)
-        if node.kind in (*CONNECTIVES, "term") or node.kind == "call":
-            counted = node.kind != "call" or node.token.lower() in COUNTS
+        if node.kind in (*CONNECTIVES, "term", "call"):
+            takes_formulas = node.kind != "call" or node.token.lower() in COUNTS
             for arg in node.args:
-                note(arg, *[True] * counted)
+                as_formula(arg) if takes_formulas else use(arg)
         elif node.kind in ("in", "not in"):
-            note(node.args[0], *(value_of(source, arg) for arg in node.args[1:]))
+            use(node.args[0]).values += node.args[1:]
         elif node.kind in ORDERS or node.kind == "!=":
             left, right = node.args
             equality = node.kind in ("=", "!=") and is_name(left)
-            kinds = [leaf.kind for _, leaf in signed_leaves(right)]
             if equality and right.kind == "word" and is_name(right):
-                note(left)
+                use(left)
                 unclear.append((source.name_of(left), right))
-            elif equality and (right.kind in ("word", "quoted") or kinds == ["number"]):
-                note(left, value_of(source, right))
+            elif equality and (right.kind in ("word", "quoted") or is_numeral(right)):
+                use(left).values.append(right)
             else:
-                for _, leaf in [*signed_leaves(left), *signed_leaves(right)]:
-                    note(leaf)
-                    ordered.update([source.name_of(leaf)] if is_name(leaf) else [])
+                leaves = [leaf for _, leaf in [*signed_leaves(left), *signed_leaves(right)]]
+                constants = [leaf for leaf in leaves if is_constant(source, leaf, ())]
+                names = [leaf for leaf in leaves if leaf not in constants and is_name(leaf)]
+                for leaf in names:
+                    use(leaf).is_ordered = True
+                    # In a sum of dates, a plain number counts days and says nothing of the unit.
+                    use(leaf).bounds += (x for x in constants if len(names) == 1 or "%" in x.token)
+                    use(leaf).partners += map(source.name_of, names[:2])
     for name, word in unclear:
-        if word.token not in values or any(value is True for value in values[word.token]):
-            values[name].append(str(word.token))
-        elif name not in ordered and word.token not in ordered:
+        if word.token not in uses or uses[word.token].is_boolean:
+            uses[name].values.append(word)
+        elif not uses[name].is_ordered and not uses[word.token].is_ordered:
             source.fail(word.token, ambiguity(word.token))
-    return Vocabulary(_concept(name, named) for name, named in values.items())
+    return uses
 
 
-def _concept(name: str, named: list[Value]) -> Concept:
-    if named and isinstance(named[0], bool):
-        return Concept(name, (False, True), open=True)
-    if all(map(is_number, named)):
-        return Concept(name, (), open=True)
-    return Concept(
-        name, tuple(dict.fromkeys(v for v in named if not isinstance(v, bool))), open=True
-    )
+def _unit(source: Source, use: _Uses, has_date_order: bool) -> str:
+    """That of the constants. Without an order, only numerals that are all full dates are dates."""
+    constants = [*use.bounds, *use.values]
+    texts = [typed_text(source, node) for node in constants]
+    if not use.is_ordered and not all(map(is_numeral, constants)):
+        return ""
+    if any(text.endswith("%") for text in texts):
+        return "percent"
+    if not use.is_ordered and not all(re.match(r"[0-9]{4}-[0-9]+-[0-9]", x) for x in texts):
+        return ""
+    moments = [moment_in(text) or moment_in(text, "mdy") for text in texts]
+    if not use.is_ordered and None in moments:
+        return ""
+    if any(isinstance(moment, datetime) for moment in moments):
+        return "datetime"
+    return next((unit_of(x) for x in moments if x is not None), "date" if has_date_order else "")
+
+
+def _values(
+    source: Source, use: _Uses, declared: tuple[Value, ...] | None, is_numeric: object
+) -> tuple[Value, ...]:
+    if declared is not None:
+        named = (category_of(source, node) for node in use.values)
+        spelt = set(map(str, declared))
+        more = (x for x in named if not isinstance(x, bool) and str(x) not in spelt)
+        return tuple(dict.fromkeys([*declared, *more]))
+    if is_numeric or (use.is_ordered and not use.is_boolean):
+        return ()
+    if use.is_boolean:
+        return False, True
+    return () if are_numbers(source, use.values) else categories_of(source, use.values)
+
+
+def are_numbers(source: Source, nodes: Sequence[Syntax]) -> bool:
+    """Whether values that nothing orders or sums are quantities, and not codes."""
+    if not all(is_numeral(node) and not is_code(source, node) for node in nodes):
+        return False
+    texts = [typed_text(source, node) for node in nodes]
+    if any(text.endswith("%") for text in texts):
+        return False
+    padded = [(n, x) for n, x in zip(nodes, texts, strict=True) if re.search(r"\.[0-9]+0$", x)]
+    if any(repr(number_of(source, node)) in texts for node, _ in padded):
+        return False  # Only codes tell 250.10 from 250.1.
+    for node, text in padded[:1]:
+        source.fail(
+            node.token,
+            f"{text} could be a number, or a code whose last zero counts. Write "
+            f"{number_of(source, node)} or '{text}'.",
+        )
+    return True
+
+
+def categories_of(source: Source, nodes: Sequence[Syntax]) -> tuple[Value, ...]:
+    """Each once. `true` and `false` are Booleans alone, and text among other words."""
+    values = [category_of(source, node) for node in nodes]
+    truths = [isinstance(value, bool) for value in values]
+    if truths[0] and all(
+        is_truth or x in (0, 1) for is_truth, x in zip(truths, values, strict=True)
+    ):
+        return False, True
+    spelt = (str(n.token) if isinstance(x, bool) else x for n, x in zip(nodes, values, strict=True))
+    return tuple({str(value): value for value in spelt}.values())

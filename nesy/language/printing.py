@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Container, Sequence
+from dataclasses import replace
 from decimal import Decimal
 from itertools import zip_longest
 from typing import Any
 
 from nesy.errors import LimitError
+from nesy.logic.cells import Spelt, as_cell, cell_text, missing_codes, read_cell
 from nesy.logic.formula import (
     MILLION,
     Comparison,
@@ -18,10 +20,12 @@ from nesy.logic.formula import (
     conjuncts,
     fold,
     score_of,
+    walk,
 )
+from nesy.logic.numerals import LARGEST, percent_text, plain_number
 from nesy.logic.properties import Claim, Independent, Monotone
 from nesy.logic.theory import Rule, Theory
-from nesy.logic.vocabulary import Value, World
+from nesy.logic.vocabulary import Concept, Value, Vocabulary, World, is_number
 
 WORD = r"[^\W\d]\w*"
 KEYWORDS = ("and", "assume", "if", "in", "not", "or", "otherwise", "property", "xor")
@@ -45,6 +49,7 @@ _MEASURES = {
 }
 _BINDING = {"<->": 0, "->": 1, "xor": 2, "or": 3, "and": 4, "not": 5}
 _TIGHTEST = 6
+_NO_NAMES = Vocabulary({})
 _MOST_CHARACTERS = 10**7
 
 
@@ -52,7 +57,9 @@ def value_text(value: Value, names: Container[str] = ()) -> str:
     """A name or a value. A value that is also one of `names` is quoted, to keep them apart."""
     if not isinstance(value, str):
         return repr(value).lower()
-    reserved = value.lower() in (*KEYWORDS, "true", "false") or value in names
+    if isinstance(value, Spelt) and "," not in value:
+        return str(value)
+    reserved = value.lower() in (*KEYWORDS, "true", "false", "inf") or value in names
     if re.fullmatch(WORD, value) and not reserved:
         return value
     spelt = (ESCAPES.get(c, c if c.isprintable() else f"\\u{{{ord(c):x}}}") for c in value)
@@ -72,7 +79,9 @@ def world_text(world: World) -> str:
     )
 
 
-def formula_text(formula: Formula, names: Container[str] = ()) -> str:
+def formula_text(formula: Formula, names: Vocabulary = _NO_NAMES) -> str:
+    """`names` has the columns, which say whether a number is a date or a percentage."""
+
     def text(node: Formula, args: list[tuple[str, int]]) -> tuple[str, int]:
         """The node's text, and how tightly that binds."""
         if sum(len(arg) for arg, _ in args) > _MOST_CHARACTERS:
@@ -80,7 +89,7 @@ def formula_text(formula: Formula, names: Container[str] = ()) -> str:
         if isinstance(node, Literal):
             return _literal_text(node, names), _TIGHTEST
         if isinstance(node, Comparison):
-            return f"{_sum_text(node.left)} {node.op} {_sum_text(node.right)}", _BINDING["not"]
+            return _comparison_text(node, names), _BINDING["not"]
         if isinstance(node, Score):
             return _score_text(node, [arg for arg, _ in args]), _TIGHTEST
         if isinstance(node, Count):
@@ -95,7 +104,7 @@ def formula_text(formula: Formula, names: Container[str] = ()) -> str:
     return fold([formula], text)[0][0]
 
 
-def claim_text(claim: Claim, names: Container[str] = ()) -> str:
+def claim_text(claim: Claim, names: Vocabulary = _NO_NAMES) -> str:
     if isinstance(claim, Independent):
         subject = claim.subject
         first = value_text(subject) if isinstance(subject, str) else formula_text(subject, names)
@@ -107,7 +116,7 @@ def claim_text(claim: Claim, names: Container[str] = ()) -> str:
     return formula_text(claim, names)
 
 
-def rule_text(rule: Rule, names: Container[str] = ()) -> str:
+def rule_text(rule: Rule, names: Vocabulary = _NO_NAMES) -> str:
     if score := score_of(rule.body):
         condition = f"scores {formula_text(score, names)}"
     else:
@@ -132,7 +141,8 @@ def theory_text(theory: Theory, notes: Sequence[str] = ()) -> str:
     """The assumptions and the rules, one to a line. `notes` has a comment for each rule."""
     names = theory.vocabulary
     lines = [f"% {line}" for line in preface(theory)]
-    lines += [f"assume {formula_text(formula, names)}." for formula in theory.assumptions]
+    assumed = (x for x in theory.assumptions if not theory.forbids_blank(x))
+    lines += [f"assume {formula_text(formula, names)}." for formula in assumed]
     notes = notes or [f"made for {count:,} inputs" for count in theory.counts]
     texts = []
     last = {rule.output: index for index, rule in enumerate(theory.rules)}
@@ -144,14 +154,74 @@ def theory_text(theory: Theory, notes: Sequence[str] = ()) -> str:
         texts.append(text)
     width = max((len(text) for text in texts if len(text) <= 70), default=0)
     lines += [f"{t:{width}}  % {n}" for t, n in zip(texts, notes, strict=True)] if notes else texts
-    return "\n".join(lines)
+    if theory.filled:
+        filled = " and ".join(f"decided({value_text(name)})" for name in theory.filled)
+        lines.append(f"assume {filled}.  % A blank there gets no answer.")
+    return "\n".join([*lines, *reading_lines(theory)])
+
+
+def reading_lines(theory: Theory) -> list[str]:
+    """The `read` statements without which the printed rules would read some cell otherwise."""
+    tests: dict[str, list[Literal]] = {}
+    for node in walk([*(rule.body for rule in theory.rules), *theory.assumptions]):
+        if isinstance(node, Literal) and node.value is not None:
+            tests.setdefault(node.concept, []).append(node)
+    columns = [c for c in theory.vocabulary if c.open and c.name in theory.names_read]
+    lines = []
+    if missing := dict.fromkeys(spelling for c in columns for spelling in c.missing):
+        spelt = (x if plain_number(x) is not None else value_text(x) for x in missing)
+        lines.append(f"read {', '.join(spelt)} as missing.")
+    lines += (f"read '{mark}' as decimal." for mark in sorted({c.decimal for c in columns} - {""}))
+    for concept in columns:
+        for kind in (_kind_text(concept, tests.get(concept.name, [])), concept.date_order):
+            if kind:
+                lines.append(f"read {value_text(concept.name)} as {kind}.")
+    return lines
+
+
+def _kind_text(concept: Concept, tests: Sequence[Literal]) -> str:
+    """What a column holds, or nothing if its tests show that."""
+    named = [x for test in tests for x in _values_of(test)]
+    if not concept.values:
+        is_shown = any(x.op[0] in "<>" and abs(x.value) != LARGEST for x in tests)
+        is_plain = not concept.unit and LARGEST not in map(abs, named)
+        return "" if is_shown or is_plain else concept.unit or "number"
+    if concept.is_boolean:
+        return ""
+    # A category that no rule names must still be told from those that are spelt nearly like it.
+    shown = replace(concept, values=tuple(dict.fromkeys(named)) or ("\0",))
+    hidden = (x for x in concept.values if not shown.lists(x))
+    alike = [x for x in hidden if read_cell(shown, cell_text(x)) in (None, *named)]
+    if named:
+        is_misread = all(map(is_number, named))
+    else:  # Of a column that may hold anything, -9.0 is taken for the missing code -9.
+        is_misread = bool(missing_codes(replace(concept, values=())))
+    if not alike and not is_misread:
+        return ""
+    listed = dict.fromkeys([*named, *alike]) or concept.values[:1]
+    return f"{{{', '.join(map(value_text, listed))}}}"
+
+
+def _values_of(literal: Literal) -> tuple[Any, ...]:
+    return literal.value if isinstance(literal.value, tuple) else (literal.value,)
+
+
+def constants_of(literal: Literal, names: Vocabulary) -> list[Any]:
+    """The literal's values as a rule spells them."""
+    if literal.concept not in names:
+        return list(_values_of(literal))
+    concept = names[literal.concept]
+    concept = replace(concept, decimal="") if concept.decimal else concept
+    return [as_cell(concept, value) for value in _values_of(literal)]
 
 
 def rules_json(theory: Theory) -> dict[str, Any]:
     """What `nesy rules --json` prints."""
 
     def literal(test: Literal) -> dict[str, Any]:
-        return {"concept": test.concept, "op": test.op, "value": test.value}
+        spelt = constants_of(test, theory.vocabulary)
+        value = tuple(spelt) if isinstance(test.value, tuple) else spelt[0]
+        return {"concept": test.concept, "op": test.op, "value": value}
 
     def described(rule: Rule) -> dict[str, Any]:
         body = conjuncts(rule.body)
@@ -171,18 +241,20 @@ def rules_json(theory: Theory) -> dict[str, Any]:
             for rule, count in zip_longest(theory.rules, theory.counts)
         ],
         "assumptions": [formula_text(f, theory.vocabulary) for f in theory.assumptions],
+        **({"reading": lines} if (lines := reading_lines(theory)) else {}),
     }
 
 
-def _literal_text(literal: Literal, names: Container[str]) -> str:
+def _literal_text(literal: Literal, names: Vocabulary) -> str:
     name = value_text(literal.concept)
     if literal.op in ("decided", "missing"):
         return f"{literal.op}({name})"
+    constants = constants_of(literal, names)
     if literal.op in ("in", "not in"):
-        return f"{name} {literal.op} {{{', '.join(map(value_text, literal.value))}}}"
+        return f"{name} {literal.op} {{{', '.join(map(value_text, constants))}}}"
     if literal.value is True:
         return f"not {name}" if literal.negated else name
-    return f"{name} {literal.op} {value_text(literal.value, names)}"
+    return f"{name} {literal.op} {value_text(constants[0], names)}"
 
 
 def _score_text(score: Score, args: list[str]) -> str:
@@ -192,6 +264,14 @@ def _score_text(score: Score, args: list[str]) -> str:
     return text[2:] if score.constant >= 0 else f"-{text[2:]}"
 
 
-def _sum_text(terms: tuple[Term, ...]) -> str:
-    text = " ".join(f"{'-' if sign < 0 else '+'} {value_text(operand)}" for sign, operand in terms)
-    return text.removeprefix("+ ") if terms[0][0] > 0 else "-" + text.removeprefix("- ")
+def _comparison_text(node: Comparison, names: Vocabulary) -> str:
+    is_percent = any(x in names and names[x].unit == "percent" for x in node.difference()[0])
+
+    def spelt(operand: str | float) -> str:
+        return percent_text(operand) if is_percent and is_number(operand) else value_text(operand)
+
+    def side(terms: tuple[Term, ...]) -> str:
+        text = " ".join(f"{'-' if sign < 0 else '+'} {spelt(operand)}" for sign, operand in terms)
+        return text.removeprefix("+ ") if terms[0][0] > 0 else "-" + text.removeprefix("- ")
+
+    return f"{side(node.left)} {node.op} {side(node.right)}"

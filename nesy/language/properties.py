@@ -5,7 +5,8 @@ from dataclasses import replace
 
 from nesy.errors import InputError
 from nesy.language.atoms import with_atoms
-from nesy.language.binding import PAIRED, Binder, Reader, is_name, value_of
+from nesy.language.binding import PAIRED, Binder
+from nesy.language.literals import category_of, is_name
 from nesy.language.syntax import Source, Syntax
 from nesy.logic.formula import Formula, walk
 from nesy.logic.properties import Claim, Independent, Monotone, Property
@@ -16,17 +17,16 @@ _DIRECTIONS = ("increasing", "decreasing")
 
 
 def read_properties(
-    source: Source, theory: Theory, inputs: Collection[str] = (), read: Reader | None = None
+    source: Source, theory: Theory, inputs: Collection[str] = ()
 ) -> tuple[list[Property], list[Formula]]:
     """The properties in the text, and the assumptions under which all of them are claimed.
 
-    `inputs` are the columns that an encoder reads, of which nothing can be claimed. `read` gives
-    the value that a table's cell would be read as.
+    `inputs` are the columns that an encoder reads, of which nothing can be claimed.
     """
     names = theory.vocabulary + theory.outputs
     functors = {name.partition("(")[0] for name in names.names if "(" in name}
     binder, statements = (
-        Binder(source, names, read),
+        Binder(source, names),
         with_atoms(source.statements(), functors.__contains__),
     )
     values = {value for concept in names for value in concept.values} if inputs else set()
@@ -42,6 +42,8 @@ def read_properties(
     for statement in statements:
         if statement.kind == "rule":
             source.fail(statement.token, "Expected 'property NAME: FORMULA.', not a rule.")
+        if statement.kind == "read":
+            source.fail(statement.token, "How cells are read belongs with the model's rules.")
         if statement.kind == "assume":
             assumptions.append(binder.formula(statement.args[-1]))
         elif (name := source.name_of(statement.args[0])) in properties:
@@ -57,7 +59,7 @@ def paired_columns(source: Source) -> Iterator[tuple[str, tuple[Value, ...]]]:
     """The columns that two-input properties change, each with any order given for it."""
     for node in (statement.args[-1] for statement in source.statements()):
         if _function(node) == "monotone" and node.args[1:] and is_name(node.args[1]):
-            order = (value_of(source, item) for item in _order(node.args[2:])[0])
+            order = (category_of(source, item) for item in _order(node.args[2:])[0])
             yield source.name_of(node.args[1]), tuple(dict.fromkeys(order))
         elif _function(node) == "independent":
             yield from ((source.name_of(arg), ()) for arg in node.args[1:] if is_name(arg))

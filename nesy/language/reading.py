@@ -4,12 +4,14 @@ from dataclasses import replace
 
 from nesy.errors import InputError
 from nesy.files import FilePath, read_text
-from nesy.language.binding import Binder, is_name, value_of
-from nesy.language.inference import infer_vocabulary
+from nesy.language.binding import Binder
+from nesy.language.declarations import declarations_in
+from nesy.language.inference import are_numbers, categories_of, infer_vocabulary
+from nesy.language.literals import is_name, number_of
 from nesy.language.syntax import Source, Syntax
 from nesy.logic.formula import TRUE, Formula, Score, highest
 from nesy.logic.theory import Rule, Theory
-from nesy.logic.vocabulary import Concept, Declaration, Value, Vocabulary
+from nesy.logic.vocabulary import Concept, Declaration, Vocabulary
 
 MOST_MEGABYTES = 10
 
@@ -41,6 +43,13 @@ def parse_theory(
     )
 
 
+def formulas_in(source: Source) -> list[Syntax]:
+    """The bodies of the rules, and then the assumptions."""
+    statements = source.statements()
+    bodies = [x.args[2] for x in statements if x.kind == "rule" and len(x.args) == 3]
+    return [*bodies, *(x.args[0] for x in statements if x.kind == "assume")]
+
+
 def read_theory(
     source: Source, vocabulary: Vocabulary | None = None, outputs: Vocabulary | None = None
 ) -> Theory:
@@ -50,9 +59,8 @@ def read_theory(
             source.fail(statement.token, "A property belongs with those given to verify.")
     written = [statement for statement in statements if statement.kind == "rule"]
     assumed = [statement.args[0] for statement in statements if statement.kind == "assume"]
-    formulas = [*(rule.args[2] for rule in written if len(rule.args) == 3), *assumed]
     if vocabulary is None:
-        vocabulary = infer_vocabulary(source, formulas)
+        vocabulary = infer_vocabulary(source, formulas_in(source), declarations_in(source))
     if outputs is None:
         outputs = _infer_outputs(source, written)
     binder = Binder(source, vocabulary)
@@ -84,18 +92,26 @@ def read_theory(
     for scores in scored.values():
         for place, condition in zip(scores, highest(list(scores.values())), strict=True):
             rules[place] = replace(rules[place], body=condition)
-    return Theory(vocabulary, outputs, tuple(rules), tuple(map(binder.formula, assumed)))
+    assumptions = (x for node in assumed for x in _one_for_each_column(binder.formula(node)))
+    return Theory(vocabulary, outputs, tuple(rules), tuple(assumptions))
+
+
+def _one_for_each_column(assumption: Formula) -> tuple[Formula, ...]:
+    """`decided(a) and decided(b)` is two assumptions, so that a verdict lists the one it needs."""
+    if assumption.op == "and" and {part.op for part in assumption.args} == {"decided"}:
+        return assumption.args
+    return (assumption,)
 
 
 def _infer_outputs(source: Source, rules: list[Syntax]) -> Vocabulary:
-    heads: dict[str, list[Value]] = {}
+    heads: dict[str, list[Syntax]] = {}
     for rule in rules:
         if not is_name(rule.args[0]) or not source.name_of(rule.args[0]):
             source.fail(rule.token, "A rule starts with the name of the output that it decides.")
-        heads.setdefault(source.name_of(rule.args[0]), []).append(value_of(source, rule.args[1]))
+        heads.setdefault(source.name_of(rule.args[0]), []).append(rule.args[1])
     return Vocabulary(
-        Concept(name, (False, True))
-        if isinstance(values[0], bool)
-        else Concept(name, tuple(dict.fromkeys(v for v in values if not isinstance(v, bool))))
-        for name, values in heads.items()
+        Concept(name, tuple(dict.fromkeys(number_of(source, node) for node in nodes)))
+        if are_numbers(source, nodes)
+        else Concept(name, categories_of(source, nodes))
+        for name, nodes in heads.items()
     )

@@ -16,14 +16,22 @@ MOST_OPEN = 20_000
 """The brackets, operators and operands that may wait to be completed, in one nested formula."""
 _UNESCAPED = {escape: character for character, escape in ESCAPES.items()}
 
+_JOINED = (
+    r"[0-9]+(\.[0-9]+)?([-:\/][0-9]+(\.[0-9]+)?)+"
+    r"([T ][0-9]{1,2}:[0-9]{2}(:[0-9]{2}(\.[0-9]+)?)?(Z|[+-][0-9]{2}:[0-9]{2})?)?"
+    r"(?![0-9]|\.[0-9]|[eE][+-]?[0-9]|\s*\*)"
+)
+"""Numerals with no space between, as in 3-9 or 2024-01-31. But `1-2 * x` is a score."""
+_ASSIGNED = re.compile(r"\s*=")
 _GRAMMAR = rf"""
-start: (rule | default | scoring | assume | property)*
+start: (rule | default | scoring | assume | property | read)*
 rule: operand EQUALS value _IF iff "."
 default: operand EQUALS value _OTHERWISE "."
 scoring: operand EQUALS value WORD SIGN? term (SIGN term)* "."
 term: NUMBER ("*" (operand | "(" iff ")"))?
 assume: ASSUME iff "."
 property: _PROPERTY operand ":" iff "."
+read: _READ values WORD (WORD | BRACE values "}}") "."
 
 ?iff: implies | implies IFF implies -> binary
 ?implies: xor | xor IMPLIES implies -> binary
@@ -38,7 +46,7 @@ property: _PROPERTY operand ":" iff "."
 ?value: operand | SIGN operand -> prefix
 values: (value ("," value)*)?
 arguments: iff ("," iff)*
-operand: WORD | QUOTED | NUMBER
+operand: WORD | QUOTED | NUMBER | JOINED
 
 AND: "and"i
 ASSUME: "assume"i
@@ -58,7 +66,9 @@ ORDER: "!=" | "<=" | ">=" | "<" | ">"
 SIGN: "+" | "-"
 WORD: /{WORD}/
 QUOTED: /'(?:[^'\n]|'')*'/
-NUMBER: /[0-9]+(\.[0-9]+)?([eE][+-]?[0-9]+)?/
+NUMBER: /[0-9]+(\.[0-9]+)?([eE][+-]?[0-9]+|%)?/
+JOINED.2: /{_JOINED}/
+%declare _READ
 %ignore /\s+/
 %ignore /(?<![0-9])%[^\n]*/
 """
@@ -66,7 +76,7 @@ NUMBER: /[0-9]+(\.[0-9]+)?([eE][+-]?[0-9]+)?/
 
 @dataclass(frozen=True, eq=False, repr=False, slots=True)
 class Syntax:
-    """A statement, an operator in lower case, "call", or a "word", "quoted" or "number"."""
+    """A statement, an operator in lower case, "call", "word", "quoted", "number" or "joined"."""
 
     kind: str
     token: Token
@@ -93,7 +103,13 @@ class Source:
             place = Token("", error.char, line=error.line, column=error.column)
             stray = f"{character_text(error.char)} {_STRAY}"
             self.fail(place, _CHARACTERS.get(error.char, stray))
+        except _MalformedError as error:
+            self.fail(error.args[0], _READING)
         except UnexpectedToken as error:
+            if error.state is None:
+                self.fail(error.token, _unexpected(error.token, error.expected))
+            if any(getattr(part, "type", "") == "_READ" for part in error.state.value_stack):
+                self.fail(error.token, _READING)
             if _is_bare_formula(error):
                 self.fail(error.token, _BARE)
             start = error.token.start_pos or 0
@@ -104,7 +120,16 @@ class Source:
     def _parse(self) -> list[Syntax]:
         parser, token, doubt = _parser().parse_interactive(self.text), None, ""
         waiting = parser.parser_state.value_stack
+        is_first = True
         for token in parser.iter_parse():
+            # The word opens a statement without being reserved, as a column may have that name.
+            if (
+                is_first
+                and token.lower() == "read"
+                and not _ASSIGNED.match(self.text, token.end_pos or 0)
+            ):
+                token.type = "_READ"
+            is_first = token == "."
             if len(waiting) > MOST_OPEN:
                 self.fail(
                     token,
@@ -146,9 +171,10 @@ _CHARACTERS = {
     },
     **dict.fromkeys("/^", f"{_ONLY_SUMS} A name or value that holds this sign takes quotes."),
     "#": "A comment starts with %.",
-    "%": "A number takes no percent sign. If a comment starts here, put a space before it.",
+    "%": "Only a plain number takes a percent sign. Put a space before a comment.",
 }
 _OPERATORS = {"==": "=", "<>": "!=", "=<": "<=", "=>": ">= to compare, or -> to imply."}
+_READING = "Write it as in: read -9, unknown as missing. Or: read paid, due as date."
 _BARE = (
     "A formula is no statement by itself. Write 'property NAME: FORMULA.', 'assume FORMULA.' or "
     "'NAME = VALUE if FORMULA.'"
@@ -187,6 +213,10 @@ def _unexpected(token: Token, expected: set[str]) -> str:
         f"{found} Is a full stop, a bracket, or an 'if', 'and' or 'or' missing? Names and values "
         "that are not plain words or numbers take single quotes."
     )
+
+
+class _MalformedError(Exception):
+    """A `read` statement fits the grammar, and has a wrong word at this token."""
 
 
 class _Build(Transformer):
@@ -236,6 +266,12 @@ class _Build(Transformer):
             if isinstance(term, Syntax)
         ]
         return self.rule([*parts[:3], Syntax("scores", parts[3], tuple(terms))])
+
+    def read(self, parts: list) -> Syntax:
+        items, word, kind, *listed = parts
+        if word.lower() != "as" or not items:
+            raise _MalformedError(word)
+        return Syntax("read", word, (Syntax("word", kind, tuple(*listed)), *items))
 
     def property(self, parts: list) -> Syntax:
         return Syntax("property", parts[0].token, tuple(parts))

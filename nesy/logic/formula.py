@@ -240,6 +240,11 @@ def names_in(formulas: Iterable[Formula]) -> set[str]:
     return names
 
 
+def compared_in(formulas: Iterable[Formula]) -> set[str]:
+    """The names of which the formulas ask more than whether they are missing."""
+    return names_in(x for x in walk(formulas) if not x.args and x.op not in ("missing", "decided"))
+
+
 def size_of(formulas: Sequence[Formula]) -> int:
     """How many tests they have when written out, with a shared part counted each time."""
     return sum(

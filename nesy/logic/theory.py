@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeGuard
 
 from nesy.errors import InputError, suggestion
+from nesy.logic.cells import is_blank, read_cell
 from nesy.logic.checks import check_formulas
 from nesy.logic.formula import (
     FALSE,
@@ -14,7 +15,9 @@ from nesy.logic.formula import (
     Literal,
     all_of,
     any_of,
+    compared_in,
     evaluate,
+    names_in,
     negation,
 )
 from nesy.logic.graph import Table, from_table, to_table
@@ -30,6 +33,9 @@ RELATIONS = {
 """Each relation of rules to their model, as the end of a sentence about the rules."""
 _UNLESS = " unless rejected"
 """In a file it follows the relation, which a reader that knows no rejection must then refuse."""
+PRESENT = 0
+"""Stands for any cell of an `untyped` column."""
+_READING = ("unit", "decimal", "date_order")
 
 
 @dataclass(frozen=True)
@@ -127,7 +133,7 @@ class Theory:
         return tuple(map(any_of, cases))
 
     def deciding_rules(self, world: World) -> dict[str, Rule | None]:
-        """For each output, the rule that decides it in a world of concepts and choices."""
+        """For each output, the rule that decides it, given values that are already read."""
         world = (self.vocabulary + self.choices).checked(world)
         deciding: dict[str, Rule | None] = dict.fromkeys(self.outputs.names)
         if all(evaluate(self.assumptions, world)):
@@ -140,9 +146,46 @@ class Theory:
         return deciding
 
     def decide(self, world: World) -> dict[str, Value | None]:
-        """Each output's value, given each concept's. None means that the rules abstain."""
-        deciding = self.deciding_rules(world)
+        """Each output's value, given each concept's. None means that the rules abstain.
+
+        Names and cells are read as in a table. A column that is left out is missing.
+        """
+        deciding = self.deciding_rules(self.read(world))
         return {name: None if rule is None else rule.value for name, rule in deciding.items()}
+
+    def read(self, row: Mapping[str, Any]) -> dict[str, Value | None]:
+        """The values of a row's cells, but for the columns that nothing reads."""
+        concepts, world = self.vocabulary + self.choices, dict[str, Value | None]()
+        for key, cell in row.items():
+            concept = concepts.matching(key)
+            if concept.name in world:
+                raise InputError(f"The row has {concept.name!r} twice, in different spellings.")
+            if concept.name in self.untyped:
+                world[concept.name] = None if is_blank(concept, cell) else PRESENT
+            elif not concept.open or concept.name in self.names_read:
+                world[concept.name] = read_cell(concept, cell)
+        return world
+
+    @cached_property
+    def names_read(self) -> frozenset[str]:
+        """The concepts that the rules and assumptions test."""
+        return frozenset(names_in([*(rule.body for rule in self.rules), *self.assumptions]))
+
+    @cached_property
+    def untyped(self) -> frozenset[str]:
+        """The columns that may hold anything, as rules alone only ask whether they are missing."""
+        vague = {c.name for c in self.vocabulary if not c.values and c.gaps is None and not c.unit}
+        formulas = [*(rule.body for rule in self.rules), *self.assumptions]
+        return frozenset(vague and vague - compared_in(formulas))
+
+    @cached_property
+    def filled(self) -> tuple[str, ...]:
+        """The columns that must not be blank: each has the assumption `decided(column)`."""
+        return tuple(x.concept for x in self.assumptions if self.forbids_blank(x))
+
+    def forbids_blank(self, assumption: Formula) -> TypeGuard[Literal]:
+        is_test = isinstance(assumption, Literal) and assumption.op == "decided"
+        return is_test and self.vocabulary[assumption.concept].open  # type: ignore[union-attr]
 
     def to_json(self) -> dict[str, Any]:
         """The theory as flat, plain data. Model files hold this."""
@@ -226,13 +269,22 @@ def theory_of(subject: Any) -> Theory:
 def vocabulary_to_json(vocabulary: Vocabulary) -> list[dict[str, Any]]:
     return [
         {"name": c.name, "values": list(c.values), "open": c.open, "gaps": c.gaps}
-        | ({"cuts": list(c.cuts)} if c.cuts else {})
+        | {name: list(x) for name, x in (("cuts", c.cuts), ("missing", c.missing)) if x}
+        | {name: getattr(c, name) for name in _READING if getattr(c, name)}
         for c in vocabulary
     ]
 
 
 def vocabulary_from_json(data: list[dict[str, Any]]) -> Vocabulary:
     return Vocabulary(
-        Concept(c["name"], tuple(c["values"]), c["open"], c.get("gaps"), tuple(c.get("cuts", ())))
+        Concept(
+            c["name"],
+            tuple(c["values"]),
+            c["open"],
+            c.get("gaps"),
+            tuple(c.get("cuts") or ()),
+            missing=tuple(c.get("missing") or ()),
+            **{name: c.get(name) or "" for name in _READING},
+        )
         for c in data
     )

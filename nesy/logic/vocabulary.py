@@ -16,6 +16,8 @@ from nesy.errors import InputError, suggestion
 Value = bool | int | float | str
 World = Mapping[str, Value | None]
 """A value for each name. None is a missing cell, or an output on which the model abstains."""
+UNLISTED = "unlisted"
+"""The one value of a column of categories whose cells are not recorded."""
 
 
 def is_number(value: object) -> TypeGuard[int | float]:
@@ -70,6 +72,10 @@ class Concept:
     listed; one with no `values` holds any number. If a model was trained on it, `values` are all
     the categories seen and `gaps` says whether any cell was missing. Otherwise `gaps` is None.
 
+    The other fields of a column say how `read_cell` reads it. `unit` is "percent", "date",
+    "datetime", "time" or empty. `missing` has more spellings of a missing cell. Where a cell can be
+    read in two ways, `decimal` ("." or ",") and `date_order` ("dmy" or "mdy") decide, if given.
+
     With `cuts`, the values are the intervals of a number: up to the first cut, and so on.
     """
 
@@ -78,6 +84,10 @@ class Concept:
     open: bool = False
     gaps: bool | None = None
     cuts: tuple[int | float, ...] = ()
+    unit: str = ""
+    missing: tuple[str, ...] = ()
+    decimal: str = ""
+    date_order: str = ""
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not self.name:
@@ -114,6 +124,16 @@ class Concept:
     @cached_property
     def _positions(self) -> dict[Value, int]:
         return {value: position for position, value in enumerate(self.values)}
+
+    @cached_property
+    def spellings(self) -> tuple[dict[str, Value], dict[str, Value]]:
+        """The values by their text, and by their `folded` text where no other shares that."""
+        exact = {str(tidy(x) if is_number(x) else x).strip(): x for x in self.values}
+        alike = Counter(map(folded, exact))
+        loose = {folded(text): x for text, x in exact.items() if alike[folded(text)] == 1}
+        if self.is_boolean:
+            loose |= {"0": False, "1": True}
+        return exact, loose
 
     def lists(self, value: Value) -> bool:
         """Whether the value is among `values`, found without going through them."""
@@ -189,6 +209,14 @@ class Vocabulary:
         if name not in self._indices:
             raise InputError(f"There is no {name!r}. {suggestion(name, self._indices)}")
         return self._indices[name]
+
+    def matching(self, name: str) -> Concept:
+        """The concept of that name, in any letter case or spacing if just one is like it."""
+        if name not in self._indices:
+            alike = [concept for concept in self if folded(concept.name) == folded(str(name))]
+            if len(alike) == 1:
+                return alike[0]
+        return self[name]
 
     def span(self, name: str) -> slice:
         """The concept's tensor columns."""

@@ -7,6 +7,8 @@ from typing import Any
 
 from nesy.circuit.circuit import GIGABYTES, SECONDS
 from nesy.circuit.isolation import Limits
+from nesy.logic.cells import HOLDS
+from nesy.logic.dates import DATE_ORDERS
 from nesy.programs.database import File
 from nesy.programs.grounder import STEPS
 from nesy.programs.program import Program, program_of
@@ -20,7 +22,10 @@ MOST_FOR_A_PROGRAM = {"steps": 10 * STEPS, "seconds": 10 * SECONDS, "gigabytes":
 # those, or a dict of fields. A field that ends in "?" may be absent or null; "*" stands for all.
 _NUMBER = int | float
 _VALUE = bool | int | float | str
-_CONCEPTS = [{"name": str, "values": [_VALUE], "open": bool, "gaps?": bool, "cuts?": [_NUMBER]}]
+_READING = {"unit?": str, "missing?": [str], "decimal?": str, "date_order?": str}
+_CONCEPTS = [
+    {"name": str, "values": [_VALUE], "open": bool, "gaps?": bool, "cuts?": [_NUMBER], **_READING}
+]
 _TERMS = [(int, int | float | str)]
 _NODES = {
     "literal": (str, str, str, _VALUE | list | None),
@@ -50,6 +55,7 @@ _FITTED = {
     "twins?": [(str, str)],
     "decimal?": str,
     "strict?": bool,
+    "one_hot?": [([str], bool)],
     "class_weights?": [_NUMBER],
     "row_weight?": _NUMBER,
 }
@@ -59,6 +65,7 @@ _EMBEDDED = {
     "images": [str],
     "backbone": {"name": str, "revision": str, "is_folder": bool},
     "size": int,
+    "gaps?": [str],
 }
 _MODEL = {
     "theory": _THEORY,
@@ -104,6 +111,9 @@ def check_description(data: Any) -> None:
 def check_concepts(concepts: Any, place: str) -> None:
     _check(concepts, _CONCEPTS, place)
     for concept in concepts:
+        for field, known in (("unit", HOLDS), ("decimal", (".", ",")), ("date_order", DATE_ORDERS)):
+            fits = not (given := concept.get(field)) or (given in known and not concept["values"])
+            _require(fits, f"{concept['name']!r} cannot have the {field} {given!r:.20}")
         if cuts := concept.get("cuts"):
             fits = len(cuts) + 1 == len(concept["values"]) and not concept["open"]
             rise = all(float(low) < float(high) for low, high in pairwise(cuts))
@@ -178,6 +188,7 @@ def _check_fitted(fitted: Mapping[str, Any], architecture: Any) -> None:
         width = inputs["size"] * len(inputs["texts"] + inputs["images"])
         _require(width > 0, "it reads no text and no images")
     else:
+        check_concepts(inputs["columns"], "fitted.inputs.columns")
         for column in inputs["columns"]:
             spread = 1 if column["values"] else inputs["scales"][column["name"]][1]
             _require(column["open"] and spread > 0, f"the input {column['name']!r} has no scale")

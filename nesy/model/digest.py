@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from nesy.data.cells import Categories, Cells
-from nesy.data.numbers import plain_number
-from nesy.data.spellings import cell_text
+from nesy.logic.cells import cell_text
+from nesy.logic.numerals import plain_number
 from nesy.logic.vocabulary import Value, folded
 
 _ABSENT = np.uint64(2**64 - 1)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from nesy.data.embedding.columns import Embedded
-from nesy.errors import InputError, listed
+from nesy.errors import InputError
 from nesy.files import FilePath, Format
 from nesy.language.display import Shown
 from nesy.language.printing import rules_json, theory_text
@@ -19,9 +19,10 @@ from nesy.model.crisp import heads_of
 from nesy.model.description import check_description
 from nesy.model.digest import Digest
 from nesy.model.frequencies import probabilities, statistics
-from nesy.model.tabular import Fitted, decide_table, table_for
+from nesy.model.tabular import Fitted, decide_with_blanks, table_for
+from nesy.model.upgrades import from_format_1
 
-MODEL_FILE = Format("model", 1)
+MODEL_FILE = Format("model", 2)
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,11 +47,7 @@ class Stored:
         if self.is_program:
             return program_text(self.architecture)
         notes = [figures.text() for figures in statistics(self.theory, self.fitted)]
-        spellings = listed(map(repr, self.fitted.missing if self.fitted else ()))
-        # A file of these rules would not know that, so whoever uses one must.
-        reminder = f"% Cells spelt {spellings} are missing. Give --missing to use these rules.\n"
-        reminder *= bool(spellings)
-        return reminder + theory_text(self.theory, notes)
+        return theory_text(self.theory, notes)
 
     def rules_json(self) -> dict[str, Any]:
         described = rules_json(self.theory)
@@ -89,6 +86,8 @@ class Stored:
             check_description(description)
             theory = Theory.from_json(description["theory"])
             fitted = description.get("fitted") and Fitted.from_json(description["fitted"], theory)
+            if fitted and MODEL_FILE.version_of(path) == 1:
+                theory, fitted = from_format_1(theory, fitted)
             return Stored(
                 theory,
                 description["architecture"],
@@ -197,7 +196,10 @@ class Model(Shown):
         return self.module.answers(inputs, intervene=intervene)
 
     def _deciding(self, inputs: Any) -> dict[str, np.ndarray]:
-        return decide_table(self.theory(), table_for(self.theory(), self._stored.fitted, inputs))
+        table = table_for(self.theory(), self._stored.fitted, inputs)
+        deciding, blanks = decide_with_blanks(self.theory(), table)
+        blanks.warn(table)
+        return deciding
 
     def _run(self, method: str, inputs: Any, intervene: Any) -> dict[str, Any]:
         if self._stored.architecture is None or not hasattr(self.module, "encoder"):
@@ -205,11 +207,15 @@ class Model(Shown):
                 "This model has no encoder. Give concept values to model.decide, or concept logits "
                 "to model.module."
             )
+        blanks = None
         if (fitted := self._stored.fitted) and fitted.inputs:
-            inputs = fitted.encoded(table_for(self.theory(), fitted, inputs))
+            table = table_for(self.theory(), fitted, inputs)
+            inputs, blanks = fitted.encoded(table), fitted.unfamiliar_blanks(table)
+            blanks.warn(table)
         results = getattr(self.module, method)(inputs, intervene=intervene)
         # NumPy has no bfloat16.
-        return {n: (x.float() if x.itemsize == 2 else x).cpu().numpy() for n, x in results.items()}
+        found = {n: (x.float() if x.itemsize == 2 else x).cpu().numpy() for n, x in results.items()}
+        return found if blanks is None else {n: blanks.abstaining(x) for n, x in found.items()}
 
     def __str__(self) -> str:
         return replace(self._stored, theory=self.theory()).text()

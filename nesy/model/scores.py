@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from nesy.data.cells import MISSING, Categories
-from nesy.data.spellings import reader_for
 from nesy.errors import listed, warn
+from nesy.logic.cells import read_cell
 from nesy.logic.vocabulary import Concept, Value
 
 if TYPE_CHECKING:
@@ -91,6 +91,6 @@ def as_classes(labels: Categories, target: Concept) -> Categories:
 def classes_in(table: "Table", output: Concept) -> Categories:
     cells = table.texts(output.name)
     if output.is_boolean:  # A truth may be spelt 1 or true.
-        values: list[Any] = list(map(reader_for(output), cells.values))
+        values: list[Any] = [read_cell(output, text) for text in cells.values]
         cells = Categories(tuple(values), cells.codes)
     return as_classes(cells, output)

@@ -1,25 +1,35 @@
 """What a model that was fitted to a table remembers besides its rules."""
 
 import os
-from collections.abc import Collection, Iterable, Mapping
+import warnings
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from nesy.data.cells import MISSING, Categories, Cells
+from nesy.data.cells import MISSING, Categories, Cells, blanks_in
 from nesy.data.embedding.columns import Embedded
 from nesy.data.inputs import Inputs
-from nesy.data.numbers import parse_numbers
-from nesy.data.spellings import reader_for
-from nesy.errors import InputError, suggestion, warn
-from nesy.logic.formula import Formula, names_in, score_of, walk
+from nesy.errors import InputError, InputWarning, listed, suggestion, warn
+from nesy.logic.cells import is_blank
+from nesy.logic.formula import Literal, names_in, score_of, walk
+from nesy.logic.numerals import number_in
 from nesy.logic.theory import Theory, vocabulary_from_json, vocabulary_to_json
-from nesy.logic.vocabulary import Concept, Value, Vocabulary, tidy
-from nesy.model.crisp import deciding_rules
+from nesy.logic.vocabulary import Vocabulary
+from nesy.model.crisp import ABSTAIN, deciding_rules
 
 if TYPE_CHECKING:
     from nesy.data.table import Table
+
+BLANK_REMEDY = "fill it in, train on rows that have such blanks, or allow all blanks with"
+
+
+class OneHot(NamedTuple):
+    """Columns of 0 and 1 of which at most one is set in a row, or just one if `is_complete`."""
+
+    names: tuple[str, ...]
+    is_complete: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +37,7 @@ class Fitted:
     counts: np.ndarray | None
     """`[rules, classes]`: the sample weight of each class among the rows that each rule decided."""
     missing: tuple[str, ...] = ()
-    """More spellings of a missing cell."""
+    """More spellings of a missing cell, for the labels. Each column has its own."""
     names: tuple[str, ...] = ()
     """The columns' names, if the file had no header."""
     inputs: Inputs | Embedded | None = None
@@ -37,13 +47,15 @@ class Fitted:
     twins: tuple[tuple[str, str], ...] = ()
     """Pairs of columns that gave each other away in training."""
     decimal: str | None = None
-    """The training table's decimal mark, if it was given or was the comma."""
+    """The training table's decimal mark, if it was given or a comma made it matter."""
     strict: bool = False
-    """Whether its properties are always held to missing and unseen values in every column."""
+    """Whether every column may be blank, also one that its encoder reads."""
     class_weights: np.ndarray | None = None
     """`[classes]`, if the user gave any. They multiply the counts in a probability."""
     row_weight: float | None = None
     """The sample weight that counts as one row."""
+    one_hot: tuple[OneHot, ...] = ()
+    """What advice must keep to. The model answers other rows too, and proofs cover them."""
 
     def to_json(self) -> dict[str, Any]:
         counts = None if self.counts is None else self.counts.tolist()
@@ -59,6 +71,7 @@ class Fitted:
             "twins": self.twins,
             "class_weights": None if self.class_weights is None else self.class_weights.tolist(),
             "row_weight": self.row_weight,
+            "one_hot": self.one_hot,
         }
 
     @staticmethod
@@ -74,8 +87,9 @@ class Fitted:
         decimal, strict = data.get("decimal"), bool(data.get("strict"))
         if (class_weights := data.get("class_weights")) is not None:
             class_weights = np.array(class_weights, float).reshape(len(output.values))
-        weights = class_weights, data.get("row_weight")
-        return Fitted(counts, missing, names, inputs, ignored, twins, decimal, strict, *weights)
+        one_hot = tuple(OneHot(tuple(x), complete) for x, complete in data.get("one_hot") or ())
+        more = class_weights, data.get("row_weight"), one_hot
+        return Fitted(counts, missing, names, inputs, ignored, twins, decimal, strict, *more)
 
     def encoded(self, table: "Table") -> np.ndarray:
         assert self.inputs is not None
@@ -83,44 +97,69 @@ class Fitted:
         if isinstance(self.inputs, Embedded):
             return self.inputs.encode(table)
         cells = {column.name: table.matching(column) for column in self.inputs.columns}
-        for column in self.inputs.columns:
-            if (
-                not column.values
-                and not column.gaps
-                and np.isnan(np.asarray(cells[column.name])).any()
-            ):
-                warn(
-                    f"{column.name!r} has empty cells, unlike in training. They count as its mean."
-                )
         return self.inputs.encode(cells, len(table))
 
+    def unfamiliar_blanks(self, table: "Table") -> "Blanks":
+        """Those in the encoder's columns that had none in training."""
+        assert self.inputs is not None
+        columns = () if self.strict else (c for c in self.inputs.columns if not c.gaps)
+        if isinstance(self.inputs, Embedded):
+            return Blanks.of({c.name: table.texts(c.name) for c in columns}, len(table))
+        # `encoded` reads the same cells, and says what there is to say of them.
+        with warnings.catch_warnings(action="ignore", category=InputWarning):
+            return Blanks.of({c.name: table.matching(c) for c in columns}, len(table))
 
-def misread(
-    concept: Concept, fitted: Fitted | None, among: Iterable[Value] = ()
-) -> dict[Value, Value | None]:
-    """Those of a column's values, and of others, that a cell is not read as, and what it is."""
-    missing = [spelling.strip() for spelling in fitted.missing] if fitted else []
-    if not concept.open or concept.is_boolean:
-        return {}
-    if not concept.values:
-        numbers = parse_numbers(missing, ".")
-        return dict.fromkeys(map(tidy, numbers[np.isfinite(numbers)].tolist()))
-    read = reader_for(concept, missing)
-    return {x: read(x) for x in (*concept.values, *among) if read(x) != x}
+
+@dataclass(frozen=True, eq=False)
+class Blanks:
+    """For each row, the place in `names` of a column that is blank and must not be, or -1."""
+
+    names: tuple[str, ...]
+    places: np.ndarray
+
+    @staticmethod
+    def of(cells: Mapping[str, Cells], rows: int) -> "Blanks":
+        places = np.full(rows, -1)
+        for place, column in reversed(list(enumerate(cells.values()))):
+            places[blanks_in(column)] = place
+        return Blanks(tuple(cells), places)
+
+    @property
+    def rows(self) -> np.ndarray:
+        return self.places >= 0
+
+    def abstaining(self, answers: np.ndarray) -> np.ndarray:
+        """Positions `[rows]` or probabilities `[rows, values + 1]`, with no answer on a blank."""
+        answers = answers.copy()
+        answers[self.rows] = ABSTAIN if answers.ndim == 1 else np.eye(answers.shape[1])[-1]
+        return answers
+
+    def reasons(self, table: "Table") -> list[str]:
+        """One for each column."""
+        return [
+            f"{name!r} is blank in row {listed(table.row_numbers[self.places == place], most=5)} "
+            f"of {table.name}, and the model takes no blank there"
+            for place, name in enumerate(self.names)
+            if (self.places == place).any()
+        ]
+
+    def warn(self, table: "Table") -> None:
+        for reason in self.reasons(table):
+            warn(f"No answer where {reason}: {BLANK_REMEDY} nesy fit --strict.")
 
 
 def columns_read(theory: Theory) -> list[str]:
-    names = names_in([*(rule.body for rule in theory.rules), *theory.assumptions])
-    return [name for name in theory.vocabulary.names if name in names]
+    return [name for name in theory.vocabulary.names if name in theory.names_read]
 
 
 def can_abstain(theory: Theory) -> bool:
+    """On a row with no blank in a column that must be filled."""
     if theory.rejects:
         return True
     if theory.relation != "exact":
         return theory.relation in ("selected", "local")
     closed = {rule.output for rule in theory.rules if rule.is_default or score_of(rule.body)}
-    return bool(theory.assumptions) or len(closed) < len(theory.outputs)
+    return len(theory.assumptions) > len(theory.filled) or len(closed) < len(theory.outputs)
 
 
 def table_for(theory: Theory, fitted: Fitted | None, source: Any, **reading: Any) -> "Table":
@@ -135,7 +174,7 @@ def table_for(theory: Theory, fitted: Fitted | None, source: Any, **reading: Any
     cells: dict[str, Any] = {
         "missing": (*(fitted.missing if fitted else ()), *reading.pop("missing", ())),
         "decimal": reading.pop("decimal", None),
-        "trained_decimal": fitted and fitted.decimal,
+        "date_order": reading.pop("date_order", None),
     }
     if isinstance(source, str | os.PathLike):
         names = reading.pop("names", ()) or (fitted.names if fitted else ())
@@ -170,7 +209,7 @@ def concept_labels(table: "Table", vocabulary: Vocabulary) -> np.ndarray:
         assert isinstance(cells, Categories)
         if concept.is_numeric and not set(cells.values) <= set(concept.values):
             # NumPy saves a 4 as 4.000e+00.
-            pairs = zip(cells.values, parse_numbers([*map(str, cells.values)], "."), strict=True)
+            pairs = ((x, number_in(str(x))) for x in cells.values)
             spelt = (float(number) if number in concept.values else x for x, number in pairs)
             cells = Categories(tuple(spelt), cells.codes)
         for code, value in enumerate(cells.values):
@@ -185,25 +224,44 @@ def concept_labels(table: "Table", vocabulary: Vocabulary) -> np.ndarray:
 
 def decide_table(theory: Theory, table: "Table") -> dict[str, np.ndarray]:
     """For each output, which of its rules decides each row. Only the columns read are needed."""
+    return decide_with_blanks(theory, table)[0]
+
+
+def decide_with_blanks(theory: Theory, table: "Table") -> tuple[dict[str, np.ndarray], Blanks]:
+    """Also the rows that get no answer because of a blank."""
     theory.require("exact", purpose="Deciding without a network")
-    compared = compared_in([*(rule.body for rule in theory.rules), *theory.assumptions])
     table.require(columns_read(theory))
-    cells = {n: column_for(table, theory.vocabulary[n], compared) for n in columns_read(theory)}
-    return {name: deciding_rules(theory, name, cells, len(table)) for name in theory.outputs.names}
+    cells = {name: column_for(table, theory, name) for name in columns_read(theory)}
+    deciding = {y: deciding_rules(theory, y, cells, len(table)) for y in theory.outputs.names}
+    return deciding, Blanks.of({name: cells[name] for name in theory.filled}, len(table))
 
 
-def compared_in(formulas: Iterable[Formula]) -> set[str]:
-    return names_in(x for x in walk(formulas) if not x.args and x.op not in ("missing", "decided"))
-
-
-def untyped_in(theory: Theory) -> set[str]:
-    """The columns of which rules alone ask only whether they are missing."""
-    vague = {c.name for c in theory.vocabulary if not c.values and c.gaps is None}
-    formulas = [*(rule.body for rule in theory.rules), *theory.assumptions]
-    return vague and vague - compared_in(formulas)
-
-
-def column_for(table: "Table", concept: Concept, compared: Collection[str]) -> Cells:
+def column_for(table: "Table", theory: Theory, name: str) -> Cells:
     """Rules that only ask whether a cell is missing do not say what kind of value it holds."""
-    is_typed = concept.name in compared or concept.values or concept.gaps is not None
-    return table.matching(concept) if is_typed else table.texts(concept.name)
+    concept = theory.vocabulary[name]
+    if name in theory.untyped:
+        texts, reader = table.texts(name), replace(concept, missing=concept.missing + table.missing)
+        is_present = np.array([*(not is_blank(reader, text) for text in texts.values), False])
+        return Categories(texts.values, np.where(is_present[texts.codes], texts.codes, MISSING))
+    cells = table.matching(concept)
+    if not isinstance(cells, Categories) and (abs(cells) >= 2**53).any():
+        _check_rounding(table, theory, name, cells)
+    return cells
+
+
+def _check_rounding(table: "Table", theory: Theory, name: str, numbers: np.ndarray) -> None:
+    """Rounding keeps the order of numbers, so it matters only in a tie or in a sum."""
+    from nesy.data.precision import rounded_rows
+
+    rows = rounded_rows(table.column(name), numbers)
+    nodes = walk([*(rule.body for rule in theory.rules), *theory.assumptions])
+    tests = [node for node in nodes if not node.args and name in names_in([node])]
+    if all(isinstance(test, Literal) for test in tests):
+        values = [np.ravel(test.value) for test in tests if getattr(test, "value", None)]  # type: ignore[union-attr]
+        rows = rows[np.isin(numbers[rows], np.concatenate([[], *values]))]
+    if len(rows):
+        raise InputError(
+            f"Row {table.row_numbers[rows[0]]} of {name!r} in {table.name} has more digits than a "
+            "float64 holds, and rounding it could change the answer. Use a larger unit or, if "
+            "these are codes, read the column as categories."
+        )

@@ -1,7 +1,9 @@
 """Whether two models give the same answers, and where they do not."""
 
+import contextlib
 import re
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import partial
@@ -13,6 +15,7 @@ import numpy as np
 from nesy.errors import InputError, LimitError, counted, listed
 from nesy.language.display import Shown
 from nesy.language.printing import formula_text, value_text
+from nesy.logic.cells import as_cells, read_cell
 from nesy.logic.formula import (
     FALSE,
     Connective,
@@ -24,21 +27,23 @@ from nesy.logic.formula import (
     negation,
 )
 from nesy.logic.merging import merged
+from nesy.logic.properties import Independent
 from nesy.logic.renaming import renamed, reread
 from nesy.logic.theory import RELATIONS, Theory, remedy
-from nesy.logic.vocabulary import Concept, Value, Vocabulary, World, tidy
+from nesy.logic.vocabulary import Concept, Value, Vocabulary, World, folded, tidy
 from nesy.model.model import Model
 from nesy.model.origins import own_networks
 from nesy.model.rejection import rejection_name
-from nesy.model.tabular import columns_read, misread, untyped_in
 from nesy.programs.program import Program
 from nesy.proofs.covers import prime_cover
+from nesy.proofs.pairs import doubled
 from nesy.proofs.prover import covers
 from nesy.proofs.results import answers_text, row_text
 from nesy.proofs.rows import Rows
-from nesy.proofs.setting import Setting, seen, setting_for
+from nesy.proofs.setting import Setting, setting_for
 from nesy.proofs.solver import Core, Solver
 from nesy.proofs.space import Region, Space
+from nesy.proofs.spellings import ambiguous_cells, shared_column
 from nesy.proofs.verdicts import SECONDS, check_seconds
 from nesy.simplify.grid import Grid
 
@@ -107,18 +112,18 @@ def diff(
     strict: bool = False,
     reading: Mapping[str, Any] | None = None,
 ) -> Difference:
-    """Compare two models on every input or, if one was fitted to a table, on what proofs cover.
+    """Compare two models on every input, with or without `strict`. No answer is an answer too.
 
     Behind encoders it compares the rules, on equal concepts. Only a `table` runs the encoders.
     Two encoders that reject inputs are likewise taken to reject the same ones.
     """
     check_seconds(seconds)
     settings = [setting_for(model, table, reading) for model in (first, second)]
-    settings[1] = _with_lines_of(*settings)
+    settings[1] = _with_names_of(*settings)
     taken = [n for x in settings for n in (x.theory.vocabulary + x.theory.outputs).names]
     shared = max((rejection_name(x.theory, x.fitted, taken) for x in settings), key=len)
     settings = [setting.spelt_out(shared) for setting in settings]
-    comparison = _Comparison(settings, strict, time.monotonic() + seconds)
+    comparison = _Comparison(settings, time.monotonic() + seconds)
     result = Difference(None, comparison.covers, notes=tuple(comparison.notes()))
     try:
         result = comparison.decided(result)
@@ -143,7 +148,7 @@ def diff(
         differing |= old != new
     result = replace(result, affected=int(differing.sum()), rows=len(differing))
     if result.affected and result.equivalent is not False:
-        cause = "They hold missing or unseen values."
+        cause = "The models read their cells differently."
         cause = "The networks read them differently." if comparison.has_encoder else cause
         reason = f"Some rows of the table get different answers. {cause}"
         return replace(result, equivalent=False, complete=False, reason=reason)
@@ -165,46 +170,40 @@ def _spelt(value: Value | None) -> str | None:
 
 
 class _Comparison:
-    def __init__(self, settings: Sequence[Setting], strict: bool, deadline: float) -> None:
-        self._settings, self._strict, self._deadline = settings, strict, deadline
-        self.outputs = _paired(*(setting.theory.outputs for setting in settings))
-        self._vocabulary = merged(*(setting.theory.vocabulary for setting in settings))
-        read = {name for setting in settings for name in columns_read(setting.theory)}
-        fitted = [c for c in self._vocabulary if c.gaps is not None and c.name in read]
-        scope = [] if strict else [seen(concept) for concept in fitted]
-        self.covers = covers(Theory(self._vocabulary, Vocabulary({})), as_trained=bool(scope))
-        # What both read as missing is no value. What just one misreads is part of its rules.
-        self._codes: list[dict[str, dict[Any, Any]]] = [
-            {
-                c.name: misread(c, x.fitted, self._vocabulary[c.name].values)
-                for c in x.theory.vocabulary
-            }
-            for x in settings
-        ]
-        self._readable: list[Formula] = []
-        for name, codes in self._codes[0].items():
-            if set(codes.values()) == {None} and codes == self._codes[1].get(name):
-                self._readable.append(Literal(name, "not in", tuple(codes)))
-                self._codes[0][name] = self._codes[1][name] = {}
+    def __init__(self, settings: Sequence[Setting], deadline: float) -> None:
+        self._settings, self._deadline = settings, deadline
+        self._own = own = [setting.theory for setting in settings]
+        self.outputs = _paired(*(theory.outputs for theory in own))
+        read = (
+            Vocabulary(c for c in x.vocabulary if not c.open or c.name in x.names_read) for x in own
+        )
+        columns = {c.name: shared_column(c, own) for c in merged(*read)}
+        self._vocabulary = Vocabulary(column.concept for column in columns.values())
+        self.covers = covers(Theory(self._vocabulary, Vocabulary({})))
+        # What just one model reads as another value is part of its rules.
         self._theories = [
-            _rewritten(setting.theory, partial(reread, readings=codes), self._vocabulary)
-            for setting, codes in zip(settings, self._codes, strict=True)
+            _rewritten(
+                theory,
+                partial(reread, readings={n: x.readings[side] for n, x in columns.items()}),
+                self._vocabulary,
+            )
+            for side, theory in enumerate(own)
         ]
+        self._scope = [formula for column in columns.values() for formula in column.scope]
         self.has_encoder = any(map(_has_encoder, settings))
         self.is_one_model = _are_one(*(setting.model for setting in settings))
         choices: list[Concept] = []
         self._cases: list[dict[tuple[str, str | None], Formula]] = [{}, {}]
         for side, theory in enumerate(self._theories):
-            own = {name: f"{name} in model {side + 1}" for name in theory.choices.names}
-            choices += [replace(concept, name=own[concept.name]) for concept in theory.choices]
+            apart = {name: f"{name} in model {side + 1}" for name in theory.choices.names}
+            choices += [replace(concept, name=apart[concept.name]) for concept in theory.choices]
             assumed = all_of(theory.assumptions)
             for y in theory.outputs:
                 for value, x in zip(
-                    y.values, renamed(theory.definitions[y.name], own), strict=True
+                    y.values, renamed(theory.definitions[y.name], apart), strict=True
                 ):
                     self._cases[side][y.name, _spelt(value)] = all_of([assumed, x])
         self._both = Theory(self._vocabulary + Vocabulary(choices), Vocabulary({}))
-        self._scope = [*scope, *self._readable]
         self._solver = Solver(self._both, [all_of(self._scope)])
 
     def notes(self) -> Iterator[str]:
@@ -227,12 +226,10 @@ class _Comparison:
 
     def _replayed(self, world: World) -> tuple[World, ...] | None:
         """Each real model's answers, if they differ."""
-        said = []
-        for setting, codes in zip(self._settings, self._codes, strict=True):
+        cells, said = as_cells(self._vocabulary, world), []
+        for setting in self._settings:
             assert setting.replay is not None
-            row = {name: world[name] for name in setting.theory.vocabulary.names}
-            row |= {name: 0 for name in untyped_in(setting.theory) if row[name] is not None}
-            said.append(setting.replay({n: codes.get(n, {}).get(x, x) for n, x in row.items()}))
+            said.append(setting.replay({n: cells.get(n) for n in setting.theory.vocabulary.names}))
         pairs = ((said[0][one.name], said[1][other.name]) for one, other in self.outputs)
         return tuple(said) if any(_spelt(old) != _spelt(new) for old, new in pairs) else None
 
@@ -242,15 +239,22 @@ class _Comparison:
         differ, tried = any_of(self._differ(*pair) for pair in self.outputs), list[Formula]()
         relations = [theory.relation for theory in self._theories]
         replays = _REPLAYS * all(setting.replay for setting in self._settings)
-        while (world := self._find(differ, *tried)) is not None and len(tried) < replays:
+        whole = [Literal(c.name, "decided") for c in self._vocabulary if c.open]
+        while len(tried) < replays:
+            # A full row is easier to read.
+            worlds = (
+                self._find(differ, *wish, *tried) for wish in ([whole, ()] if whole else [()])
+            )
+            if (world := next((x for x in worlds if x is not None), None)) is None:
+                break
             if said := self._replayed(world):
-                found = replace(unknown, equivalent=False, example=world, answers=said)
+                example = as_cells(self._vocabulary, world)
+                found = replace(unknown, equivalent=False, example=example, answers=said)
                 return self._described(found) if set(relations) == {"exact"} else found
             tried.append(negation(describing(world)))
-        if world is None and not tried and set(relations) <= {"exact", "selected"}:
-            wider = Solver(self._both, self._readable).allows(differ, self._deadline)
-            note = ["They differ on missing or unseen values, which a strict check covers."] * wider
-            return replace(unknown, equivalent=True, complete=True, notes=(*note, *unknown.notes))
+        is_same = not tried and (replays or self._find(differ) is None)
+        if is_same and set(relations) <= {"exact", "selected"}:
+            return self._by_spelling(unknown) or replace(unknown, equivalent=True, complete=True)
         for place, relation in zip(("first", "second"), relations, strict=True):
             if relation != "exact":
                 return replace(
@@ -259,10 +263,38 @@ class _Comparison:
                 )
         return replace(unknown, reason="The rules differ only at numbers that no float64 may hold.")
 
+    def _by_spelling(self, unknown: Difference) -> Difference | None:
+        """The rules agree. A cell such as 1.250 or 01/02/2024 may still be two values to them."""
+        undecided = None
+        for name in self._vocabulary.names:
+            if not (cells := ambiguous_cells(self._own, name)):
+                continue
+            first, found = self._theories[0], "the decimal mark, or the order of day and month"
+            reason = f"The rules agree, but the models read {name!r} differently: {found}."
+            pair = doubled(first, Independent(self.outputs[0][0].name, (name,)), first.assumptions)
+            solver = Solver(pair.theory, [*pair.assumptions, *pair.in_each_row(self._scope)])
+            for cell in cells:
+                with contextlib.suppress(InputError):
+                    values = (read_cell(theory.vocabulary[name], cell) for theory in self._own)
+                    given = describing(dict(zip((name, pair.second[name]), values, strict=True)))
+                    world = solver.find(all_of([pair.broken, given]), self._deadline)
+                    if isinstance(world, Core):
+                        continue
+                    example = as_cells(self._vocabulary, pair.rows(world)[0]) | {name: cell}
+                    if said := self._replayed(example):
+                        found_apart = replace(unknown, equivalent=False, reason=reason)
+                        return replace(found_apart, example=example, answers=said)
+            undecided = replace(unknown, reason=reason)
+        return undecided
+
     def _described(self, found: Difference) -> Difference:
         """Prime implicants of each change of an answer."""
         formulas = [x for t in self._theories for x in (*t.assumptions, *(r.body for r in t.rules))]
-        grid = Grid(self._vocabulary, [*formulas, *self._scope], self._strict)
+        filled = [name for name in self._theories[0].filled if name in self._theories[1].filled]
+        if filled:
+            note = f"Neither gives an answer on a blank in {listed(map(value_text, filled))}."
+            found = replace(found, notes=(note, *found.notes))
+        grid = Grid(self._vocabulary, [*formulas, *self._scope], filled)
         deadline = min(self._deadline, time.monotonic() + _DESCRIBING)
         space = Space(self._both, grid, self._scope, deadline)
         rules: list[Change] = []
@@ -302,16 +334,29 @@ def _rewritten(
     return replace(theory, vocabulary=names, rules=tuple(rules), assumptions=assumptions)
 
 
-def _with_lines_of(first: Setting, second: Setting) -> Setting:
-    """A program's choice may be named by its line, which means nothing to another program."""
+def _with_names_of(first: Setting, second: Setting) -> Setting:
+    """A column is found in any letter case, and a program's choice may be named by its line."""
+    columns = {folded(c.name): c.name for c in first.theory.vocabulary if c.open}
+    taken = {*first.theory.vocabulary.names} & {*second.theory.vocabulary.names}
+    alike = Counter(map(folded, second.theory.vocabulary.names))
+    spellings = {
+        c.name: columns[key]
+        for c in second.theory.vocabulary
+        if c.open and c.name not in taken and alike[key := folded(c.name)] == 1 and key in columns
+    }
+    if spellings:
+        return _renamed(second, spellings)
     old, new = second.theory.vocabulary.names, first.theory.vocabulary.names
     plain = ([re.sub(r" at line \d+", "", name) for name in names] for names in (old, new))
     if old == new or second.theory.relation != "exact" or next(plain) != next(plain):
         return second
-    names = dict(zip(old, new, strict=True))
-    vocabulary = Vocabulary(replace(c, name=names[c.name]) for c in second.theory.vocabulary)
-    theory = _rewritten(second.theory, partial(renamed, names=names), vocabulary)
-    return replace(second, theory=theory, replay=theory.decide)
+    return _renamed(second, dict(zip(old, new, strict=True)))
+
+
+def _renamed(setting: Setting, names: Mapping[str, str]) -> Setting:
+    concepts = (replace(c, name=names.get(c.name, c.name)) for c in setting.theory.vocabulary)
+    theory = _rewritten(setting.theory, partial(renamed, names=names), Vocabulary(concepts))
+    return replace(setting, theory=theory, replay=setting_for(theory).replay)
 
 
 def _are_one(first: Any, second: Any) -> bool:

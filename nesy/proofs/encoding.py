@@ -8,13 +8,17 @@ from itertools import pairwise
 from typing import Any
 
 from nesy.language.printing import value_text
+from nesy.logic.cells import missing_codes
+from nesy.logic.dates import SPANS
 from nesy.logic.formula import NEGATIONS, Comparison, Count, Formula, Literal, Score
+from nesy.logic.numerals import LARGEST
 from nesy.logic.theory import Theory, selection
 from nesy.logic.vocabulary import Concept, Value, World, another, exact, tidy
 
 Model = Mapping[str, Any]
 """The value of each constant that matters. Any other may be false, or 0."""
-_LARGEST = Fraction(1.7976931348623157e308)
+_LARGEST = exact(LARGEST)
+_COUNTED = {"date": "days from 1970", "datetime": "seconds from 1970", "time": "seconds"}
 
 
 @dataclass(frozen=True)
@@ -35,7 +39,7 @@ class Encoding:
     """
 
     def __init__(self, theory: Theory, *, switched: bool = True) -> None:
-        self._switched = switched
+        self._switched, self.logic = switched, "QF_LRA"
         self.lines: list[str] = []
         self.switches: dict[str, list[int]] = {}
         self.numbers: list[str] = []
@@ -116,16 +120,27 @@ class Encoding:
             )
         if concept.values:
             return self._categories(concept, present)
-        self.numbers.append(number := self.flag("Real", name))
+        if concept.unit in SPANS:
+            constant = self.flag("Int", f"{name}, as a count of {_COUNTED[concept.unit]}")
+            number, self.logic = f"(to_real {constant})", "QF_LIRA"
+            self._bound(number, *SPANS[concept.unit])
+        else:
+            self.numbers.append(constant := self.flag("Real", name))
+            number = constant
+        for code in missing_codes(concept):  # No cell is read as one of these.
+            self.lines.append(f"(assert (not (= {number} {_real(exact(code))})))")
 
         def equals(value: Any) -> str:
             return f"(and {present} (= {number} {_real(exact(value))}))"
 
         def read(model: Model) -> Value | None:
-            found = max(-_LARGEST, min(model.get(number, Fraction(0)), _LARGEST))
+            found = max(-_LARGEST, min(model.get(constant, Fraction(0)), _LARGEST))
             return tidy(float(found)) if model.get(present) else None
 
         return _Cell(present, equals, lambda: number, read)
+
+    def _bound(self, number: str, low: float, high: float) -> None:
+        self.lines.append(f"(assert (<= {_real(exact(low))} {number} {_real(exact(high))}))")
 
     def _categories(self, concept: Concept, present: str) -> _Cell:
         """Values get flags as they are named. Each leaves room for those after it, or another."""
@@ -145,7 +160,11 @@ class Encoding:
         def read(model: Model) -> Value | None:
             named = (value for value, flag in flags.items() if model.get(flag))
             unnamed = [value for value in concept.values if value not in flags]
-            return next(named, [*unnamed, another(flags)][0]) if model.get(present) else None
+            return (
+                next(named, [*unnamed, another([*flags, *concept.missing])][0])
+                if model.get(present)
+                else None
+            )
 
         return _Cell(present, equals, str, read)
 
@@ -221,8 +240,11 @@ class Encoding:
         op = NEGATIONS.get(literal.op, literal.op)
         if op == "decided":
             return cell.present
+        values = literal.value if op == "in" else [literal.value]
+        if concept.open and not concept.values and LARGEST in map(abs, values):
+            self._bound(cell.number(), -LARGEST, LARGEST)  # Nothing lies beyond an infinity.
         if op in ("=", "in"):
-            return _any([*map(cell.equals, literal.value if op == "in" else [literal.value])])
+            return _any([*map(cell.equals, values)])
         if concept.open:
             return f"(and {cell.present} ({op} {cell.number()} {_real(exact(literal.value))}))"
         return _any([cell.equals(value) for value in concept.values if literal.holds(value)])

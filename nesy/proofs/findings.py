@@ -8,6 +8,7 @@ from typing import Any
 from nesy.errors import LimitError, listed
 from nesy.language.display import Shown
 from nesy.language.printing import value_text
+from nesy.logic.cells import as_cells
 from nesy.logic.formula import (
     FALSE,
     TRUE,
@@ -22,7 +23,6 @@ from nesy.logic.formula import (
 from nesy.logic.theory import Rule, Theory
 from nesy.logic.vocabulary import Concept, Vocabulary, World
 from nesy.model.origins import task_of
-from nesy.model.tabular import columns_read
 from nesy.proofs.prover import short_rule_text
 from nesy.proofs.results import row_text
 from nesy.proofs.setting import setting_for
@@ -58,13 +58,14 @@ class Finding(Shown):
 def check_rules(model: Any, *, seconds: float = SECONDS, strict: bool = False) -> list[Finding]:
     """Rules that do nothing or that overlap, classes that are never given, and abstaining.
 
-    It covers what `verify` does. Each redundant rule can go alone, but perhaps not all together.
+    It covers every row that gets an answer, with or without `strict`. Each redundant rule can go
+    alone, but perhaps not all together.
     """
     check_seconds(seconds)
     setting = setting_for(model)
     theory = setting.theory
     theory.require("exact", "selected", purpose="Checking a model's rules")
-    checker = _Checker(theory, setting.scope(strict, columns_read(theory)), seconds)
+    checker = _Checker(theory, seconds)
     rejection = Finding("abstains", "on any input that the encoder rejects as unfamiliar.")
     findings = [rejection] * theory.rejects
     # A program's rules are worked out from it, so their author can mend none of them.
@@ -80,17 +81,21 @@ def check_rules(model: Any, *, seconds: float = SECONDS, strict: bool = False) -
 
 
 class _Checker:
-    def __init__(self, theory: Theory, scope: list[Formula], seconds: float) -> None:
+    def __init__(self, theory: Theory, seconds: float) -> None:
         self._theory, self._deadline = theory, time.monotonic() + seconds
-        self._solver = Solver(Theory(theory.vocabulary, Vocabulary({})), [all_of(scope)])
+        self._solver = Solver(Theory(theory.vocabulary, Vocabulary({})), [])
         self._assumed, self._ordered = all_of(theory.assumptions), theory.relation == "exact"
 
     def findings(self) -> Iterator[Finding]:
         if self._find(TRUE) is None:
             yield Finding("contradiction", "No input meets the assumptions, so nothing is decided.")
             return
-        found = self._solver.find(negation(self._assumed), self._deadline)
+        if filled := self._theory.filled:
+            yield Finding("abstains", f"on a blank in {listed(map(value_text, filled))}.")
+        given = (x for x in self._theory.assumptions if self._theory.forbids_blank(x))
+        found = self._solver.find(all_of([negation(self._assumed), *given]), self._deadline)
         if not isinstance(found, Core):
+            found = as_cells(self._theory.vocabulary, found)
             shown = row_text(found, names_in([self._assumed]))
             yield Finding("abstains", f"where an assumption fails, such as {shown}", (), found)
         for output in self._theory.outputs:
@@ -145,6 +150,7 @@ class _Checker:
                 "unreachable", f"No input gives {name} = {listed(map(value_text, never))}."
             )
         if (gap := self._find(negation(before))) is not None:
+            gap = as_cells(self._theory.vocabulary, gap)
             yield Finding("abstains", f"No rule decides {name} for {row_text(gap)}", (), gap)
         elif not self._ordered:
             yield Finding("abstains", f"on {name}, wherever the selector picks a rule that fails.")
@@ -175,7 +181,7 @@ class _Checker:
         ]
         holds = evaluate([rules[n].body for n in rivals], world) if world is not None else []
         if world is not None and True in holds:
-            rival = rivals[holds.index(True)]
+            rival, world = rivals[holds.index(True)], as_cells(self._theory.vocabulary, world)
             read = names_in([rules[rival].body, rules[number].body])
             shown = row_text({name: x for name, x in world.items() if name in read})
             arbiter = "the first decides" if self._ordered else "the selector decides"

@@ -7,8 +7,10 @@ import numpy as np
 
 from nesy.data.cells import MISSING, Categories, Cells
 from nesy.language.printing import value_text
+from nesy.logic.cells import as_cell
 from nesy.logic.formula import names_in
 from nesy.logic.properties import Independent
+from nesy.logic.vocabulary import Concept
 from nesy.model.scores import as_classes
 from nesy.model.tabular import columns_read
 
@@ -77,9 +79,10 @@ def groups_for(rows: "Rows", claim: Independent) -> tuple[Groups, ...]:
     named = {subject} if isinstance(subject, str) else names_in([subject])
     found = []
     for column in claim.columns if rows.count else ():
-        names, codes = _binned(rows.cells[column], 4)
+        names, codes = _binned(rows.cells[column], theory.vocabulary[column], 4)
         others = (name for name in columns_read(theory) if name not in claim.columns)
-        scores = {name: _predictability(_binned(rows.cells[name], 16)[1], codes) for name in others}
+        binned = {x: _binned(rows.cells[x], theory.vocabulary[x], 16)[1] for x in others}
+        scores = {name: _predictability(bins, codes) for name, bins in binned.items()}
         proxies = {
             k: round(x, 4) for k, x in sorted(scores.items(), key=lambda p: -p[1]) if x >= _TELLING
         }
@@ -104,17 +107,22 @@ def groups_for(rows: "Rows", claim: Independent) -> tuple[Groups, ...]:
     return tuple(found)
 
 
-def _binned(cells: Cells, most: int) -> tuple[list[str], np.ndarray]:
+def _binned(cells: Cells, concept: Concept, most: int) -> tuple[list[str], np.ndarray]:
     """Names, of which the last is for missing, and each row's place among them."""
     if isinstance(cells, Categories):
         names = [*map(value_text, cells.values), "missing"]
         return names, cells.codes % len(names)
+
+    def spelt(cut: float) -> str:
+        cell = as_cell(concept, float(cut))
+        return cell if isinstance(cell, str) else f"{cut:.15g}"
+
     present = cells[~np.isnan(cells)]
     if len(cuts := np.unique(present)) <= max(most, _MOST_SHOWN):
-        names = [f"{cut:.15g}" for cut in cuts]
+        names = list(map(spelt, cuts))
     else:
         cuts = np.unique(np.quantile(present, np.linspace(0, 1, most + 1)[1:], method="nearest"))
-        names = [f"up to {cut:.15g}" for cut in cuts]
+        names = [f"up to {spelt(cut)}" for cut in cuts]
     return [*names, "missing"], np.searchsorted(cuts, cells)
 
 

@@ -1,6 +1,5 @@
 """Judging one property after another."""
 
-import contextlib
 import math
 import random
 import time
@@ -17,6 +16,7 @@ from nesy.language.printing import (
     value_text,
     world_text,
 )
+from nesy.logic.cells import as_cells
 from nesy.logic.formula import (
     TRUE,
     Formula,
@@ -31,7 +31,7 @@ from nesy.logic.formula import (
 from nesy.logic.properties import Claim, Independent, Monotone, Property
 from nesy.logic.rejection import accepted
 from nesy.logic.theory import RELATIONS, Theory, remedy
-from nesy.logic.vocabulary import World
+from nesy.logic.vocabulary import UNLISTED, World
 from nesy.model.origins import learnt_from_labels
 from nesy.model.tabular import columns_read
 from nesy.programs.claims import Subject
@@ -53,7 +53,7 @@ _UNREPLAYED = {
 
 @dataclass(frozen=True)
 class _Search:
-    """A solver, within the scope and the time allowed."""
+    """A solver, within some of the inputs and the time allowed."""
 
     solver: Solver
     scope: Formula
@@ -67,12 +67,14 @@ class _Search:
 
 
 class Prover:
+    """With `strict`, no claim may assume that a column is not blank, unless it says so itself."""
+
     def __init__(self, setting: Setting, seconds: float, strict: bool) -> None:
+        setting = setting.with_blanks() if strict else setting
         self._setting, self._seconds, self._strict = setting, seconds, strict
         self._theory = setting.theory
         self._assumptions = [*setting.theory.assumptions, *setting.assumed]
         self._read = set(columns_read(setting.theory))
-        self._named: set[str] = set()
         self._rows = None if setting.table is None else Rows(setting)
 
     @cached_property
@@ -81,17 +83,17 @@ class Prover:
         return Solver(self._theory, self._assumptions)
 
     @cached_property
+    def _with_blanks(self) -> "Prover":
+        return Prover(replace(self._setting, table=None), self._seconds, strict=True)
+
+    @cached_property
     def _unlabelled(self) -> list[str]:
         return learnt_from_labels(self._setting.model)
 
     def judge(self, stated: Property) -> Verdict:
         theory, claim, deadline = self._theory, stated.claim, time.monotonic() + self._seconds
         duty = obligation_for(theory, claim, self._assumptions, self._setting.rejection)
-        self._named |= names_in([duty.broken, *self._setting.assumed])  # The solver keeps them.
-        names = self._read | self._named
-        scope, widest = (
-            duty.in_each_row(self._setting.scope(x, names)) for x in (self._strict, True)
-        )
+        names = self._read | names_in([duty.broken, *self._setting.assumed])
         text = claim_text(claim, theory.vocabulary + theory.outputs)
         # Where the properties assume something of rejection, the verdict's assumptions say what.
         rejection = self._setting.rejection
@@ -100,17 +102,17 @@ class Prover:
             stated.name,
             text,
             "unknown",
-            covers(theory, as_trained=len(scope) > len(widest), rejection=rejection),
+            covers(theory, rejection=rejection),
             notes=tuple(self._notes(claim)),
-            _export=partial(_exported, f"{value_text(stated.name)}: {text}", duty, scope),
+            _export=partial(_exported, f"{value_text(stated.name)}: {text}", duty),
         )
         real = None
         if self._rows is not None:
-            verdict, real = self._with_table(verdict, claim, duty, scope, self._rows)
+            verdict, real = self._with_table(verdict, claim, duty, self._rows)
         if real is not None:
             return real
         solver = Solver(duty.theory, duty.assumptions) if duty.second else self._solver
-        search = _Search(solver, all_of(scope), deadline)
+        search = _Search(solver, TRUE, deadline)
         try:
             verdict = self._decided(verdict, duty, search)
         except LimitError as error:
@@ -118,12 +120,7 @@ class Prover:
                 f"{error}, with {self._seconds:g} seconds allowed. Allow more, or split the claim."
             )
             return replace(verdict, reason=reason)
-        if len(scope) > len(widest):
-            with contextlib.suppress(LimitError):
-                verdict = self._widened(verdict, duty, replace(search, scope=all_of(widest)))
-        if verdict.violations and verdict.proved:
-            note = "Those rows hold missing or unseen values, which only a strict check covers."
-            verdict = replace(verdict, notes=(note, *verdict.notes))
+        verdict = self._on_blanks(verdict, stated)
         if verdict.proved and (unlabelled := [x for x in self._unlabelled if x in names]):
             note = (
                 f"Learnt from labels alone, {listed(map(value_text, unlabelled), most=2)} may be "
@@ -144,8 +141,9 @@ class Prover:
         if relation not in _UNREPLAYED or isinstance(found, Core):
             reason = f"The rules {RELATIONS[relation]}, so they prove nothing about it."
             return replace(unknown, reason=f"{reason} {remedy(relation)}")
+        near = world_text(as_cells(self._theory.vocabulary, duty.rows(found)[0]))
         reason = (
-            f"The rules allow a violation near {world_text(duty.rows(found)[0])[:500]}, but it was "
+            f"The rules allow a violation near {near[:500]}, but it was "
             f"not reproduced on the model: {_UNREPLAYED[relation]}"
         )
         return replace(unknown, reason=reason)
@@ -153,16 +151,17 @@ class Prover:
     def _find(self, formula: Formula, duty: Obligation, search: _Search) -> World | Core:
         return search.find(duty.abstaining(formula, self._theory), minimal=True)
 
-    def _widened(self, verdict: Verdict, duty: Obligation, widest: _Search) -> Verdict:
-        """With what it says of missing and unseen values, and all that it then rests on."""
-        if verdict.verdict == "vacuous" and widest.allows(duty.premise or TRUE):
-            note = "That is among the values seen in training. A strict check covers the others."
+    def _on_blanks(self, verdict: Verdict, stated: Property) -> Verdict:
+        """With what it says of the rows that get no answer because of a blank."""
+        filled = {formula_text(Literal(name, "decided")) for name in self._theory.filled}
+        is_needed = not filled.isdisjoint(verdict.assumptions)
+        if verdict.verdict == "vacuous" and is_needed:
+            note = "The model gives no answer on such a blank. A strict check covers those rows."
             return replace(verdict, notes=(note, *verdict.notes))
-        if not verdict.proved:
+        is_fitted = any(concept.gaps is not None for concept in self._theory.vocabulary)
+        if not verdict.proved or self._strict or not (filled or is_fitted):
             return verdict
-        if isinstance(found := self._find(duty.broken, duty, widest), Core):
-            return replace(self._proved(verdict, duty, found), strictly=True)
-        return replace(verdict, strictly=False)
+        return replace(verdict, strictly=not is_needed or self._with_blanks.judge(stated).proved)
 
     def _candidates(
         self, duty: Obligation, found: World | Core, search: _Search
@@ -219,7 +218,10 @@ class Prover:
             reached = names_in(rule.body for rule in self._theory.rules if rule.output in asked)
             unasked = frozenset(self._theory.vocabulary.names) - reached - asked
             said = [{name: x for name, x in some.items() if name in asked} for some in said]
+        if verdict.row is not None:  # The other cells of a real row are nobody's business.
+            unasked |= {c.name for c in self._theory.vocabulary if c.open} - self._read - asked
         rows = [{name: x for name, x in row.items() if name not in unasked} for row in rows]
+        rows = [as_cells(self._theory.vocabulary, row) for row in rows]
         if (rejection := self._setting.rejection) and any(row[rejection] for row in rows):
             note = (
                 f"{REJECTION} To leave such inputs out of the claim, add: assume not {rejection}."
@@ -252,16 +254,16 @@ class Prover:
         elif duty.second:
             reason = "No two rows differ in that way and both meet the assumptions."
         else:
-            text = formula_text(premise)
+            text = formula_text(premise, self._theory.vocabulary)
             reason = f"The premise {text} never holds. If that is the claim, state its negation."
         cause = self._find(premise, duty, search)
         assert isinstance(cause, Core)
         return replace(unknown, verdict="vacuous", reason=reason, assumptions=self._used(cause))
 
     def _used(self, core: Core) -> tuple[str, ...]:
-        wordings = self._theory.wordings
+        wordings, names = self._theory.wordings, self._theory.vocabulary
         return tuple(
-            wordings[i] if i < len(wordings) else formula_text(self._assumptions[i])
+            wordings[i] if i < len(wordings) else formula_text(self._assumptions[i], names)
             for i in sorted({index % len(self._assumptions) for index in core.assumptions})
         )
 
@@ -278,10 +280,10 @@ class Prover:
         return replace(unknown, verdict="proved", assumptions=self._used(core), rules=tuple(rules))
 
     def _with_table(
-        self, verdict: Verdict, claim: Claim, duty: Obligation, scope: list[Formula], rows: Rows
+        self, verdict: Verdict, claim: Claim, duty: Obligation, rows: Rows
     ) -> tuple[Verdict, Verdict | None]:
-        """The verdict with the table's figures and, if a row in scope violates it, refuted."""
-        found = rows.violations(claim, duty, scope)
+        """The verdict with the table's figures and, if a row violates it, refuted."""
+        found = rows.violations(claim, duty)
         groups = groups_for(rows, claim) if isinstance(claim, Independent) else ()
         notes = (*found.notes, *verdict.notes)
         verdict = replace(verdict, violations=found.count, groups=groups, notes=notes)
@@ -310,7 +312,9 @@ class Prover:
         if isinstance(claim, Independent):
             yield "Independence says nothing about proxies: other columns may give these away."
         elif left := [
-            v for v in self._theory.vocabulary[claim.column].values if v not in claim.order
+            v
+            for v in self._theory.vocabulary[claim.column].values
+            if v not in claim.order and v != UNLISTED
         ]:
             yield f"The order leaves out {', '.join(map(value_text, left))}."
 
@@ -331,32 +335,30 @@ def short_rule_text(theory: Theory, number: int, *, most: int = 40) -> str:
     return rule_text(rule, theory.vocabulary)
 
 
-def covers(theory: Theory, *, as_trained: bool, rejection: str | None = None) -> str:
+def covers(theory: Theory, *, rejection: str | None = None) -> str:
     """`rejection` is its name if it is spelt out. If it is not, rejected inputs are left out."""
     inputs = ", whether or not the encoder rejects the input" * bool(rejection)
     inputs = ", on inputs that the encoder accepts" if theory.rejects else inputs
-    if as_trained:
-        seen = "every number, every category seen in training, and missing where training had it"
-        return seen + inputs
     if any(concept.open for concept in theory.vocabulary) and all(
         c.open for c in theory.vocabulary
     ):
-        return f"every number and category, named or not, and missing values{inputs}"
+        taken = " where the model takes them" if theory.filled else ""
+        return f"every number and category, named or not, and missing values{taken}{inputs}"
     selections = ", under every selection of a rule" if theory.choices else ""
     every = f"every combination of concept values{selections}{inputs}"
     return f"{every}; not whether concepts are read rightly"
 
 
-def _exported(title: str, duty: Obligation, scope: list[Formula]) -> str:
+def _exported(title: str, duty: Obligation) -> str:
     encoding = Encoding(duty.theory)
-    asserted = [*map(encoding.term, [*duty.assumptions, *scope, duty.broken]), *encoding.switches]
+    asserted = [*map(encoding.term, [*duty.assumptions, duty.broken]), *encoding.switches]
     relation = duty.theory.relation
     return "\n".join(
         [
             f"; {title}",
             "; unsat means that the rules allow no violation. It may still be vacuous.",
             *[f"; These rules {RELATIONS[relation]}."] * (relation not in _UNREPLAYED),
-            "(set-logic QF_LRA)",
+            f"(set-logic {encoding.logic})",
             *encoding.lines,
             *(f"(assert {term})" for term in asserted),
             "(check-sat)\n",

@@ -19,9 +19,9 @@ class Verdict(Shown):
 
     A refutation has a `counterexample`, on which the real model gave `prediction`; for a property
     of two inputs, `other` is the second row. `rules` and `assumptions` are those that a proof used.
-    For a model that was fitted to a table, `strictly` says whether a proof also holds of missing
-    and unseen values in every column. Given a table, `violations` counts its rows that break the
-    property, and `row` is the counterexample's place in it, from 0.
+    For a model that was fitted to a table, `strictly` says whether a proof also holds of the rows
+    that get no answer because of a blank. Given a table, `violations` counts its rows that break
+    the property, and `row` is the counterexample's place in it, from 0.
     """
 
     name: str
@@ -81,9 +81,6 @@ class Verdict(Shown):
             len(self.assumptions) > 8
         )
         lines += [f"covers {self.covers}"] if self.proved else []
-        if self.strictly is not None:
-            holds = "also holds" if self.strictly else "does not hold"
-            lines.append(f"{holds} for missing and unseen values in all columns")
         if self.violations is not None:
             lines.append(f"violated by {counted(self.violations, 'row')} of the table")
         lines += [

@@ -1,7 +1,7 @@
 """A table's rows as the model reads them, and those that violate a property."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from itertools import islice, pairwise, product
 from typing import Any
@@ -9,11 +9,13 @@ from typing import Any
 import numpy as np
 
 from nesy.data.cells import Categories, Cells
-from nesy.logic.formula import Comparison, Formula, Literal, all_of, names_in, walk
+from nesy.logic.cells import missing_codes
+from nesy.logic.dates import SPANS
+from nesy.logic.formula import Comparison, Formula, Literal, all_of, compared_in, names_in, walk
 from nesy.logic.properties import Claim, Independent, Monotone
 from nesy.logic.vocabulary import Concept, Value, World, another
 from nesy.model.crisp import cells_of, deciding_rules, heads_of, holding, row_of
-from nesy.model.tabular import column_for, columns_read, compared_in, decide_table
+from nesy.model.tabular import column_for, columns_read, decide_table
 from nesy.proofs.pairs import Obligation, named_values
 from nesy.proofs.setting import Setting
 
@@ -22,7 +24,7 @@ _MOST_CHANGES = 300
 
 @dataclass
 class Violations:
-    """`row` is the first that is in scope, with the model's `inputs` and `answers` there."""
+    """`row` is the first of them, with the model's `inputs` and `answers` there."""
 
     count: int | None = None
     row: int | None = None
@@ -40,13 +42,15 @@ class Rows:
         theory, table, self.count = self.theory, self.table, len(self.table)
         self.cells: dict[str, Cells] = {}
         self._compared = compared_in([*(r.body for r in theory.rules), *theory.assumptions])
-        rejected = np.zeros(self.count, int)
+        rejected, self._is_read = np.zeros(self.count, int), np.ones(self.count, bool)
         if fitted and fitted.inputs:
             module = setting.model.module
             concepts = module.concepts(fitted.encoded(table))
             positions = module.reasoner.positions(concepts).cpu().numpy()
             self.cells = cells_of(module.reasoner.vocabulary, positions)
             said = {y: x.cpu().numpy() for y, x in module.reasoner.predict(concepts).items()}
+            blanks = fitted.unfamiliar_blanks(table)
+            said, self._is_read = {y: blanks.abstaining(x) for y, x in said.items()}, ~blanks.rows
             if concepts.rejected is not None:
                 rejected = concepts.rejected.long().cpu().numpy()
         else:
@@ -61,17 +65,19 @@ class Rows:
     def need(self, names: Iterable[str]) -> None:
         for name in names:
             if name not in self.cells and name in self.theory.vocabulary:
-                concept = self.theory.vocabulary[name]
-                self.cells[name] = column_for(self.table, concept, self._compared)
+                if name in self._compared and name in self.theory.untyped:
+                    self.cells[name] = self.table.matching(self.theory.vocabulary[name])
+                else:
+                    self.cells[name] = column_for(self.table, self.theory, name)
 
-    def violations(self, claim: Claim, duty: Obligation, scope: Sequence[Formula]) -> Violations:
+    def violations(self, claim: Claim, duty: Obligation) -> Violations:
         """For two inputs, the rows that some change of the columns makes a violating pair."""
         for name in compared_in([duty.broken, *duty.assumptions]) - self._compared:
             self._compared.add(name)
             if name in self.theory.vocabulary and self.theory.vocabulary[name].open:
                 self.cells.pop(name, None)  # For an earlier property, it was read as mere text.
         self.need(names_in([duty.broken, *duty.assumptions]))
-        self.need(name for name in self.theory.vocabulary.names if self.table.has(name))
+        self.need(c.name for c in self.theory.vocabulary if not c.open and self.table.has(c.name))
         found, changes = Violations(), [{}]  # type: ignore[var-annotated]
         if isinstance(claim, Independent | Monotone):
             if self.theory.relation != "exact":
@@ -81,10 +87,8 @@ class Rows:
         for change in changes:
             second = self._changed(change) if duty.second else self.cells
             cells = {**self.cells, **{new: second[old] for old, new in duty.second.items()}}
-            violating |= (here := holding(broken, cells, self.count))
-            if not here.any():
-                continue
-            rows = np.flatnonzero(here & holding(all_of(scope), cells, self.count))
+            violating |= (here := holding(broken, cells, self.count) & self._is_read)
+            rows = np.flatnonzero(here)
             if len(rows) and (found.row is None or rows[0] < found.row):
                 found.row, sides = int(rows[0]), [self.cells, second][: 1 + bool(duty.second)]
                 found.inputs = [row_of(x, self.theory.vocabulary.names, found.row) for x in sides]
@@ -111,11 +115,11 @@ class Rows:
 
     def _options(self, concept: Concept, formulas: list[Formula], summed: bool) -> list[Any]:
         """A value from each range within which the formulas cannot tell values apart."""
-        gap = [None] * (concept.open and concept.gaps is not False)
+        gap = [None] * concept.open
         if concept.values:
             named = named_values(concept, formulas)
-            is_wide = concept.open and concept.gaps is None and not concept.is_boolean
-            return [*named, *[another(named)] * is_wide, *gap]
+            is_wide = concept.open and not concept.is_boolean
+            return [*named, *[another([*named, *concept.missing])] * is_wide, *gap]
         tests = (x for x in walk(formulas) if isinstance(x, Literal) and x.concept == concept.name)
         cuts = {
             v for x in tests for v in (x.value if isinstance(x.value, tuple) else [x.value])
@@ -125,7 +129,9 @@ class Rows:
             cuts.update(np.nanquantile(numbers, np.linspace(0, 1, 21), method="nearest").tolist())
         points = sorted(cuts) or [0]
         between = [min(a + 1, (a + b) / 2) for a, b in pairwise(points)]
-        return [*sorted([points[0] - 1, *points, *between, points[-1] + 1]), *gap]
+        options = sorted([points[0] - 1, *points, *between, points[-1] + 1])
+        is_whole, codes = concept.unit in SPANS, missing_codes(concept)
+        return [*(x for x in options if x not in codes and not (is_whole and x % 1)), *gap]
 
     def _changed(self, change: Mapping[str, Value | None]) -> dict[str, Cells]:
         cells, theory = dict(self.cells), self.theory

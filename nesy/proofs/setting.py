@@ -8,22 +8,23 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from nesy.data.cells import Categories
 from nesy.errors import InputError
 from nesy.language.atoms import names_in
 from nesy.language.inference import infer_vocabulary
 from nesy.language.properties import is_paired, paired_columns, read_properties
 from nesy.language.reading import source_of
 from nesy.language.syntax import Source
-from nesy.logic.formula import Formula, Literal, any_of
+from nesy.logic.blanks import with_blanks
+from nesy.logic.cells import as_cells
+from nesy.logic.formula import Formula
 from nesy.logic.properties import Property
 from nesy.logic.rejection import with_rejection
-from nesy.logic.theory import Rule, Theory, theory_of
+from nesy.logic.theory import Theory, theory_of
 from nesy.logic.vocabulary import Concept, Vocabulary, World
 from nesy.model.model import Stored
 from nesy.model.program_atoms import theory_with_atoms
 from nesy.model.rejection import rejection_name
-from nesy.model.tabular import Fitted, misread, table_for, untyped_in
+from nesy.model.tabular import Fitted, table_for
 from nesy.programs import source as program_source
 from nesy.programs.claims import Subject
 from nesy.programs.program import Program
@@ -53,13 +54,19 @@ class Setting:
     table: "Table | None" = None
     unread: frozenset[str] = frozenset()
     rejection: str | None = None
-    _unguarded: tuple[Rule, ...] | None = None
+    _unguarded: Theory | None = None
 
     @property
     def written(self) -> Theory:
-        """The theory with its rules as they are printed, which do not test for rejection."""
-        rules = self._unguarded
-        return self.theory if rules is None else replace(self.theory, rules=rules)
+        """The theory with its rules as they are printed, which test for no rejection or blank."""
+        if (plain := self._unguarded) is None:
+            return self.theory
+        return replace(self.theory, rules=plain.rules, assumptions=plain.assumptions)
+
+    def with_blanks(self) -> "Setting":
+        """Covering the rows that get no answer because of a blank."""
+        unguarded = self._unguarded or self.theory
+        return replace(self, theory=with_blanks(self.theory), _unguarded=unguarded)
 
     def spelt_out(self, name: str | None = None) -> "Setting":
         """With any rejection as a concept, in the theory and in replays, perhaps by a new name."""
@@ -80,33 +87,13 @@ class Setting:
             theory=with_rejection(self.theory, rejection),
             replay=replay and replayed,
             rejection=rejection,
-            _unguarded=self.theory.rules,
+            _unguarded=self.theory,
         )
-
-    def scope(self, strict: bool = False, names: Collection[str] | None = None) -> list[Formula]:
-        """That each column holds what training showed, and no number that reads as missing."""
-        found: list[Formula] = []
-        strict = strict or bool(self.fitted and self.fitted.strict)
-        for concept in self.theory.vocabulary:
-            if names is not None and concept.name not in names:
-                continue
-            if self.fitted and (codes := tuple(misread(concept, self.fitted))):
-                found.append(Literal(concept.name, "not in", codes))
-            if not strict and concept.gaps is not None:
-                found.append(seen(concept))
-        return found
 
 
 def _reasoner_of(model: Any) -> Any:
     """That of a model in memory. A file's is not built for this, since that would need torch."""
     return getattr(model.module if getattr(model, "is_built", False) else model, "reasoner", None)
-
-
-def seen(concept: Concept) -> Formula:
-    """That a column holds any number, a category seen in training, or a gap if it had one."""
-    name = concept.name
-    known = Literal(name, "in", concept.values) if concept.values else Literal(name, "decided")
-    return any_of([known, *[Literal(name, "missing")] * bool(concept.gaps)])
 
 
 def setting_for(model: Any, table: Any = None, reading: Mapping[str, Any] | None = None) -> Setting:
@@ -115,9 +102,10 @@ def setting_for(model: Any, table: Any = None, reading: Mapping[str, Any] | None
     fitted = stored.fitted if stored else None
     # A replay needs the network that goes with the rules, and can give it nothing but concepts.
     if isinstance(model, Stored | Theory):
-        replay = theory.decide if theory.relation == "exact" else None
+        decide = theory.decide if theory.relation == "exact" else None
     else:
-        replay = None if theory.reads_input else model.decide
+        decide = None if theory.reads_input else model.decide
+    replay = decide and (lambda world: decide(as_cells(theory.vocabulary, world)))
     if isinstance(table, np.ndarray) and hasattr(model, "_table"):
         rows = model._table(table, reset=False)
     else:
@@ -148,7 +136,7 @@ def read_setting(
     if (wider := theory_with_atoms(model, setting.theory, placed)) is not setting.theory:
         setting = replace(setting, theory=wider, replay=wider.decide)
     own, replay = setting.theory, setting.replay
-    unread, untyped = _unread(setting, source, dict(mentioned)), untyped_in(own)
+    unread, untyped = _unread(setting, source, dict(mentioned)), own.untyped
     if unread or untyped:
         told = untyped | {c.name for c in unread if not c.values and not setting.fitted}
         concepts = [
@@ -158,8 +146,7 @@ def read_setting(
         theory = replace(own, vocabulary=Vocabulary(concepts))
 
         def narrowed(world: World) -> World:
-            present = {name: 0 for name in untyped if world[name] is not None}
-            return replay({n: world[n] for n in own.vocabulary.names} | present)  # type: ignore[misc]
+            return replay({n: world[n] for n in own.vocabulary.names})  # type: ignore[misc]
 
         setting = replace(
             setting,
@@ -168,23 +155,24 @@ def read_setting(
             unread=frozenset(c.name for c in unread),
         )
     inputs = setting.fitted.inputs.columns.names if setting.fitted and setting.fitted.inputs else ()
-    properties, assumed = read_properties(
-        source, setting.theory, inputs, lambda c, x: misread(c, setting.fitted, [x]).get(x, x)
-    )
+    properties, assumed = read_properties(source, setting.theory, inputs)
     return replace(setting, properties=tuple(properties), assumed=tuple(assumed))
 
 
 def _typed(concept: Concept, source: Source, table: "Table | None") -> Concept:
     """A column of which the rules do not say what it holds, as a table or the properties do."""
     if table is not None and table.has(concept.name):
-        cells = table.inferred(concept.name)
-        return replace(concept, values=cells.values if isinstance(cells, Categories) else ())
-    claims = [statement.args[-1] for statement in source.statements()]
+        return replace(_as_in(table, concept.name), missing=concept.missing)
+    claims = [x.args[-1] for x in source.statements() if x.kind != "read"]
     try:
         used = infer_vocabulary(source, [x for x in claims if not is_paired(x)])
     except InputError:
         return concept
-    return next((found for found in used if found.name == concept.name), concept)
+    return replace(used[concept.name], missing=concept.missing) if concept.name in used else concept
+
+
+def _as_in(table: "Table", name: str) -> Concept:
+    return table.concept(name, table.inferred(name))
 
 
 def _unread(setting: Setting, source: Source, mentioned: Collection[str]) -> list[Concept]:
@@ -203,9 +191,7 @@ def _unread(setting: Setting, source: Source, mentioned: Collection[str]) -> lis
             if name in mentioned and not any(
                 map(table.find(name).__eq__, _spellings(table, taken))
             ):
-                cells = table.inferred(name)
-                values = cells.values if isinstance(cells, Categories) else ()
-                found.setdefault(name, Concept(name, values, open=True))
+                found[name] = found.get(name) or _as_in(table, name)
     # A .rules file lists only the columns that it reads.
     folded = [name.casefold() for name in taken]
     for name, order in paired_columns(source) if is_bare and table is None else ():

@@ -21,7 +21,7 @@ def shortened(theory: Theory, deadline: float) -> tuple[Theory, bool]:
     If it did, no rule and no condition can go, and no two rules for a value merge into one.
     """
     formulas = [*(rule.body for rule in theory.rules), *theory.assumptions]
-    grid = Grid(theory.vocabulary, formulas, strict=True)
+    grid = Grid(theory.vocabulary, formulas, theory.filled)
     space = Space(theory, grid, theory.assumptions, deadline)
     rules, finished = list[Rule](), True
     for name in theory.outputs.names:

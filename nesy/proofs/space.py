@@ -253,5 +253,9 @@ def _on_axis(grid: Grid, place: int) -> Formula:
     if not concept.open:
         return TRUE
     if isinstance(axis, Ranges) or axis.has_other:
-        return any_of([Literal(concept.name, "decided"), *gap])
+        present = any_of([Literal(concept.name, "decided"), *gap])
+        if isinstance(axis, Ranges) or not axis.alike:
+            return present
+        merged = tuple(x for x, first in axis.alike.items() if x != first)
+        return all_of([present, Literal(concept.name, "not in", merged)])
     return any_of([Literal(concept.name, "in", concept.values), *gap])

@@ -26,8 +26,8 @@ def verify(
 
     `properties` is text such as `"property safe: red -> action != go."`, or the `Path` of a file;
     by default, those that the model was required to have. One that is not settled within `seconds`
-    is "unknown". With `strict`, a model that was fitted to a table is held to missing and unseen
-    values in every column, not just to what it saw.
+    is "unknown". A verdict covers every row that gets an answer. With `strict` it also covers
+    those that get none because of a blank.
 
     With a `table` (a DataFrame, a mapping of columns, or a path with its `reading` options), each
     verdict counts the rows that violate the property, and a counterexample is one of them.

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from nesy.data.cells import MISSING
-from nesy.data.spellings import ALWAYS_MISSING
 from nesy.errors import InputError, listed
 from nesy.logic.positions import Positions, as_program_values, as_values, by_name, is_tensor
 from nesy.logic.vocabulary import Concept, Vocabulary
@@ -36,14 +35,7 @@ def positions_in(
         for name in names if whole or not any(map(table.has, names)) else ():
             table.find(name)
         own = Vocabulary(replace(c, name=name) for c, name in zip(concepts, names, strict=True))
-        positions = concept_labels(table, own)
-        for column, concept in zip(positions.T, own, strict=True):
-            # What would spell a missing cell is a value where the concept declares it.
-            for value in (
-                {*ALWAYS_MISSING[1:]} & {*concept.values} if table.has(concept.name) else ()
-            ):
-                column[table.spelling(concept.name, value)] = concept.position(value)
-        return positions
+        return concept_labels(table, own)
     if not isinstance(given, Iterable):
         raise InputError(f"Give {title} as a table, not as {type(given).__name__}.")
     rows = []

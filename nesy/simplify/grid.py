@@ -4,13 +4,15 @@ Each column is an axis of cells: its categories, or the ranges between its thres
 cells is a bit mask, and a cube is a mask for each axis that it narrows.
 """
 
+import itertools
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from functools import cached_property
-from itertools import groupby
 
+from nesy.logic.cells import missing_codes
+from nesy.logic.dates import SPANS
 from nesy.logic.formula import (
     NEGATIONS,
     Comparison,
@@ -111,9 +113,12 @@ class Ranges:
         low, high = [None, *self.edges][cell], [*self.edges, None][cell]
         edge = high if low is None or (high and start is not None and start >= high[0]) else low
         if edge is None:
-            return 0
-        for point in past(edge[0], upward=edge is low, start=start):
-            if self.cell(point) == cell:
+            return next(x for x in itertools.count() if x not in missing_codes(self.concept))
+        points = past(edge[0], upward=edge is low, start=start)
+        if self.concept.unit in SPANS:
+            points = (int(edge[0]) + (step if edge is low else -step) for step in range(9))
+        for point in points:
+            if self.cell(point) == cell and point not in missing_codes(self.concept):
                 break
         return point
 
@@ -122,7 +127,7 @@ class Ranges:
         if op in ("=", "in"):
             mask = mask_of(set(map(self.cell, test.value if op == "in" else [test.value])))
         elif op != "decided":
-            below = (2 << bisect_left(self.edges, (test.value, *_SIDES[op]))) - 1
+            below = (2 << bisect_left(self.edges, _edge(self.concept, test.value, *_SIDES[op]))) - 1
             mask = below if op[0] == "<" else self.present ^ below
         return self.full ^ mask if test.negated else mask
 
@@ -142,7 +147,8 @@ class Ranges:
         holes = [cell for cell in range(cells[0], cells[-1]) if not mask >> cell & 1]
         if not all(map(self.is_point, holes)):
             runs = (
-                [c for _, c in run] for _, run in groupby(enumerate(cells), lambda x: x[1] - x[0])
+                [c for _, c in run]
+                for _, run in itertools.groupby(enumerate(cells), lambda x: x[1] - x[0])
             )
             return [any_of([*(all_of(self.tests(mask_of(run))) for run in runs), *missing])]
         found: list[Formula] = []
@@ -171,7 +177,7 @@ Axis = Values | Ranges | Truth
 
 
 class Grid:
-    """With `strict`, a fitted column may be missing or unseen even if training never had that.
+    """A column may hold an unnamed category and, unless it is among the `filled`, be missing.
 
     If `merged`, a column's categories that no formula tells apart are one cell, named by the first.
     """
@@ -180,7 +186,7 @@ class Grid:
         self,
         vocabulary: Vocabulary,
         formulas: Sequence[Formula],
-        strict: bool,
+        filled: Collection[str],
         merged: bool = False,
     ) -> None:
         tests: dict[str, list[Literal]] = {}
@@ -192,7 +198,11 @@ class Grid:
                 names = node.difference()[0]
                 tests |= {name: [] for name in names if name not in tests}
                 sums |= {node: None} if any(vocabulary[name].open for name in names) else {}
-        self.columns = [_axis(c, tests[c.name], strict) for c in vocabulary if c.name in tests]
+        self.columns = [
+            _axis(c, tests[c.name], c.open and c.name not in filled)
+            for c in vocabulary
+            if c.name in tests
+        ]
         if merged:
             self.columns = [_merged(axis, tests[axis.concept.name]) for axis in self.columns]
         self.axes: list[Axis] = [*self.columns, *map(Truth, sums)]
@@ -255,9 +265,12 @@ def decimals(number: float) -> int:
     return max(0, -int(Decimal(repr(tidy(float(number)))).as_tuple().exponent))
 
 
-def _axis(concept: Concept, tests: list[Literal], strict: bool) -> Values | Ranges:
-    wide = concept.open and (strict or concept.gaps is None)
-    has_gap = wide or bool(concept.gaps)
+def _edge(concept: Concept, number: float, above: bool) -> Edge:
+    """No date lies between two days, so the cut below one is the cut above the day before."""
+    return (number - 1, True) if concept.unit in SPANS and not above else (number, above)
+
+
+def _axis(concept: Concept, tests: list[Literal], has_gap: bool) -> Values | Ranges:
     named = [
         (value, test.op)
         for test in tests
@@ -265,29 +278,29 @@ def _axis(concept: Concept, tests: list[Literal], strict: bool) -> Values | Rang
         if value is not None
     ]
     if not concept.values:
-        edges = {(x, above) for x, op in named for above in _SIDES.get(op, (False, True))}
+        sides = ((x, above) for x, op in named for above in _SIDES.get(op, (False, True)))
+        edges = {_edge(concept, *side) for side in sides}
         return Ranges(concept, tuple(sorted(edges)), has_gap)
-    if has_other := wide and not concept.is_boolean:
+    if has_other := concept.open and not concept.is_boolean:
         values = dict.fromkeys([*concept.values, *(value for value, _ in named)])
-        concept = Concept(concept.name, tuple(values), True, concept.gaps)
-    points = (*concept.values, *[another(concept.values)] * has_other, *[None] * has_gap)
+        concept = replace(concept, values=tuple(values))
+    points = (
+        *concept.values,
+        *[another([*concept.values, *concept.missing])] * has_other,
+        *[None] * has_gap,
+    )
     return Values(concept, points, has_other)
 
 
 def _merged(axis: Values | Ranges, tests: list[Literal]) -> Values | Ranges:
-    if (
-        isinstance(axis, Ranges)
-        or not axis.concept.open
-        or axis.concept.is_boolean
-        or axis.has_other
-    ):
+    if isinstance(axis, Ranges) or not axis.has_other:
         return axis
     first: dict[tuple[bool, ...], Value] = {}
     alike: dict[Value | None, Value] = {
         x: first.setdefault(tuple(test.holds(x) for test in tests), x) for x in axis.concept.values
     }
     concept = replace(axis.concept, values=tuple(first.values()))
-    return Values(concept, (*concept.values, *axis.points[len(alike) :]), alike=alike)
+    return Values(concept, (*concept.values, *axis.points[len(alike) :]), True, alike)
 
 
 def _including(name: str, values: Sequence[Value]) -> list[Formula]:

@@ -6,7 +6,7 @@ import pytest
 
 from nesy import InputError, InputWarning
 from nesy.data.cells import Categories
-from nesy.data.numbers import parse_numbers
+from nesy.data.marks import parse_numbers
 from nesy.data.table import Table
 from nesy.data.table_files import Layout, read_frame
 from nesy.logic.vocabulary import Concept

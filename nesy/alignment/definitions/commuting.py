@@ -10,9 +10,10 @@ from dataclasses import dataclass, replace
 from nesy.alignment.definitions.squares import Square, answer_for, paired
 from nesy.alignment.definitions.subjects import assumed_in
 from nesy.alignment.definitions.translations import Link, are_alike, can_take, link_to, spelt_by
-from nesy.data.numbers import plain_number
 from nesy.errors import InputError, LimitError, listed, suggestion
 from nesy.language.printing import value_text, world_text
+from nesy.logic.blanks import with_blanks
+from nesy.logic.cells import as_cells, misread
 from nesy.logic.formula import (
     TRUE,
     Comparison,
@@ -26,10 +27,11 @@ from nesy.logic.formula import (
     names_in,
     negation,
 )
+from nesy.logic.numerals import plain_number
 from nesy.logic.renaming import renamed
 from nesy.logic.theory import RELATIONS, Theory, remedy
 from nesy.logic.vocabulary import Concept, Value, Vocabulary, World, is_number
-from nesy.model.tabular import columns_read, misread, untyped_in
+from nesy.model.tabular import columns_read
 from nesy.proofs.pairs import named_values
 from nesy.proofs.prover import covers
 from nesy.proofs.setting import Setting
@@ -57,7 +59,7 @@ class Commuting:
         self._setting, self._human, own = setting, human, setting.theory
         self.outputs = paired(own.outputs.names, human.outputs.names, links)
         self._inputs = [link_to(name, links, "the translation") for name in columns_read(human)]
-        self._untyped = untyped_in(own), untyped_in(human)
+        self._untyped = own.untyped, human.untyped
         self._vocabulary = self._all_inputs()
         self.notes = [
             f"The model does not take {value_text(link.source)}, so it may have any value."
@@ -66,9 +68,9 @@ class Commuting:
         ]
         assumed = assumed_in(assuming, self._vocabulary)
         self._read = {*columns_read(own), *(x.source for x in self._inputs), *names_in(assumed)}
-        scope, widest = (setting.scope(x, self._read) for x in (strict, True))
-        self._scope = [*scope, *assumed]
-        self.covers = covers(own, as_trained=len(scope) > len(widest), rejection=setting.rejection)
+        filled = () if strict else own.filled
+        self._scope = [*(Literal(name, "decided") for name in filled), *assumed]
+        self.covers = covers(with_blanks(own) if strict else own, rejection=setting.rejection)
         self.covers += f", assuming {assuming}" if assuming else ""
         mark = " for the person"
         while any(name.endswith(mark) for name in (self._vocabulary + own.choices).names):
@@ -112,7 +114,7 @@ class Commuting:
             more = [int(x) if isinstance(x, bool) else x for x in (*link.listed, *theirs)]
             # A number is read as the category that is spelt like it, such as '2'.
             more += [x for text in theirs if (x := plain_number(str(text))) is not None]
-            respelt = misread(source, self._setting.fitted, more) if source.values else {}
+            respelt = misread(source, more) if source.values else {}
             more = [x for x in more if x not in respelt or x in link.listed]
             named += [x for x in more if source.values or is_number(x)]
         named = list(dict.fromkeys(named))
@@ -220,7 +222,7 @@ class Commuting:
             seen,
             said,
             {x.target: answer_for(human, x, said[x.source]) for x in self.outputs},
-            human.decide(_for(human, seen, self._untyped[1])),
+            human.decide(as_cells(human.vocabulary, _for(human, seen, self._untyped[1]))),
         )
 
 
@@ -263,7 +265,7 @@ def _answers(theory: Theory, output: str) -> dict[Value | None, Formula]:
     return cases | {None: negation(any_of(cases.values()))}
 
 
-def _for(theory: Theory, world: World, untyped: set[str]) -> World:
+def _for(theory: Theory, world: World, untyped: frozenset[str]) -> World:
     """A value for each of the theory's concepts, of which those that it never reads may be any."""
     row = {c.name: world.get(c.name, (*c.values, 0)[0]) for c in theory.vocabulary}
     return row | {name: 0 for name in untyped if row[name] is not None}

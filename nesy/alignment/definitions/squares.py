@@ -23,7 +23,7 @@ from nesy.explanation.readings import readings_for
 from nesy.logic.theory import Theory, theory_of
 from nesy.logic.vocabulary import Value, World
 from nesy.model.crisp import column_of, decide_cells
-from nesy.model.tabular import columns_read, untyped_in
+from nesy.model.tabular import columns_read
 from nesy.proofs.setting import setting_for
 
 Columns = dict[str, list[Value | None]]
@@ -154,7 +154,7 @@ class Squares:
                 read_table(rows)  # Refuses columns of unequal length in plain words.
             rows = self._table = read_table(setting_for(model, rows, reading).table)
         readings = readings_for(model, rows, reading)
-        untyped = untyped_in(self._model) if self._table else ()
+        untyped = self._model.untyped if self._table else ()
         self._cells = {name: x for name, x in readings.cells.items() if name not in untyped}
         if readings.rejection is not None:
             self._cells[readings.rejection] = Categories((False, True), readings.rejected * 1)
@@ -225,7 +225,7 @@ def _columns_of(rows: Sequence[Any], who: str) -> Columns:
 
 
 def _decided(human: Theory, columns: Columns, count: int) -> Columns:
-    cells, untyped = dict[str, Cells](), untyped_in(human)
+    cells, untyped = dict[str, Cells](), human.untyped
     for concept in (human.vocabulary[name] for name in columns_read(human)):
         if (name := concept.name) not in columns:
             raise InputError(f"The person reads {name!r}, so the translation must give it.")

@@ -18,6 +18,7 @@ from nesy.data.cells import MISSING
 from nesy.errors import InputError, LimitError, counted, listed
 from nesy.language.display import Shown
 from nesy.language.printing import value_text
+from nesy.logic.blanks import with_blanks
 from nesy.logic.formula import names_in
 from nesy.proofs.prover import covers
 from nesy.proofs.setting import Setting, setting_for
@@ -110,6 +111,7 @@ def _of_rules(
     setting: Setting, target: Any, assuming: str | None, strict: bool, seconds: float
 ) -> Sufficiency:
     theory, deadline, clock = setting.theory, time.monotonic() + seconds, Clock(seconds)
+    theory = with_blanks(theory) if strict else theory
     theory.require("exact", purpose="Finding the concepts that a decision depends on")
     if not isinstance(target, str | None):
         raise InputError("For rules, target is the name of an output. Labels go with a table.")
@@ -119,8 +121,7 @@ def _of_rules(
     formulas = [*(rule.body for y in outputs for rule in theory.rules_for(y.name)), *assumed]
     read = names_in(formulas)
     names = [name for name in theory.vocabulary.names if name in read]
-    scope, widest = (setting.scope(x, read) for x in (strict, True))
-    pairs = Agreement(theory, outputs, names, [*assumed, *scope], deadline)
+    pairs = Agreement(theory, outputs, names, assumed, deadline)
     with contextlib.suppress(LimitError):  # The search then runs out of time too, and says so.
         if not pairs.exist():
             raise InputError("No input meets the assumptions. Remove one of them.")
@@ -132,8 +133,8 @@ def _of_rules(
         tuple(name for name in theory.vocabulary.names if name not in kept),
         tuple(output.name for output in outputs),
         is_smallest,
-        covers(theory, as_trained=len(scope) > len(widest)),
-        notes=(note,) * bool(assumed),
+        covers(theory),
+        notes=(note,) * (len(assumed) > len(theory.filled)),
     )
 
 

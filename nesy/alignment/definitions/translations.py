@@ -4,8 +4,8 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from nesy.data.spellings import cell_text, reader_for
 from nesy.errors import InputError
+from nesy.logic.cells import cell_text, read_cell
 from nesy.logic.vocabulary import Concept, Value, is_number, plain
 
 
@@ -93,10 +93,10 @@ def spelt_by(concept: Concept, value: Value | None) -> Value | None:
         return int(value) if isinstance(value, bool) else value
     if value in concept.values:
         return concept.values[concept.values.index(value)]
-    read = reader_for(concept)(value)
+    read = read_cell(concept, cell_text(value))
     if isinstance(read, bool) and not concept.is_boolean:
         return cell_text(read)
-    return value if read is None else read
+    return read if read in concept.values else value
 
 
 def can_take(concept: Concept, value: Value | None, untyped: Collection[str] = ()) -> bool:

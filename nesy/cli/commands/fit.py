@@ -46,7 +46,7 @@ from nesy.cli.options import (
 @number("--max-literals", "A budget of conditions.")
 @option("--rules written", "FILE", "Rules that come first.", type=FILE)
 @option("--require required", "PROPS", "Properties that the model must have.", type=FILE)
-@flag("--strict", "Hold them to missing and unseen values in every column.")
+@flag("--strict", "Let every column be blank, and hold the properties to that.")
 @click.option("--learn/--no-learn", "learns", default=True, help="Learn more rules after those.")
 @columns("--ignore", "Columns to leave out.")
 @columns("--categorical", "Numbers that are codes.")

@@ -127,7 +127,9 @@ def _group(text: str, concepts: Any) -> list[str]:
 
 
 def _readings(texts: Iterable[str], concepts: Any) -> Iterable[tuple[str, tuple[Any, Any]]]:
-    from nesy.data.spellings import reader_for
+    from functools import partial
+
+    from nesy.logic.cells import read_cell
 
     for text in texts:
         cuts = [at for at, mark in enumerate(text) if mark == "="]
@@ -135,7 +137,7 @@ def _readings(texts: Iterable[str], concepts: Any) -> Iterable[tuple[str, tuple[
             raise InputError(f"Write {text!r} as CONCEPT=VALUE.")
         at = next((at for at in cuts if _named(text[:at], concepts) in concepts), cuts[0])
         concept, rest = concepts[_named(text[:at], concepts)], text[at + 1 :].strip()
-        read = reader_for(concept)
+        read = partial(read_cell, concept)
         true, *said = (
             [read(rest)]
             if read(rest) in concept.values

@@ -170,7 +170,11 @@ def fit_and_save(
     stored.write(request.output)
     checkpoint.unlink(missing_ok=True)
 
-    scores = Scores.of(truth, model.predict(other[0])[target.name].numpy(), other[3].numpy())
+    predicted = model.predict(other[0])[target.name].numpy()
+    if request.validation is not None:
+        (blanks := fitted.unfamiliar_blanks(validation)).warn(validation)
+        predicted = blanks.abstaining(predicted)
+    scores = Scores.of(truth, predicted, other[3].numpy())
     curve = {}
     if (other[1] != MISSING).any() and (other[2] != MISSING).any():
         curve = intervention_curve(model, unseen[0], unseen[1], concepts=unseen[2], seed=seed)

@@ -1,8 +1,11 @@
 """What the encoder of `nesy fit` reads: columns as they are, or through a pretrained backbone."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from nesy.cli.fitting.request import Request
+from nesy.data.cells import blanks_in
 from nesy.data.embedding.backbones import Backbone, default_backbone
 from nesy.data.embedding.columns import Embedded
 from nesy.data.embedding.embed import Embedder
@@ -17,7 +20,7 @@ from nesy.training.tables.rulebooks import Examples
 
 def inputs_for(request: Request, table: Table, kept: Examples, device: str) -> Inputs | Embedded:
     if not request.embedded:
-        return Inputs.of(vocabulary_of(kept.cells), kept.cells)
+        return Inputs.of(vocabulary_of(kept.cells, table), kept.cells)
     texts, images = ([*map(table.find, names)] for names in (request.text, request.images))
     has_phrases, name = request.phrases is not None, request.backbone
     if name is None:
@@ -25,7 +28,8 @@ def inputs_for(request: Request, table: Table, kept: Examples, device: str) -> I
     embedder = Embedder(Backbone.named(name), device=device)
     if images and (texts or has_phrases):
         embedder.network.require(texts=True, images=True)
-    return Embedded.of(texts, images, embedder)
+    gaps = tuple(name for name, cells in kept.cells.items() if blanks_in(cells).any())
+    return replace(Embedded.of(texts, images, embedder), gaps=gaps)
 
 
 def phrases_for(request: Request, table: Table) -> list[str]:

@@ -12,10 +12,15 @@ import numpy as np
 
 from nesy.data.cells import MISSING, Categories, Cells
 from nesy.data.embedding.columns import option_for
-from nesy.data.numbers import looks_numeric, parse_numbers, plain_number
-from nesy.data.table import Table, warn_of_case
+from nesy.data.marks import parse_numbers
+from nesy.data.stray_rows import without_stray_rows
+from nesy.data.table import Table
 from nesy.data.table_files import Layout, read_frame
+from nesy.data.variants import merged_labels
 from nesy.errors import InputError, listed, suggestion, warn
+from nesy.language.declarations import Declarations, declarations_in
+from nesy.language.reading import source_of
+from nesy.logic.numerals import looks_numeric, plain_number
 from nesy.logic.vocabulary import Concept, Value
 from nesy.model.model import MODEL_FILE, Stored
 from nesy.model.scores import Scores, as_classes
@@ -24,6 +29,7 @@ from nesy.training.processes.ranks import is_first
 from nesy.training.tables import features
 from nesy.training.tables.other_columns import with_other_columns
 from nesy.training.tables.rulebooks import Examples, Goal
+from nesy.training.tables.stages import declare_columns
 
 if TYPE_CHECKING:
     from nesy.proofs.results import Verdict
@@ -81,8 +87,6 @@ class Request:
         output = self.output
         if is_first():
             MODEL_FILE.check_target(output)
-        if self.strict and self.required is None:
-            raise InputError("--strict is about required properties. Give them with --require.")
         if output.suffix.lower() in (".rules", ".pl"):
             raise InputError(f"{output} would be read back as text. Name a model file NAME.nesy.")
         if not self.learns and self.written is None:
@@ -122,7 +126,11 @@ class Request:
 
     def read(self) -> Table:
         reading = dict(self.reading)
-        names, missing, decimal = (reading.pop(key) for key in ("names", "missing", "decimal"))
+        names, missing, decimal, order = map(
+            reading.pop, ("names", "missing", "decimal", "date_order")
+        )
+        written = self.written and source_of(self.written)
+        declared = declarations_in(written) if written else Declarations()
         frame = read_frame(self.table, Layout([self.target], [names] * bool(names), **reading))
         if not names and not Table(frame.iloc[:0], str(self.table)).has(self.target):
             raise InputError(
@@ -131,10 +139,19 @@ class Request:
             )
         if not len(frame):
             raise InputError(f"{self.table} has no rows.")
-        folder = os.path.dirname(self.table)
-        table = Table(frame, str(self.table), missing=missing, decimal=decimal, folder=folder)
+        table = Table(
+            frame,
+            str(self.table),
+            missing=[*missing, *declared.missing],
+            decimal=decimal or declared.decimal or None,
+            date_order=order,
+            folder=os.path.dirname(self.table),
+        )
         if unnamed := [p for p in table.unnamed if (frame.iloc[:, p - 1] != "").any()]:
             warn(f"Column {listed(unnamed)} of {table.name} has no name, so it is left out.")
+        table = without_stray_rows(table, self.target)
+        if written and not self.has_encoder:
+            declare_columns(table, written)
         return table
 
     def examples(self, table: Table) -> tuple[Concept, Examples]:
@@ -143,10 +160,7 @@ class Request:
         labels = table.categories(name)
         if name not in map(table.find, self.categorical):
             _refuse_continuous(name, labels)
-        if name in labels.values:
-            row = int((labels.codes == labels.values.index(name)).argmax()) + 1
-            warn(f"Row {row} has the label {name!r}. If it repeats the header, delete it.")
-        warn_of_case(name, labels)
+            labels = merged_labels(name, labels)
         kept = labels.codes != MISSING
         if not kept.any():
             raise InputError(f"No row of {table.name} has a label in {name!r}.")
@@ -158,7 +172,10 @@ class Request:
             kept[table.empty_rows()] = False
         weights = self.row_weights(table, kept)
         roles = [name, *filter(None, (self.weights, self.groups)), *self.concepts, *self.ignore]
-        cells = self._embedded(table, roles, kept) if self.embedded else self._cells(table, roles)
+        if self.embedded:
+            cells = self._embedded(table, roles, kept)
+        else:
+            cells = self._cells(table, roles, labels.codes)
         target, examples = (
             Concept(name, labels.values),
             Examples(cells, labels.codes, weights),
@@ -169,7 +186,7 @@ class Request:
             features.warn_of_leaks(target, labelled)
         return target, examples
 
-    def _cells(self, table: Table, roles: Sequence[str]) -> dict[str, Cells]:
+    def _cells(self, table: Table, roles: Sequence[str], labels: np.ndarray) -> dict[str, Cells]:
         settled = set(map(table.find, [*roles, *self.categorical]))
         for name in table.names:
             if name not in settled and (option := option_for(table, name)):
@@ -179,7 +196,11 @@ class Request:
                     f"For a pretrained network to read it, add {option} {shlex.quote(name)}{needs}."
                 )
         return features.features_of(
-            table, ignore=roles, categorical=self.categorical, for_rules=not self.has_encoder
+            table,
+            labels,
+            ignore=roles,
+            categorical=self.categorical,
+            for_rules=not self.has_encoder,
         )
 
     def _embedded(self, table: Table, roles: Sequence[str], kept: np.ndarray) -> dict[str, Cells]:
@@ -202,9 +223,8 @@ class Request:
     def fitted(self, table: Table, examples: Examples) -> Fitted:
         """What the model is to remember of the table, besides what learning gives."""
         names = tuple(table.names) if self.reading["names"] else ()
-        missing = tuple(self.reading["missing"])
         return with_other_columns(
-            Fitted(None, missing, names, decimal=table.marks.to_remember, strict=self.strict),
+            Fitted(None, table.missing, names, decimal=table.marks.to_remember, strict=self.strict),
             table,
             examples.weights > 0,
             examples.cells,

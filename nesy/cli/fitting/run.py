@@ -14,17 +14,16 @@ from nesy.data.cells import MISSING, Categories
 from nesy.data.table import Table
 from nesy.errors import InputError, counted
 from nesy.language.printing import value_text
-from nesy.language.reading import read_theory, source_of
+from nesy.language.reading import source_of
 from nesy.logic.formula import score_of
 from nesy.logic.theory import Theory
-from nesy.logic.vocabulary import Concept, Vocabulary
+from nesy.logic.vocabulary import Concept
 from nesy.model.crisp import heads_of
 from nesy.model.model import Stored
 from nesy.model.scores import Scores
-from nesy.model.tabular import Fitted, decide_table, table_for
+from nesy.model.tabular import Fitted, decide_with_blanks, table_for
 from nesy.training.holdout import held_out
 from nesy.training.processes.ranks import is_first
-from nesy.training.tables.features import vocabulary_of
 from nesy.training.tables.rulebooks import (
     Examples,
     Goal,
@@ -33,6 +32,7 @@ from nesy.training.tables.rulebooks import (
     warn_of_unpredicted,
     with_counts,
 )
+from nesy.training.tables.stages import finished_theory, starting_theory
 
 _FEWEST_TO_SPLIT = 10
 
@@ -82,10 +82,10 @@ def _fit_and_save(
         request.row_groups(table)[examples.weights > 0],
         examples[examples.weights > 0],
     )
-    vocabulary, outputs = vocabulary_of(examples.cells), Vocabulary([target])
-    written = Theory(vocabulary, outputs)
-    if request.written is not None:
-        written = read_theory(source_of(request.written), vocabulary, outputs)
+    rules, source = (
+        source_of(path) if path else None for path in (request.written, request.required)
+    )
+    written = starting_theory(table, examples, target, rules, source, strict=request.strict)
     if not request.learns and not written.rules:
         raise InputError(f"{request.written} holds no rule, and --no-learn needs some.")
     goal = replace(request.goal, class_weights=request.weights_of_classes(target, examples))
@@ -94,7 +94,6 @@ def _fit_and_save(
         validation = table_for(written, fitted, request.validation, **request.reading)
         labels, weights = request.labels_in(validation, target)
 
-    source = None if request.required is None else source_of(request.required)
     learner: Callable[[Examples, Goal], Theory] = partial(learn, written)
     if source is not None:
         from nesy.training.requirements.learning import Requirements, certified
@@ -105,14 +104,16 @@ def _fit_and_save(
     def fit(rows: Examples) -> Theory:
         return learner(rows, goal) if request.learns else written
 
-    size = f"{counted(len(examples), 'row')} of {counted(len(vocabulary), 'column')}"
+    size = f"{counted(len(examples), 'row')} of {counted(len(written.vocabulary), 'column')}"
     print(f"{'Learning from' if request.learns else 'Counting on'} {size}...", file=sys.stderr)
-    theory = fit(examples)
+    theory = finished_theory(fit(examples), written, examples, fitted, source)
     fitted = with_counts(fitted, theory, examples, goal.class_weights)
     stored = Stored(theory, fitted=fitted, trained_on=trained_on)
     stored, verdicts = (stored, []) if source is None else certified(stored, source)
     if validation is not None:
-        predicted = heads_of(theory, target.name)[decide_table(theory, validation)[target.name]]
+        deciding, blanks = decide_with_blanks(theory, validation)
+        blanks.warn(validation)
+        predicted = heads_of(theory, target.name)[deciding[target.name]]
         measure = f"the validation table {validation.name}"
     else:
         test = held_out(examples.labels, groups, goal.seed) & (len(examples) >= _FEWEST_TO_SPLIT)

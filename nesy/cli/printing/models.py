@@ -7,6 +7,7 @@ from typing import Any
 
 from nesy.errors import InputError, counted, listed
 from nesy.language.printing import value_text
+from nesy.logic.cells import HOLDS
 from nesy.logic.theory import theory_of
 from nesy.logic.vocabulary import Concept
 from nesy.model.origins import reads_table
@@ -22,25 +23,32 @@ def described(model: Any, path: Path) -> dict[str, Any]:
     theory, overview = theory_of(model), overview_of(model)
     fitted = getattr(getattr(model, "_stored", None), "fitted", None)
     unread = [name for name in theory.vocabulary.names if name not in overview.read]
+    spellings = [
+        *(fitted.missing if fitted else ()),
+        *(x for c in theory.vocabulary for x in c.missing),
+    ]
     return {
         "file": asdict(Origin.of(path)),
         **asdict(overview),
         "relation": theory.relation,
         "rules": sum(not rule.is_default for rule in theory.rules),
         "outputs": {output.name: output.values for output in theory.outputs},
-        "concepts": {concept.name: _domain(concept) for concept in theory.vocabulary},
+        "concepts": {
+            concept.name: _domain(concept, theory.filled) for concept in theory.vocabulary
+        },
         "inputs": fitted.inputs.columns.names if fitted and fitted.inputs else (),
         "unread": [*unread, *(fitted.ignored.names if fitted else ())],
-        "missing": fitted.missing if fitted else (),
+        "missing": tuple(dict.fromkeys(spellings)),
         "held_out": dict(theory.measured),
         "trained_on": [digest.to_json() for digest in trained_on(model)],
         "commands": _commands(model, overview),
     }
 
 
-def _domain(concept: Concept) -> dict[str, Any]:
-    """No values means any number. `gaps` is whether it may be missing, within a proof's scope."""
-    return {"values": concept.values, "gaps": concept.open and concept.gaps is not False}
+def _domain(concept: Concept, filled: Sequence[str]) -> dict[str, Any]:
+    """No values means any number, in its `unit`. `gaps` is whether the model takes a blank."""
+    found = {"values": concept.values, "gaps": concept.open and concept.name not in filled}
+    return found | ({"unit": concept.unit} if concept.unit else {})
 
 
 def _commands(model: Any, overview: Overview) -> list[str]:
@@ -111,8 +119,9 @@ def description_text(found: Mapping[str, Any], verdicts: Sequence[Verdict]) -> s
     )
 
 
-def _line(name: str, values: Sequence[Any], gaps: bool = False) -> str:
-    return f"{value_text(name)}: {_names(values) or 'a number'}" + ", or missing" * gaps
+def _line(name: str, values: Sequence[Any], gaps: bool = False, unit: str = "") -> str:
+    holds = _names(values) or (HOLDS[unit] if unit else "a number")
+    return f"{value_text(name)}: {holds}" + (", or missing" if gaps else "")
 
 
 def _names(values: Iterable[Any]) -> str:

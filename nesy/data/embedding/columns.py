@@ -12,7 +12,7 @@ from nesy.data.cells import MISSING
 from nesy.data.embedding.backbones import Backbone
 from nesy.data.embedding.embed import Embedder
 from nesy.errors import InputError, counted, listed, warn
-from nesy.logic.vocabulary import Concept, Vocabulary
+from nesy.logic.vocabulary import UNLISTED, Concept, Vocabulary
 
 if TYPE_CHECKING:
     from nesy.data.table import Table
@@ -28,6 +28,8 @@ class Embedded:
     images: tuple[str, ...]
     embedder: Embedder
     size: int
+    gaps: tuple[str, ...] = ()
+    """The columns that were empty in some training row."""
 
     @staticmethod
     def of(texts: Sequence[str], images: Sequence[str], embedder: Embedder) -> "Embedded":
@@ -37,7 +39,8 @@ class Embedded:
     @property
     def columns(self) -> Vocabulary:
         """No text and no path is copied into a model."""
-        return Vocabulary(Concept(x, ("unlisted",), open=True) for x in (*self.texts, *self.images))
+        names = (*self.texts, *self.images)
+        return Vocabulary(Concept(x, (UNLISTED,), open=True, gaps=x in self.gaps) for x in names)
 
     @property
     def width(self) -> int:
@@ -56,7 +59,7 @@ class Embedded:
         cells, are_images = table.texts(name), name in self.images
         values = [os.path.join(table.folder, str(x)) if are_images else x for x in cells.values]
         codes = np.where(wanted, cells.codes, MISSING)
-        if len(empty := np.flatnonzero(wanted & (codes == MISSING))):
+        if name in self.gaps and len(empty := np.flatnonzero(wanted & (codes == MISSING))):
             warn(
                 f"{name!r} is empty in {counted(len(empty), 'row')} of {table.name}: "
                 f"{listed(table.row_numbers[empty], most=5)}. The encoder gets zeros there, so it "
@@ -83,13 +86,14 @@ class Embedded:
 
     def to_json(self) -> dict[str, Any]:
         backbone = self.embedder.backbone.to_json()
-        return {"texts": self.texts, "images": self.images, "backbone": backbone, "size": self.size}
+        columns = {"texts": self.texts, "images": self.images, "gaps": self.gaps}
+        return columns | {"backbone": backbone, "size": self.size}
 
     @staticmethod
     def from_json(data: Mapping[str, Any]) -> "Embedded":
         texts, images = (tuple(map(str, data[key])) for key in ("texts", "images"))
         embedder = Embedder(Backbone.from_json(data["backbone"]))
-        return Embedded(texts, images, embedder, int(data["size"]))
+        return Embedded(texts, images, embedder, int(data["size"]), tuple(data.get("gaps") or ()))
 
 
 def option_for(table: "Table", name: str) -> str | None:

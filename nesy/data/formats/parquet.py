@@ -2,6 +2,7 @@
 
 import os
 import re
+from itertools import groupby
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -12,6 +13,7 @@ import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 
 from nesy.data.formats.limits import check_shape, check_size
+from nesy.data.precision import widened
 from nesy.errors import InputError
 from nesy.files import FilePath
 
@@ -43,21 +45,39 @@ def _frame(path: FilePath, parts: list[str]) -> pd.DataFrame:
                 f"Only one of {parts[0]} and {part} has the column {min(odd)!r}. The files of one "
                 "table need the same columns."
             )
-    folders = Path(os.path.relpath(parts[0], path)).parent.parts
-    keys = [unquote(folder.partition("=")[0]) for folder in folders if "=" in folder]
-    texts = pa.schema([(key, pa.string()) for key in keys if key not in first.names])
-    naming = ds.partitioning(texts, flavor="hive")
-    table = ds.dataset(parts, partitioning=naming, partition_base_dir=str(path)).to_table()
-    table = table.drop_columns([x for x in table.column_names if x.startswith("__index_level_")])
-    # Beside a null, pandas would make floats of integers, and so round long ones.
-    nullable = {pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype()}
-    frame = table.replace_schema_metadata().to_pandas(types_mapper=nullable.get)
+    schemas = [pq.read_schema(part) for part in parts]
+    runs = groupby(zip(parts, schemas, strict=True), lambda pair: pair[1].remove_metadata())
+    frames = [_alike(path, [part for part, _ in run], first.names) for _, run in runs]
+    frame = frames[0] if len(frames) == 1 else _joined(frames)
     for index in (first.pandas_metadata or {}).get("index_columns", ()):
         if isinstance(index, dict) and index["name"] not in (None, *frame.columns):
             counted = range(index["start"], index["stop"], index["step"])  # It is not stored.
             if len(counted) == len(frame):
                 frame.insert(0, index["name"], counted)
     return frame
+
+
+def _alike(path: FilePath, parts: list[str], stored: list[str]) -> pd.DataFrame:
+    """Parts with the same types. Arrow would cast any other part to the types of the first."""
+    folders = Path(os.path.relpath(parts[0], path)).parent.parts
+    keys = [unquote(folder.partition("=")[0]) for folder in folders if "=" in folder]
+    texts = pa.schema([(key, pa.string()) for key in keys if key not in stored])
+    naming = ds.partitioning(texts, flavor="hive")
+    table = ds.dataset(parts, partitioning=naming, partition_base_dir=str(path)).to_table()
+    table = table.drop_columns([x for x in table.column_names if x.startswith("__index_level_")])
+    # Beside a null, pandas would make floats of integers, and so round long ones.
+    nullable = {pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype()}
+    return table.replace_schema_metadata().to_pandas(types_mapper=nullable.get)
+
+
+def _joined(frames: list[pd.DataFrame]) -> pd.DataFrame:
+    """Where a column's type differs among the parts, each cell keeps its own value."""
+    for name in frames[0].columns:
+        if len({str(frame[name].dtype) for frame in frames}) > 1:
+            for frame in frames:
+                cells = widened(frame[name]) if frame[name].dtype.kind == "f" else frame[name]
+                frame[name] = pd.Series(cells.tolist(), dtype=object)
+    return pd.concat(frames, ignore_index=True)
 
 
 def _check_unpacked(path: FilePath, parts: list[str]) -> None:

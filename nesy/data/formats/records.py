@@ -11,6 +11,7 @@ import pandas as pd
 from nesy.data.formats.limits import check_shape, check_size
 from nesy.errors import InputError, counted
 from nesy.files import FilePath, read_text
+from nesy.logic.vocabulary import folded
 
 MOST_GIGABYTES = 1
 
@@ -37,7 +38,7 @@ def read_records(path: FilePath, *, lines: bool) -> pd.DataFrame:
         return pd.DataFrame(rows, columns=list(map(str, names)), dtype=object)
     if isinstance(rows, list) and _all(rows, dict):
         check_shape(path, len(rows), len(set(chain.from_iterable(rows))))
-        return pd.DataFrame(rows, dtype=object)
+        return pd.DataFrame(_with_keys_alike(rows), dtype=object)
     columns = parts.values()
     if isinstance(data, dict) and _all(columns, dict):
         check_shape(path, len(set(chain.from_iterable(columns))), len(data))
@@ -47,6 +48,18 @@ def read_records(path: FilePath, *, lines: bool) -> pd.DataFrame:
         return pd.DataFrame(data, dtype=object)
     form = "a list of records, or an object with a list of one length for each column"
     raise InputError(f"{path} is not a table. Write {'one record a line' if lines else form}.")
+
+
+def _with_keys_alike(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Keys that differ only in letter case or spacing are one column, unless a record has both."""
+    spellings: dict[str, list[str]] = {}
+    for key in dict.fromkeys(chain.from_iterable(rows)):
+        spellings.setdefault(folded(key), []).append(key)
+    names: dict[str, str] = {}
+    for keys in (keys for keys in spellings.values() if len(keys) > 1):
+        if not any(sum(key in row for key in keys) > 1 for row in rows):
+            names |= dict.fromkeys(keys, keys[0])
+    return [{names.get(key, key): x for key, x in row.items()} for row in rows] if names else rows
 
 
 def _all(items: Any, kind: type) -> bool:

@@ -9,6 +9,7 @@ import warnings
 import zipfile
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import closing
+from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 from typing import IO, Any, BinaryIO
@@ -22,6 +23,7 @@ from nesy.data.formats.limits import check_shape, check_size
 from nesy.data.formats.rows import frame_of
 from nesy.errors import InputError, listed, suggestion
 from nesy.files import FilePath
+from nesy.logic.numerals import percent_text
 
 MOST_GIGABYTES, MOST_ROWS = 2, 2**20
 """Once it is unpacked, and in a sheet. The second is Excel's own limit."""
@@ -62,7 +64,7 @@ def _cells(path: FilePath, file: BinaryIO, wanted: set[str], name: str | None) -
         def written(cell: Any) -> Any:
             if cell.data_type == "f":
                 formulas.add(cell.coordinate)
-            return "" if cell.value is None else cell.value
+            return "" if cell.value is None else _stored(cell)
 
         rows = _values(path, sheet, written)
         merged = _found_in(sheet._get_source(), _MERGED)  # Read-only mode leaves these out.
@@ -75,6 +77,21 @@ def _cells(path: FilePath, file: BinaryIO, wanted: set[str], name: str | None) -
     for area in merged:
         _fill_down(rows, area.decode())
     return rows
+
+
+@dataclass(frozen=True)
+class _Percentage:
+    """A fraction that the sheet shows with a percent sign."""
+
+    fraction: float
+
+    def __str__(self) -> str:
+        return percent_text(self.fraction)
+
+
+def _stored(cell: Any) -> Any:
+    is_percentage = type(cell.value) in (int, float) and cell.number_format.endswith("0%")
+    return _Percentage(cell.value) if is_percentage and cell.value else cell.value
 
 
 def _found_in(part: IO[bytes], pattern: re.Pattern[bytes]) -> set[bytes]:
@@ -126,7 +143,7 @@ def _rows(path: FilePath, sheet: Any) -> Iterator[Sequence[Any]]:
 
 def _result(path: FilePath, formulas: set[str], cell: Any) -> Any:
     if cell.value is not None:
-        return cell.value
+        return _stored(cell)
     # An empty text has the type "str", and a cell that is not in the file has no coordinate.
     if cell.data_type == "n" and getattr(cell, "coordinate", None) in formulas:
         raise _not_worked_out(path, cell.coordinate)

@@ -52,5 +52,5 @@ def _agreement(case: Case) -> float | None:
     ):
         return None
     summary = decide_cells(case.theory, case.readings.cells, case.rows)
-    summary[case.readings.rejected] = -1  # The rules say that those get no answer.
+    summary[case.readings.unread] = -1  # The rules say that those get no answer.
     return float((summary == np.stack(list(case.answers.values()), axis=1)).all(axis=1).mean())

@@ -9,6 +9,7 @@ from nesy.language.printing import formula_text
 from nesy.language.syntax import Source
 from nesy.logic.formula import Connective
 from nesy.logic.properties import Claim, Independent, Monotone
+from nesy.logic.vocabulary import Vocabulary
 from nesy.proofs.results import Verdict
 from nesy.proofs.setting import read_setting
 from nesy.proofs.verdicts import verify
@@ -63,32 +64,32 @@ def _checked(case: Case, source: Source, *, is_required: bool) -> list[Checked]:
         note = f"The rows that break it were not counted. {cause}"
         verdicts = [replace(verdict, notes=(*verdict.notes, note)) for verdict in check()]
         table = None
-    stated = read_setting(case.model, source, table).properties
+    setting = read_setting(case.model, source, table)
     return [
         Checked(
             x if x.row is None else replace(x, row=int(case.numbers[x.row])),
             is_required,
             _columns(x),
-            _meaning(written.claim),
+            _meaning(written.claim, setting.theory.vocabulary),
         )
-        for x, written in zip(verdicts, stated, strict=True)
+        for x, written in zip(verdicts, setting.properties, strict=True)
     ]
 
 
-def _meaning(claim: Claim) -> str | None:
+def _meaning(claim: Claim, names: Vocabulary) -> str | None:
     """Words for the notations that a reviewer may not know."""
     if isinstance(claim, Independent):
         subject = claim.subject
-        what = subject if isinstance(subject, str) else f"whether {formula_text(subject)}"
+        what = subject if isinstance(subject, str) else f"whether {formula_text(subject, names)}"
         return f"changing only {listed(claim.columns)} never changes {what}."
     if isinstance(claim, Monotone):
         order = f" (from low to high: {listed(map(label, claim.order))})" * bool(claim.order)
         return (
-            f"if {formula_text(claim.formula)}, that stays so when only {claim.column} is "
+            f"if {formula_text(claim.formula, names)}, that stays so when only {claim.column} is "
             f"{'lowered' if claim.decreasing else 'raised'}{order}."
         )
     if isinstance(claim, Connective) and claim.op == "->":
-        premise, conclusion = map(formula_text, claim.args)
+        premise, conclusion = (formula_text(arg, names) for arg in claim.args)
         return f"whenever {premise}, then {conclusion}."
     return None
 
@@ -116,6 +117,4 @@ def _headline(verdicts: list[Verdict]) -> Headline:
         )
     tone: Tone = "caution" if undecided else "good"
     detail = detail or ["Each holds for every case that its proof covers, not just for some rows."]
-    if broken := listed((x.name for x in verdicts if x.proved and x.violations), most=3):
-        tone, detail = "caution", [*detail, f"Rows that no proof covers break {broken}."]
     return Headline(_QUESTION, f"{counts['proved']:,} of {total:,} proved", " ".join(detail), tone)

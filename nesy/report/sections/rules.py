@@ -90,7 +90,7 @@ def _deciding(case: Case) -> dict[str, np.ndarray]:
     theory, outputs = case.theory, case.theory.outputs.names
     if theory.relation in ("exact", "approximate"):
         holding = {y: deciding_rules(theory, y, case.readings.cells, case.rows) for y in outputs}
-        return {y: np.where(case.readings.rejected, ABSTAIN, x) for y, x in holding.items()}
+        return {y: np.where(case.readings.unread, ABSTAIN, x) for y, x in holding.items()}
 
     def key(rule: Rule) -> Hashable:
         return rule.value, frozenset(conjuncts(rule.body) or ())

@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 
 from nesy.errors import InputError, LimitError, listed
 from nesy.language.printing import rule_text, world_text
+from nesy.logic.cells import as_cells
 from nesy.logic.formula import (
     FALSE,
     TRUE,
@@ -185,7 +186,8 @@ def _clash(demands: Demands, order: Sequence[Value], row: World | None, deadline
         problem = f"{subject} {'contradict each other' if several else 'cannot be met'}. "
     if row is not None:
         read = _columns(properties) | names_in([demands.assumed, *(x.body for x in rules)])
-        shown = world_text({name: value for name, value in row.items() if name in read})
+        cells = as_cells(demands.written.vocabulary, row)
+        shown = world_text({name: cell for name, cell in cells.items() if name in read})
         problem += f"No value of {demands.output.name!r} is left for {shown or 'any row'}. "
     if unread := sorted(_columns(properties) & demands.ignored):
         problem += f"The rules cannot read {listed(map(repr, unread))}. "

@@ -9,7 +9,7 @@ import numpy as np
 
 from nesy.errors import InputError, LimitError, listed, warn
 from nesy.language.syntax import Source
-from nesy.logic.formula import TRUE, all_of, any_of, names_in, negation
+from nesy.logic.formula import TRUE, Literal, all_of, any_of, names_in, negation
 from nesy.logic.graph import to_table
 from nesy.logic.properties import Independent, Monotone
 from nesy.logic.theory import Rule, Theory
@@ -62,7 +62,9 @@ class Requirements:
             setting.theory,
             tuple(setting.properties),
             joined("and", [*written.assumptions, *setting.assumed]),
-            joined("and", setting.scope()),
+            joined(
+                "and", (Literal(c.name, "decided") for c in written.vocabulary if c.gaps is False)
+            ),
             frozenset(setting.theory.vocabulary.names) - set(written.vocabulary.names),
         )
         values = demands.output.values
@@ -200,7 +202,7 @@ def certified(stored: Stored, source: Source, model: Any = None) -> tuple[Stored
             lines.append(
                 "A vacuous requirement holds only because it applies to no row. If that is so "
                 "because no rule gives some class, give the class more weight, or write a rule. "
-                "If it is about missing or unseen values, fit with --strict."
+                "If it is about blanks, test for them with missing(..), or fit with --strict."
             )
         refuted = any(verdict.verdict == "refuted" for verdict in failed)
         raise (InputError if refuted else LimitError)("\n".join(lines))

@@ -22,7 +22,7 @@ from nesy.logic.formula import (
     negation,
     walk,
 )
-from nesy.logic.vocabulary import Concept, Value, Vocabulary, World
+from nesy.logic.vocabulary import Concept, Value, Vocabulary, World, another
 
 _Facts = dict[tuple[Formula, bool], None]
 """Formulas with their truth, as a set that keeps its order."""
@@ -105,14 +105,14 @@ def reasons(formula: Formula, world: World, apart: Collection[str] = ()) -> list
 
 def samples(concept: Concept, facts: Sequence[Formula]) -> list[Value]:
     """A value of each kind that the facts' literals can tell apart. Numbers come in order."""
-    if concept.values and (concept.gaps is not None or not concept.open):
+    if concept.is_boolean or not concept.open:
         return list(concept.values)
     named: list[Any] = []
     for node in walk(facts):
         if isinstance(node, Literal) and node.concept == concept.name and node.value is not None:
             named += node.value if isinstance(node.value, tuple) else [node.value]
     if concept.values:
-        return [*concept.values, *named]
+        return [*concept.values, *named, another([*concept.values, *named])]
     cuts = sorted(set(named))
     between = [low / 2 + high / 2 for low, high in pairwise(cuts)]
     return sorted([-math.inf, *cuts, *between, math.inf])

@@ -87,8 +87,8 @@ class Violation:
     rows: tuple[World, ...]
 
     def values(self, theory: Theory) -> list[Value]:
-        decided = [theory.decide(row)[self.demands.output.name] for row in self.rows]
-        return [value for value in decided if value is not None]
+        rules = (theory.deciding_rules(row)[self.demands.output.name] for row in self.rows)
+        return [rule.value for rule in rules if rule is not None]
 
     def remains(self, theory: Theory) -> bool:
         if len(values := self.values(theory)) < len(self.rows):

@@ -6,7 +6,9 @@ import numpy as np
 
 from nesy.data.cells import Categories, Cells
 from nesy.data.table import Table
+from nesy.data.variants import merged_labels
 from nesy.errors import InputError, listed, warn
+from nesy.logic.dates import SPANS
 from nesy.logic.formula import Literal, walk
 from nesy.logic.theory import Theory
 from nesy.logic.vocabulary import Concept, Vocabulary
@@ -27,12 +29,12 @@ def concepts_of(
 ) -> Vocabulary:
     """0 and 1 are false and true. `labels`, negative where unknown, place a number's cuts."""
     forced = set(map(table.find, categorical))
-    cells = {n: table.categories(n) if n in forced else table.inferred(n) for n in names}
+    cells = {n: table.categories(n) if n in forced else _labels(table, n) for n in names}
     concepts = {name: _listed(name, column) for name, column in cells.items()}
     if None in concepts.values():
         # The thresholds that matter are those that a rulebook over the true concepts uses.
         examples = Examples(cells, labels, np.ones(len(labels)))[labels >= 0]
-        theory = learn(Theory(vocabulary_of(cells), Vocabulary([target])), examples, Goal())
+        theory = learn(Theory(vocabulary_of(cells, table), Vocabulary([target])), examples, Goal())
         tests = [x for x in walk(r.body for r in theory.rules) if isinstance(x, Literal)]
     for name in (name for name, concept in concepts.items() if concept is None):
         cuts = sorted({x.value for x in tests if x.concept == name and x.op in (">", "<=")})
@@ -42,6 +44,14 @@ def concepts_of(
         warn(f"{name!r} is a number. It is learnt as intervals, cut at {listed(cuts)}.")
         concepts[name] = Concept.of_intervals(name, cuts)
     return Vocabulary(filter(None, concepts.values()))
+
+
+def _labels(table: Table, name: str) -> Cells:
+    cells = table.inferred(name)
+    if isinstance(cells, Categories):
+        return merged_labels(name, cells, loosely=False)
+    # An interval is named by its cuts, which would be counts of days.
+    return table.categories(name) if table.concept(name, cells).unit in SPANS else cells
 
 
 def _listed(name: str, cells: Cells) -> Concept | None:

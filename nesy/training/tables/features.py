@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 
 import numpy as np
 
-from nesy.data.cells import MISSING, Categories, Cells
+from nesy.data.cells import Categories, Cells, blanks_in
 from nesy.data.table import Table
+from nesy.data.variants import merged_categories
 from nesy.errors import InputError, listed, warn
 from nesy.logic.vocabulary import Concept, Vocabulary
 from nesy.training.tables.binning import bins_of
@@ -19,16 +21,20 @@ _ENOUGH_ROWS = 20
 
 
 def features_of(
-    table: Table, *, ignore: Collection[str], categorical: Collection[str], for_rules: bool = True
+    table: Table,
+    labels: np.ndarray,
+    *,
+    ignore: Collection[str],
+    categorical: Collection[str],
+    for_rules: bool = True,
 ) -> dict[str, Cells]:
     ignored, forced = set(map(table.find, ignore)), set(map(table.find, categorical))
-    features = {}
+    features, table.marks.unread = {}, ignored
     for name in table.names:
         if name in ignored:
             continue
         cells = table.categories(name) if name in forced else table.inferred(name)
-        gaps = cells.codes == MISSING if isinstance(cells, Categories) else np.isnan(cells)
-        if not (present := int((~gaps).sum())):
+        if not (present := int((~blanks_in(cells)).sum())):
             warn(f"{name!r} has no values, so it is left out.")
             continue
         if isinstance(cells, Categories):
@@ -38,12 +44,14 @@ def features_of(
                     "left out. To keep it, name it as categorical."
                 )
                 continue
+            if name not in forced and not table.is_declared(name):
+                cells = merged_categories(name, cells, labels)
             if for_rules and len(cells.values) > MOST_BINS:
                 warn(
                     f"{name!r} has {len(cells.values):,} categories, and learnt rules name only "
                     f"the {MOST_BINS} commonest. Group them if the others matter."
                 )
-        elif _numbers_the_rows(name, cells):
+        elif not table.concept(name, cells).unit and _numbers_the_rows(name, cells):
             warn(
                 f"{name!r} looks like an identifier: each row has its own whole number. If so, "
                 "ignore it."
@@ -59,16 +67,15 @@ def _numbers_the_rows(name: str, numbers: np.ndarray) -> bool:
     if len(numbers) < _ENOUGH_ROWS or (numbers % 1).any() or len(np.unique(numbers)) < len(numbers):
         return False
     # Amounts drawn from a wide range can all differ by chance. In a narrow one they would not.
-    unlikely = len(numbers) ** 2 > 10 * (numbers.max() - numbers.min())
+    unlikely = len(numbers) ** 2 / 10 > float(numbers.max()) - float(numbers.min())
     named = re.search(r"(?i:\b|_)(?i:id|key|index|no|number)$|[a-z]I[dD]$", name)
     return bool(unlikely or named or (np.diff(numbers) > 0).all())
 
 
-def vocabulary_of(features: Mapping[str, Cells]) -> Vocabulary:
+def vocabulary_of(features: Mapping[str, Cells], table: Table) -> Vocabulary:
+    """`features` are some rows of the table's columns."""
     return Vocabulary(
-        Concept(name, cells.values, open=True, gaps=bool((cells.codes == MISSING).any()))
-        if isinstance(cells, Categories)
-        else Concept(name, (), open=True, gaps=bool(np.isnan(cells).any()))
+        replace(table.concept(name, cells), gaps=bool(blanks_in(cells).any()))
         for name, cells in features.items()
     )
 

@@ -12,11 +12,12 @@ import pandas as pd
 from nesy.data.cells import Categories, Cells
 from nesy.data.table import Table
 from nesy.errors import InputError, InputWarning
-from nesy.logic.vocabulary import Concept, Vocabulary
+from nesy.logic.vocabulary import UNLISTED, Concept, Vocabulary, is_number
 from nesy.model.tabular import Fitted
 from nesy.training.tables.features import vocabulary_of
+from nesy.training.tables.one_hot import one_hot_groups
 
-_MOST_VALUES, _MOST_CHARACTERS, _ENOUGH_ROWS, _MOST_TWINS = 300, 10_000, 20, 20
+_MOST_TWINS = 20
 
 
 def with_other_columns(
@@ -28,7 +29,7 @@ def with_other_columns(
     roles: Collection[str],
     categorical: Collection[str],
 ) -> Fitted:
-    """With `ignored` and `twins`, from the table's training `rows`.
+    """With `ignored`, `twins` and `one_hot`, from the table's training `rows`.
 
     `taken` are the columns that the model takes, and `roles` name its target and its concepts.
     """
@@ -36,10 +37,11 @@ def with_other_columns(
     for name in table.names:
         if name not in taken and name not in roles:
             others[name] = _cells(table, name, name in forced)
-    read = {name: cells[rows] for name, cells in others.items() if cells is not None}
-    ignored = Vocabulary(_concept(name, read.get(name)) for name in others)
-    twins = twins_of({name: cells[rows] for name, cells in taken.items()} | read)
-    return replace(fitted, ignored=ignored, twins=twins)
+    read = {name: x[rows] for name, x in others.items() if x is not None}
+    known = vocabulary_of(read, table)
+    ignored = Vocabulary(without_cells(known[x]) if x in known else _unlisted(x) for x in others)
+    own = {name: cells[rows] for name, cells in taken.items()}
+    return replace(fitted, ignored=ignored, twins=twins_of(own | read), one_hot=one_hot_groups(own))
 
 
 def _cells(table: Table, name: str, categorical: bool) -> Cells | None:
@@ -53,19 +55,17 @@ def _cells(table: Table, name: str, categorical: bool) -> Cells | None:
     return None
 
 
-def _concept(name: str, cells: Cells | None) -> Concept:
-    """Identifiers and free text are not copied into the model. Such a column may hold anything."""
-    unlisted = Concept(name, ("unlisted",), open=True)
-    if isinstance(cells, Categories):
-        count, present = len(cells.values), int((cells.codes >= 0).sum())
-        if count > _MOST_VALUES or (present >= _ENOUGH_ROWS and count > 0.9 * present):
-            return unlisted
-        if sum(len(str(value)) for value in cells.values) > _MOST_CHARACTERS:
-            return unlisted
-    try:
-        return unlisted if cells is None else vocabulary_of({name: cells})[name]
-    except InputError:
-        return unlisted
+def without_cells(column: Concept) -> Concept:
+    """Only what kind of value it holds, since a model keeps no cell of an unread column."""
+    if not column.values or column.is_boolean:
+        return column
+    if all(map(is_number, column.values)):
+        return replace(column, values=())
+    return replace(column, values=(UNLISTED,), gaps=None)
+
+
+def _unlisted(name: str) -> Concept:
+    return Concept(name, (UNLISTED,), open=True)
 
 
 def twins_of(columns: Mapping[str, Cells]) -> tuple[tuple[str, str], ...]:

@@ -4,9 +4,17 @@ from decimal import ROUND_CEILING, Decimal
 
 import numpy as np
 
+from nesy.logic.dates import DAY
+from nesy.logic.numerals import LARGEST
+
 
 def roundest(low: float, high: float) -> int | float:
     """The number with the fewest digits from `low` up to, but not including, `high`."""
+    low, high = float(low), float(high)
+    if high == LARGEST:  # An infinity is no guide to where the finite numbers end.
+        high = min(max(2 * abs(low), 1), LARGEST) if low > -LARGEST else 1
+    if low == -LARGEST:
+        low = max(min(-2 * abs(high), -1), -LARGEST)
     if low <= 0 < high:
         return 0
     start, end = Decimal(repr(float(low))), Decimal(repr(float(high)))
@@ -18,6 +26,17 @@ def roundest(low: float, high: float) -> int | float:
                 if low <= number < high:
                     return int(number) if number % 1 == 0 and abs(number) < 2**53 else number
     return float(low)
+
+
+def roundest_moment(low: int, high: int, unit: str) -> int:
+    """Likewise for dates and times, where the end of a year, a month or an hour is round."""
+    if unit == "date":
+        last = np.datetime64(high, "D")
+        ends = (int(last.astype(f"M8[{x}]").astype("M8[D]").astype(int)) - 1 for x in "YM")
+        return next((end for end in ends if end >= low), (low + high - 1) // 2)
+    middle = (low + high - 1) // 2
+    near = (x * step for step in (DAY, 3600, 900, 60) for x in (middle // step, middle // step + 1))
+    return next((moment for moment in near if low <= moment < high), middle)
 
 
 def best_threshold(

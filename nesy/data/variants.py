@@ -1,0 +1,72 @@
+"""One category typed in several ways, as Yes, yes and YES."""
+
+import re
+from collections.abc import Callable
+
+import numpy as np
+
+from nesy.data.cells import MISSING, Categories
+from nesy.errors import listed, warn
+from nesy.logic.numerals import plain_number
+from nesy.logic.vocabulary import Value, folded
+
+_LEVEL = 0.01
+_MOST_LETTERS = 3
+"""More labels than this that are single letters are an alphabet, in which case counts."""
+
+
+def merged_categories(name: str, cells: Categories, labels: np.ndarray) -> Categories:
+    """Each in its commonest spelling, unless the labels show that two spellings differ."""
+    from scipy.stats import chi2_contingency
+
+    def differ(codes: list[int]) -> bool:
+        rows = np.isin(cells.codes, codes) & (labels != MISSING)
+        spelling, label = (
+            np.unique(x[rows], return_inverse=True)[1] for x in (cells.codes, labels)
+        )
+        counts = np.zeros((spelling.max(initial=0) + 1, label.max(initial=0) + 1))
+        np.add.at(counts, (spelling, label), 1)
+        if min(counts.shape) < 2:
+            return False
+        return bool(((counts > 0).sum(axis=0) == 1).all() or chi2_contingency(counts)[1] < _LEVEL)
+
+    return _merged(name, cells, folded, differ)
+
+
+def merged_labels(name: str, labels: Categories, *, loosely: bool = True) -> Categories:
+    """Each in its commonest spelling. If `loosely`, a final point or .0 does not count either."""
+    letters = {folded(x) for x in labels.values if isinstance(x, str) and len(x) == 1}
+
+    def key(text: str) -> str:
+        return re.sub(r"(?<=.)\.0*$", "", folded(text)) if loosely else folded(text)
+
+    def differ(codes: list[int]) -> bool:
+        return len(letters) > _MOST_LETTERS and all(len(str(labels.values[i])) == 1 for i in codes)
+
+    merged = _merged(name, labels, key, differ)
+    numbers = [plain_number(str(value)) for value in merged.values]
+    if merged is labels or None in numbers:
+        return merged
+    return Categories(tuple(number or 0 for number in numbers), merged.codes)
+
+
+def _merged(
+    name: str, cells: Categories, key: Callable[[str], str], differ: Callable[[list[int]], bool]
+) -> Categories:
+    groups: dict[str, list[int]] = {}
+    for code, value in enumerate(cells.values):
+        groups.setdefault(key(str(value)), []).append(code)
+    counts = np.bincount(cells.codes + 1, minlength=len(cells.values) + 1)[1:]
+    target = np.arange(len(cells.values))
+    for codes in (codes for codes in groups.values() if len(codes) > 1):
+        if not differ(codes):
+            target[codes] = max(codes, key=counts.__getitem__)
+    values: tuple[Value, ...] = cells.values
+    if not (moved := [f"{values[i]!r} as {values[k]!r}" for i, k in enumerate(target) if i != k]):
+        return cells
+    warn(
+        f"In {name!r}, read {listed(moved, most=3)}: only letter case differs, or spacing or the "
+        "like. To keep them apart, name the column as categorical."
+    )
+    kept, places = np.unique(target, return_inverse=True)
+    return Categories(tuple(values[i] for i in kept), np.append(places, MISSING)[cells.codes])

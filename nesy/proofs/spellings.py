@@ -1,0 +1,133 @@
+"""Cells that two models read differently. Equal rules alone do not make equal answers."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from nesy.errors import InputError
+from nesy.logic.cells import ALWAYS_MISSING, cell_text, is_blank, missing_codes, read_cell
+from nesy.logic.dates import SPANS, moment_text
+from nesy.logic.formula import Formula, Literal, any_of, walk
+from nesy.logic.theory import Theory
+from nesy.logic.vocabulary import Concept, Value, another, is_number
+
+_OTHER, _REFUSED = object(), object()
+_Reading = dict[Value, Value | None]
+
+
+@dataclass(frozen=True)
+class SharedColumn:
+    """A column whose values stand for cells, with one for each way in which the models read them.
+
+    `readings` has, for each model, the cells that it reads as another value or as missing. `scope`
+    leaves out what one of them refuses, and what both read as missing.
+    """
+
+    concept: Concept
+    readings: tuple[_Reading, ...]
+    scope: tuple[Formula, ...] = ()
+
+
+def shared_column(merged: Concept, theories: Sequence[Theory]) -> SharedColumn:
+    name = merged.name
+    own = [x.vocabulary[name] if name in x.names_read else None for x in theories]
+    if merged.is_boolean or not any(concept and concept.open for concept in own):
+        return SharedColumn(merged, ({}, {}))
+    return _categories(merged, theories, own) if merged.values else _numeric(merged, own)
+
+
+def _numeric(merged: Concept, own: Sequence[Concept | None]) -> SharedColumn:
+    codes = [missing_codes(concept) if concept else () for concept in own]
+    read = [some for some, concept in zip(codes, own, strict=True) if concept]
+    both = tuple(code for code in read[0] if code in read[-1])
+    readings = tuple(_Reading({x: None for x in some if x not in both}) for some in codes)
+    return SharedColumn(merged, readings, (Literal(merged.name, "not in", both),) if both else ())
+
+
+def _categories(
+    merged: Concept, theories: Sequence[Theory], own: Sequence[Concept | None]
+) -> SharedColumn:
+    name = merged.name
+
+    def read(cell: Value) -> tuple[Any, ...]:
+        return tuple(_read(theory, name, cell) for theory in theories)
+
+    cells = {value: read(value) for value in merged.values}
+    ways = {*cells.values(), (_OTHER, _OTHER), tuple(None if x else _OTHER for x in own)}
+    for cell in _respellings(merged, [*filter(None, own)]) if merged.open else ():
+        if (way := read(cell)) not in ways and _REFUSED not in way:
+            ways.add(way)
+            cells[cell] = way
+    readings = tuple(
+        {
+            cell: way[side]
+            for cell, way in cells.items()
+            if way[side] not in (cell, _OTHER, _REFUSED)
+        }
+        for side in range(2)
+    )
+    concept, scope = replace(merged, values=tuple(cells)), tuple[Formula, ...]()
+    if merged.open and _REFUSED in read(another(cells)):  # One model takes only numbers.
+        named = [*cells, *(x for theory in theories for x in _constants(theory, name))]
+        spare = max((abs(int(x)) for x in named if is_number(x)), default=0) + 1
+        concept = replace(concept, values=(*cells, spare))
+        taken = (*(cell for cell, way in cells.items() if _REFUSED not in way), spare)
+        scope = (any_of([Literal(name, "in", taken), Literal(name, "missing")]),)
+    return SharedColumn(concept, readings, scope)
+
+
+def _read(theory: Theory, name: str, cell: Value) -> object:
+    if name not in theory.names_read:
+        return _OTHER
+    concept, text = theory.vocabulary[name], cell_text(cell)
+    if name in theory.untyped:
+        return None if is_blank(concept, text) else _OTHER
+    try:
+        value = read_cell(concept, text)
+    except InputError:
+        return _REFUSED
+    return value if value is None or not concept.values or concept.lists(value) else _OTHER
+
+
+def _respellings(merged: Concept, own: Sequence[Concept]) -> Iterator[str]:
+    """Cells that neither model lists, and that one may still read as a value or as missing."""
+    texts = [*map(cell_text, merged.values), *(x for concept in own for x in concept.missing)]
+    yield from ALWAYS_MISSING[1:]
+    for text in texts:
+        # In full width, any text with an ASCII character has a spelling that nobody lists.
+        wide = "".join(chr(ord(c) + 0xFEE0) if "!" <= c <= "~" else c for c in text)
+        yield from (text, text.upper(), text.lower(), text.title(), text.swapcase(), wide)
+        if text.removeprefix("-").isdecimal():
+            yield from (f"{text}.0", f"{text}.00")
+
+
+def _constants(theory: Theory, name: str) -> Iterator[Value]:
+    for node in walk([*(rule.body for rule in theory.rules), *theory.assumptions]):
+        if isinstance(node, Literal) and node.concept == name and node.value is not None:
+            yield from node.value if isinstance(node.value, tuple) else [node.value]
+
+
+def ambiguous_cells(theories: Sequence[Theory], name: str) -> list[str]:
+    """Cells near the constants that the models read as different numbers. Often there are none."""
+    if not all(name in x.names_read and name not in x.untyped for x in theories):
+        return []
+    one, other = (theory.vocabulary[name] for theory in theories)
+    constants = [x for theory in theories for x in _constants(theory, name) if is_number(x)]
+    if one.values or other.values:
+        return []
+    if one.unit in SPANS:
+        if {one.date_order, other.date_order} != {"dmy", "mdy"}:
+            return []
+        years = dict.fromkeys(moment_text(x, one.unit)[:4] for x in [*constants, 0])
+        return [f"{day:02}/12/{year}" for year in years for day in range(1, 12)]
+    if (one.decimal == ",") == (other.decimal == ","):
+        return []
+    factor, sign = (100, "%") if one.unit == "percent" else (1, "")
+    near = [
+        abs(x) * factor / scale + step
+        for x in constants
+        for scale in (1, 1000)
+        for step in (0, 1e-3)
+    ]
+    sizes = dict.fromkeys([1.0, 999.999, *(x for x in near if 1 <= x < 999.999)])
+    return [f"{minus}{size:.3f}{sign}" for minus in ("", "-") for size in sizes]

@@ -6,6 +6,7 @@ by quarters, which tells apart all that whole thresholds and differences of two 
 
 import operator
 import random
+import re
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from functools import reduce
@@ -13,6 +14,7 @@ from functools import reduce
 import numpy as np
 
 import nesy
+from nesy.logic.blanks import refusing_blanks
 from nesy.logic.vocabulary import Concept, Vocabulary
 from nesy.model.model import Stored
 
@@ -109,10 +111,19 @@ class Case:
             if kind == "bare":
                 vocabulary = None
                 text += " assume true or p or colour in {red, green, blue} or n > 0 or x > 0."
-            wide = kind != "fitted"
-            domains["colour"] += ("unseen",) * wide
-            domains = {n: [*v, *[None] * (wide or gaps[n])] for n, v in domains.items()}
-            self.model = Stored(nesy.parse_theory(text, vocabulary, outputs={"y": CLASSES}))
+            # A fitted model gives no answer on a blank that it reads and that training lacked.
+            read = set(re.findall(r"\w+", text))
+            filled = [n for n in NAMES if kind != "bare" and n in read and not gaps[n]]
+            self.answer = lambda world: reduce(
+                lambda y, name: np.where(world[name] == GAP, GAP, y),
+                filled,
+                first_rule(self.rules, world),
+            )
+            domains["colour"] += ("unseen",)
+            taken = [n for n in NAMES if kind == "strict" or n not in filled]
+            domains = {n: [*v, *[None] * (n in taken)] for n, v in domains.items()}
+            theory = nesy.parse_theory(text, vocabulary, outputs={"y": CLASSES})
+            self.model = Stored(refusing_blanks(theory))
         else:
             domains = {"p": [False, True], "colour": COLOURS, "n": CLASSES, "x": CLASSES}
             theory = nesy.parse_theory(text, domains, outputs={"y": CLASSES})
@@ -165,11 +176,7 @@ class Case:
             *axes, range(len(self.rules) if self.kind == "selected" else 1), indexing="ij"
         )
         world = dict(zip(NAMES, grids, strict=True))
-        y = (
-            self.selected(world, picked)
-            if self.kind == "selected"
-            else first_rule(self.rules, world)
-        )
+        y = self.selected(world, picked) if self.kind == "selected" else self.answer(world)
         world["y"] = np.broadcast_to(y, picked.shape)
         allowed, holds = (
             np.broadcast_to(f(world), picked.shape) for _, f in (self.assumed, self.claim)

@@ -3,6 +3,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import GridSearchCV
@@ -64,16 +65,21 @@ def test_printed_saved_and_row_by_row_rules_agree(frame, tmp_path, write):
     assert [classifier.decide(row)["class"] for row in rows] == y.tolist()
 
 
-def test_a_proof_says_whether_it_holds_beyond_training():
-    X = pd.DataFrame({"light": ["red", "green"] * 9})
+def test_a_proof_covers_unseen_categories_and_a_blank_is_an_error():
+    X, y = pd.DataFrame({"light": ["red", "green"] * 9}), ["stop", "go"] * 9
     written = "class = stop if light = red. class = go otherwise."
-    classifier = nesy.RuleClassifier(rules=written, learn=False).fit(X, ["stop", "go"] * 9)
+    classifier = nesy.RuleClassifier(rules=written, learn=False).fit(X, y)
     claims = "property a: class = go -> light = green. property b: light = red -> class = stop."
-    found = [(v.verdict, v.strictly) for v in nesy.verify(classifier, claims)]
-    assert found == [("proved", False), ("proved", True)]
-    strict = nesy.verify(classifier, claims, strict=True)
-    assert [v.verdict for v in strict] == ["refuted", "proved"]
-    assert strict[0].counterexample["light"] not in ("red", "green")
+    refuted, proved = nesy.verify(classifier, claims)
+    assert (refuted.verdict, proved.verdict, proved.strictly) == ("refuted", "proved", True)
+    assert refuted.counterexample["light"] not in ("red", "green", None)
+    blank = pd.DataFrame({"light": ["red", None]})
+    for method in (classifier.predict, classifier.predict_proba):
+        with pytest.raises(ValueError, match="'light' is blank in row 2 .* strict=True"):
+            method(blank)
+    declared = f"class = stop if missing(light). {written}"
+    for options, last in (({"strict": True}, "go"), ({"rules": declared}, "stop")):
+        assert clone(classifier).set_params(**options).fit(X, y).predict(blank)[1] == last
 
 
 def test_the_scale_of_sample_weights_does_not_matter():

@@ -31,6 +31,7 @@ _REJECTED = "% No answer: the encoder rejects this input as unfamiliar."
 class Extras:
     rule: bool
     scores: bool
+    approximate: bool
     concepts: bool
     intervene: bool
     do: Sequence[str]
@@ -152,7 +153,11 @@ def _by_network(
     concepts = module.concepts(inputs, **asked)
     decided = module.reasoner.predict(concepts)
     rules = module.reasoner.local_rules(concepts) if extras.rule else {}
-    scores = module.predict_proba(inputs, approximate=True, **asked) if extras.scores else {}
+    scores = (
+        module.predict_proba(inputs, approximate=extras.approximate, **asked)
+        if extras.scores
+        else {}
+    )
     if scores and concepts.samples is not None and not module.encoder._caveat():
         print(module.encoder._summary(), file=sys.stderr)  # A caveat has warned already.
     rejected = (

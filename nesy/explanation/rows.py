@@ -14,7 +14,7 @@ from nesy.explanation.trials import Trials
 from nesy.language.printing import formula_text, rule_text, value_text
 from nesy.logic.cells import as_cells
 from nesy.logic.formula import evaluate, size_of
-from nesy.logic.theory import Theory
+from nesy.logic.theory import Theory, forbids_blank
 from nesy.logic.vocabulary import World
 from nesy.model.crisp import answers_of, column_of, deciding_rules
 from nesy.model.rejection import rejection_name
@@ -179,7 +179,7 @@ def _notes(
         for place, holds in enumerate(evaluate(theory.assumptions, row)):
             if holds:
                 continue
-            if theory.forbids_blank(formula := theory.assumptions[place]):
+            if forbids_blank(theory, formula := theory.assumptions[place]):
                 yield _blank_note(formula.concept)
             elif theory.wordings or size_of([formula]) < 400:
                 wordings = theory.wordings

@@ -194,10 +194,14 @@ class Binder:
             return negation(*formulas) if node.kind == "not" else Connective(node.kind, formulas)
         if node.kind in ("in", "not in"):
             concept = self.concept(node.args[0])
-            values = tuple(self.value(concept, arg) for arg in node.args[1:])
-            for arg in node.args[2:] if concept.is_numeric else ():
+            for arg in node.args[2:]:
                 if _GROUP.match(self._source.text, (arg.token.start_pos or 0) - 2):
-                    self._source.fail(arg.token, "A number has no commas: write 1000, not 1,000.")
+                    self._source.fail(
+                        arg.token,
+                        "A number has no commas: write 1000, not 1,000. Between two codes, put a "
+                        "space after the comma.",
+                    )
+            values = tuple(self.value(concept, arg) for arg in node.args[1:])
             return Literal(concept.name, node.kind, values)
         if node.kind in ORDERS or node.kind == "!=":
             formula = self._compare(node.args[0], node.kind.lstrip("!"), node.args[1])

@@ -24,7 +24,7 @@ from nesy.logic.formula import (
 )
 from nesy.logic.numerals import LARGEST, percent_text, plain_number
 from nesy.logic.properties import Claim, Independent, Monotone
-from nesy.logic.theory import Rule, Theory
+from nesy.logic.theory import Rule, Theory, forbids_blank
 from nesy.logic.vocabulary import Concept, Value, Vocabulary, World, is_number
 
 WORD = r"[^\W\d]\w*"
@@ -141,7 +141,7 @@ def theory_text(theory: Theory, notes: Sequence[str] = ()) -> str:
     """The assumptions and the rules, one to a line. `notes` has a comment for each rule."""
     names = theory.vocabulary
     lines = [f"% {line}" for line in preface(theory)]
-    assumed = (x for x in theory.assumptions if not theory.forbids_blank(x))
+    assumed = (x for x in theory.assumptions if not forbids_blank(theory, x))
     lines += [f"assume {formula_text(formula, names)}." for formula in assumed]
     notes = notes or [f"made for {count:,} inputs" for count in theory.counts]
     texts = []

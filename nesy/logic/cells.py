@@ -54,6 +54,15 @@ def cell_text(value: Any) -> str:
     return str(value).strip()
 
 
+def concept_named(vocabulary: Vocabulary, name: str) -> Concept:
+    """As a table finds a column: in any letter case or spacing, if just one is like it."""
+    if name not in vocabulary:
+        alike = [concept for concept in vocabulary if folded(concept.name) == folded(str(name))]
+        if len(alike) == 1:
+            return alike[0]
+    return vocabulary[name]
+
+
 def read_cell(concept: Concept, cell: Any) -> Value | None:
     """The cell's value, or None if it is missing. An unlisted category stays as its text.
 
@@ -183,11 +192,8 @@ def misread(concept: Concept, among: Iterable[Value] = ()) -> dict[Value, Value 
     if not concept.values:
         return dict.fromkeys(missing_codes(concept))
     found = {x: read_cell(concept, cell_text(x)) for x in among}
-    return {
-        x: read
-        for x, read in found.items()
-        if read != x and (concept.lists(x) or read != cell_text(x))
-    }
+    unlisted = {x: cell_text(x) for x in found if is_number(x) and not concept.lists(x)}
+    return {x: read for x, read in found.items() if read != unlisted.get(x, x)}
 
 
 def as_cell(concept: Concept, value: Value | None) -> Value | None:

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any, TypeGuard
 
 from nesy.errors import InputError, suggestion
-from nesy.logic.cells import is_blank, read_cell
+from nesy.logic.cells import concept_named, is_blank, read_cell
 from nesy.logic.checks import check_formulas
 from nesy.logic.formula import (
     FALSE,
@@ -150,14 +150,14 @@ class Theory:
 
         Names and cells are read as in a table. A column that is left out is missing.
         """
-        deciding = self.deciding_rules(self.read(world))
+        deciding = self.deciding_rules(self._read(world))
         return {name: None if rule is None else rule.value for name, rule in deciding.items()}
 
-    def read(self, row: Mapping[str, Any]) -> dict[str, Value | None]:
+    def _read(self, row: Mapping[str, Any]) -> dict[str, Value | None]:
         """The values of a row's cells, but for the columns that nothing reads."""
         concepts, world = self.vocabulary + self.choices, dict[str, Value | None]()
         for key, cell in row.items():
-            concept = concepts.matching(key)
+            concept = concept_named(concepts, key)
             if concept.name in world:
                 raise InputError(f"The row has {concept.name!r} twice, in different spellings.")
             if concept.name in self.untyped:
@@ -181,11 +181,7 @@ class Theory:
     @cached_property
     def filled(self) -> tuple[str, ...]:
         """The columns that must not be blank: each has the assumption `decided(column)`."""
-        return tuple(x.concept for x in self.assumptions if self.forbids_blank(x))
-
-    def forbids_blank(self, assumption: Formula) -> TypeGuard[Literal]:
-        is_test = isinstance(assumption, Literal) and assumption.op == "decided"
-        return is_test and self.vocabulary[assumption.concept].open  # type: ignore[union-attr]
+        return tuple(x.concept for x in self.assumptions if forbids_blank(self, x))
 
     def to_json(self) -> dict[str, Any]:
         """The theory as flat, plain data. Model files hold this."""
@@ -239,6 +235,13 @@ class Theory:
             f"<Theory, {self.relation}: {len(self.rules)} rules and {len(self.assumptions)} "
             f"assumptions over {len(self.vocabulary)} concepts>"
         )
+
+
+def forbids_blank(theory: Theory, assumption: Formula) -> TypeGuard[Literal]:
+    """Whether the assumption is that one column is not blank."""
+    if not isinstance(assumption, Literal) or assumption.op != "decided":
+        return False
+    return theory.vocabulary[assumption.concept].open
 
 
 def remedy(relation: str) -> str:

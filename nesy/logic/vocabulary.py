@@ -210,14 +210,6 @@ class Vocabulary:
             raise InputError(f"There is no {name!r}. {suggestion(name, self._indices)}")
         return self._indices[name]
 
-    def matching(self, name: str) -> Concept:
-        """The concept of that name, in any letter case or spacing if just one is like it."""
-        if name not in self._indices:
-            alike = [concept for concept in self if folded(concept.name) == folded(str(name))]
-            if len(alike) == 1:
-                return alike[0]
-        return self[name]
-
     def span(self, name: str) -> slice:
         """The concept's tensor columns."""
         index = self.index(name)

@@ -171,8 +171,13 @@ class Model(Shown):
             for y in theory.outputs
         }
 
-    def predict_proba(self, inputs: Any, *, intervene: Any = None) -> dict[str, np.ndarray]:
-        """For each output, `[inputs, values + 1]` probabilities. The last is for abstaining."""
+    def predict_proba(
+        self, inputs: Any, *, intervene: Any = None, approximate: bool = False
+    ) -> dict[str, np.ndarray]:
+        """For each output, `[inputs, values + 1]` probabilities. The last is for abstaining.
+
+        With `approximate`, a head with too many combinations of concepts gives its own estimate.
+        """
         if self._stored.is_program:
             answers, found = self._answers(inputs, intervene), {}
             for y in self.theory().outputs:
@@ -182,7 +187,7 @@ class Model(Shown):
             return found
         fitted = self._stored.fitted
         if fitted is None or fitted.counts is None or intervene is not None:
-            return self._run("predict_proba", inputs, intervene)
+            return self._run("predict_proba", inputs, intervene, approximate=approximate)
         return {
             y: probabilities(self.theory(), fitted, x) for y, x in self._deciding(inputs).items()
         }
@@ -201,7 +206,7 @@ class Model(Shown):
         blanks.warn(table)
         return deciding
 
-    def _run(self, method: str, inputs: Any, intervene: Any) -> dict[str, Any]:
+    def _run(self, method: str, inputs: Any, intervene: Any, **options: bool) -> dict[str, Any]:
         if self._stored.architecture is None or not hasattr(self.module, "encoder"):
             raise InputError(
                 "This model has no encoder. Give concept values to model.decide, or concept logits "
@@ -212,7 +217,7 @@ class Model(Shown):
             table = table_for(self.theory(), fitted, inputs)
             inputs, blanks = fitted.encoded(table), fitted.unfamiliar_blanks(table)
             blanks.warn(table)
-        results = getattr(self.module, method)(inputs, intervene=intervene)
+        results = getattr(self.module, method)(inputs, intervene=intervene, **options)
         # NumPy has no bfloat16.
         found = {n: (x.float() if x.itemsize == 2 else x).cpu().numpy() for n, x in results.items()}
         return found if blanks is None else {n: blanks.abstaining(x) for n, x in found.items()}

@@ -20,7 +20,7 @@ from nesy.logic.formula import (
     negation,
     score_of,
 )
-from nesy.logic.theory import Rule, Theory
+from nesy.logic.theory import Rule, Theory, forbids_blank
 from nesy.logic.vocabulary import Concept, Vocabulary, World
 from nesy.model.origins import task_of
 from nesy.proofs.prover import short_rule_text
@@ -92,7 +92,7 @@ class _Checker:
             return
         if filled := self._theory.filled:
             yield Finding("abstains", f"on a blank in {listed(map(value_text, filled))}.")
-        given = (x for x in self._theory.assumptions if self._theory.forbids_blank(x))
+        given = (x for x in self._theory.assumptions if forbids_blank(self._theory, x))
         found = self._solver.find(all_of([negation(self._assumed), *given]), self._deadline)
         if not isinstance(found, Core):
             found = as_cells(self._theory.vocabulary, found)

@@ -83,7 +83,8 @@ class Values:
         gap = self.points[-1] is None and bool(mask >> len(self.points) - 1)
         if mask >> count & 1 and (inside or self.has_other):
             outside = [value for cell, value in enumerate(concept.values) if cell not in inside]
-            return [*_excluding(name, outside), *[Literal(name, "decided")] * (not gap)]
+            is_present = [Literal(name, "decided")] if None in self.points and not gap else []
+            return [*_excluding(name, outside), *is_present]
         named = _including(name, [concept.values[cell] for cell in inside])
         return [any_of([*named, *[Literal(name, "missing")] * gap])]
 

@@ -15,7 +15,7 @@ import nesy
 from nesy.alignment import inference_equivariance
 from nesy.errors import InputError
 from nesy.logic.vocabulary import Concept
-from nesy.model.tabular import columns_read, untyped_in
+from nesy.model.tabular import columns_read
 
 EVEN = "even = true if not one. even = false otherwise."
 ROWS = {"x1": [0, 0, 1], "x2": [1, 0, 0]}
@@ -87,7 +87,7 @@ def test_verdicts_agree_with_enumeration():
         names = dict(zip("ab", rng.choice(["ab", "ba", "pq", "bq"]), strict=True))
         theirs = text if rng.random() < 0.8 else random_rules(rng, kinds, human_is_open)
         human = theory_for(theirs, names, kinds, human_is_open)
-        if untyped_in(model) or untyped_in(human):  # These hold any kind of value; see below.
+        if model.untyped or human.untyped:  # These hold any kind of value; see below.
             continue
         if rng.random() < 0.3:
             names = dict(zip("ba", names.values(), strict=True))
@@ -178,7 +178,9 @@ def test_a_time_out_and_a_summary_prove_nothing():
 def test_a_row_outside_the_proof_still_refutes():
     table = pd.DataFrame({"c": ["red", "blue"] * 20})
     model = nesy.RuleClassifier(random_state=0).fit(table, ["stop", "go"] * 20)
-    human = "y = stop if c = red. y = go if c = blue."
+    partial = "y = stop if c = red. y = go if c = blue."
+    assert inference_equivariance(model, partial, rows=table).verdict == "refuted"
+    human = str(model.rules_).split("assume")[0]
     assert inference_equivariance(model, human, rows=table).proved
     assert inference_equivariance(model, human, strict=True).verdict == "refuted"
     found = inference_equivariance(model, human, rows={"c": ["red", None]})

@@ -118,8 +118,9 @@ def test_every_command_takes_a_model_of_text(fit, command, backbones, write, mon
     assert "the text in review, as embedded by net (fingerprint" in page
     assert "This is the table that it was fitted to" in page
 
-    with pytest.warns(nesy.InputWarning, match="'review' is empty in 1 row of the table: 2"):
-        assert len(model.predict({"review": [reviews[0], None]})["y"]) == 2
+    with pytest.warns(nesy.InputWarning, match="'review' is blank in row 2 of the table"):
+        first, second = model.predict({"review": [reviews[0], None]})["y"]
+    assert (first is None, second) == (False, None)
     Path("data/net").rename("away")
     with pytest.raises(nesy.InputError, match="is gone"):
         nesy.load("m.nesy").predict({"review": ["red"]})

@@ -62,7 +62,8 @@ def test_a_saved_model_of_the_first_format_opens():
 def test_predict_keeps_every_row_and_counts_unseen_values(fit, predict, write):
     fit(SMALL, "--rules", write("r.rules", "y = yes if x = a. y = no otherwise."), "--no-learn")
     status, rows, errors = predict("other,X\n1,a\n,\n2,zebra\n3,A\n", "--scores")
-    assert (status, predictions(rows)) == (0, ["yes", "no", "no", "yes"])
+    assert (status, predictions(rows)) == (0, ["yes", "", "no", "yes"])
+    assert (rows[1]["abstains"], "'x' is blank in row 2" in errors) == ("1.0", True)
     assert float(rows[0]["score_yes"]) == pytest.approx(10.5 / 11, abs=1e-3)
     assert "1 of 4 rows have a category of 'x' that is unseen" in errors
     status, _, errors = predict("other,z\n1,a\n")

@@ -6,7 +6,7 @@ import pyarrow as pa
 import pytest
 
 import nesy
-from nesy import InputError, InputWarning
+from nesy import InputError
 from nesy.data.table import Table
 from nesy.data.table_files import read_table
 
@@ -52,11 +52,20 @@ def test_so_it_does_as_a_category_and_in_one_row():
 
 
 @pytest.mark.parametrize("column", [[LONG, 1], [str(LONG), "1"], [LONG, None]])
-def test_long_integers_are_whole_as_categories_and_rounded_with_a_warning(column):
-    table = Table.of({"x": column})
-    assert str(LONG) in table.texts("x").values
-    with pytest.warns(InputWarning, match=f"rounded to float64, such as {LONG}"):
-        table.numbers("x")
+def test_a_long_integer_is_refused_only_where_rounding_could_matter(column, write):
+    assert str(LONG) in Table.of({"x": column}).texts("x").values
+    for rule, said in (("x > 1e15", "a"), ("x > 1e16", "b"), (f"x = {LONG}", "a")):
+        model = nesy.load(write("m.rules", f"y = a if {rule}. y = b otherwise."))
+        assert model.predict({"x": column})["y"][0] == said
+    for rule in (f"x > {LONG - 1}", "x - z > 0"):
+        model = nesy.load(write("m.rules", f"y = a if {rule}. y = b otherwise."))
+        with pytest.raises(InputError, match="Row 1 of 'x' .* rounding it could change"):
+            model.predict({"x": column, "z": [0, 0]})
+
+
+def test_long_integers_that_rounding_would_merge_are_learnt_as_codes():
+    X = pd.DataFrame({"account": [LONG - 1, LONG, LONG + 1] * 10})
+    assert nesy.RuleClassifier().fit(X, [*"aba"] * 10).predict(X[:3]).tolist() == [*"aba"]
 
 
 def test_long_integers_in_a_list_of_rows():

@@ -1,4 +1,5 @@
 import json
+import sys
 
 import numpy as np
 import pandas as pd
@@ -84,7 +85,10 @@ def test_another_encoding_must_be_named(write):
         ("t.csv", CLEAN + "1,red,a,b\n", "line 6: this row has 4 cells"),
         ("t.csv", CLEAN + '1,red,"a\n2,red,b\n', "line 6: a quotation mark is never closed"),
         ("t.csv", CLEAN.replace("colour", "size"), "'size' is used twice"),
-        ("t.csv", CLEAN.replace("40", "1e999"), "Row 4 of 'size' .* is infinite"),
+        ("t.csv", CLEAN.replace("40", "40%"), "holds percentages, but row 1 has '1.5'"),
+        ("t.csv", "size;y\n1.250;0.5\n950;1\n", "could be 1.25 or 1250"),
+        ("t.csv", "size,y\n01/02/2024,a\n03/02/2024,b\n", "day or the month.*--date-order"),
+        ("t.csv", "size,y\n13/02/2024,a\n02/13/2024,b\n", "with the day and .* with the month"),
         ("t.csv", "size;y\n1,250;a\n2,500;b\n", "could be 1250 or 1.25"),
         ("t.csv", "size;y\n1.251;a\n2.502;b\n", "could be 1.251 or 1251"),
         ("t.csv", "size,y\n1.250,a\n950,b\n", "could be 1.25 or 1250"),
@@ -112,7 +116,10 @@ def test_bad_files_name_the_cause(name, content, message, write):
         ("0.30000000000000004", ".", 0.1 + 0.2),
         ("1,23", ".", np.nan),
         ("1.2.3", ".", np.nan),
-        ("inf", ".", np.nan),
+        ("-Inf", ".", -sys.float_info.max),
+        ("8.6%", ".", 0.086),
+        ("8,6 %", ",", 0.086),
+        ("nan", ".", np.nan),
     ],
 )
 def test_numbers(text, mark, number):
@@ -124,22 +131,18 @@ def test_another_missing_spelling_covers_numbers_and_text():
     assert (cells(table, "a"), cells(table, "b")) == ([1, None], ["x", None])
 
 
-def test_categories_that_differ_in_case_stay_apart():
-    with pytest.warns(InputWarning, match="letter case"):
-        assert cells(Table(pd.DataFrame({"a": ["Red", "red"]})), "a") == ["Red", "red"]
-
-
 @pytest.mark.parametrize(
     ("name", "content", "decimal", "expected"),
     [
         ("t.csv", "a b;y\n1.250;a\n950;b\n", ",", [1250, 950]),
         ("t.csv", "a b;y\n1.250;a\n950;b\n", ".", [1.25, 950]),
-        ("t.csv", "a b;y\n1.250;0.5\n950;1\n", None, [1.25, 950]),
+        ("t.csv", 'a b,y\n"1,250",0.5\n950,1\n', None, [1250, 950]),
         ("t.csv", "a b,y\n1.250,a\n2.125,b\n", None, [1.25, 2.125]),
         ("t.csv", "a b\n1,5\n2,5\n", None, [1.5, 2.5]),
         ("t.csv", "a b\nNew York\nLos Angeles\n", None, ["New York", "Los Angeles"]),
         ("t.csv", "c;d,a b\ne;f,1\n", None, [1]),
-        ("t.csv", "a b\n1.02.2024\n13.02.2024\n", None, ["1.02.2024", "13.02.2024"]),
+        ("t.csv", "a b\n1.02.2024\n13.02.2024\n", None, [19754, 19766]),
+        ("t.csv", "a b\n1.2.10\n1.3.10\n", None, ["1.2.10", "1.3.10"]),
         ("t.csv", "a b\n.net\n.org\n5\n", None, [".net", ".org", "5"]),
         ("t.csv", "a b\nTRUE\ntrue\nFalse\n", None, [True, True, False]),
         ("t.json", '[{"a b": 1.125}, {"a b": "2,5"}]', None, [1.125, 2.5]),
@@ -154,16 +157,16 @@ def test_one_column(name, content, decimal, expected, write):
 
 def test_a_stored_date_is_spelt_as_in_text():
     dates = ["2024-01-02", "2024-01-02 10:30:00"]
-    assert cells(Table(pd.DataFrame({"a": pd.to_datetime(dates, format="ISO8601")})), "a") == dates
+    stored = Table(pd.DataFrame({"a": pd.to_datetime(dates, format="ISO8601")}))
+    assert list(stored.texts("a").values) == dates
+    assert cells(stored, "a") == cells(Table.of({"a": dates}), "a") == [1704153600, 1704191400]
 
 
 @pytest.mark.parametrize(
     ("column", "message"),
     [
         (["1.5", "2.5", "Total"], "'Total' is no plain number"),
-        (["5%", "10%"], "'10%' is no plain number"),
-        ([">50K", ">50K."], "kept apart"),
-        (["caf\xe9", "cafe\u0301"], "kept apart"),
+        (["red", "n/a"], "'n/a' in 'a' counts as a category"),
     ],
 )
 def test_doubtful_categories_get_a_warning(column, message):

@@ -14,8 +14,11 @@ from tests.corpus import DOMAINS, WORLDS, rulebooks
 from tests.explanation.worlds import Open, answers, rows_of
 
 
-def check(found, row, table, decide, *, toward=None, fixed=()):
-    """`table` pairs each row that meets the assumptions with its answer."""
+def check(found, row, table, decide, *, toward=None, fixed=(), never=()):
+    """`table` pairs each row that meets the assumptions with its answer.
+
+    No change leads to a value in `never`.
+    """
     assert (found.prediction, found.minimal) == (decide(row), True)
     breaks = not any(world == row for world, _ in table)
 
@@ -31,6 +34,7 @@ def check(found, row, table, decide, *, toward=None, fixed=()):
         for world, y in table
         if (y != found.prediction if toward is None else y == toward)
         and all(world[name] == row[name] for name in fixed)
+        and not any(x in never and x != row[name] for name, x in world.items())
     ]
     if not sizes:
         assert found.contrastive is None
@@ -78,7 +82,9 @@ def test_a_whole_table_of_open_columns():
         for row, found in zip(
             some, nesy.explain(theory, pd.DataFrame(some, dtype=object)), strict=True
         ):
-            check(found, row, table, lambda world, t=theory: t.decide(world)["y"])
+            never = [None] if seed % 2 else [None, "new"]
+            check(found, row, table, lambda world, t=theory: t.decide(world)["y"], never=never)
+            assert not any(x in never for x in (found.contrastive or {}).values())
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ import random
 import numpy as np
 
 import nesy
+from nesy.logic.blanks import refusing_blanks
 from nesy.logic.vocabulary import Concept, Vocabulary
 from nesy.model.crisp import column_of, decide_cells
 
@@ -32,10 +33,12 @@ class Open:
         values = {"p": (False, True), "c": ("red", "green", "blue", "pink"), "x": (), "z": ()}
         gaps = {name: None if seed % 2 else rng.random() < 0.5 for name in values}
         self.vocabulary = Vocabulary(Concept(n, v, True, gaps[n]) for n, v in values.items())
-        self.theory = self.parse("\n".join(lines))
+        self.theory = refusing_blanks(self.parse("\n".join(lines)))
         self.widest = {n: [*(v or NUMBERS), *["new"] * (n == "c"), None] for n, v in values.items()}
-        fitted = {n: [*(v or NUMBERS), *[None] * bool(gaps[n])] for n, v in values.items()}
-        self.domains = self.widest if seed % 2 else fitted
+        self.domains = {
+            name: some[:-1] if name in self.theory.filled else some
+            for name, some in self.widest.items()
+        }
 
     def parse(self, text):
         return nesy.parse_theory(text, self.vocabulary, outputs={"y": ["a", "b"]})

@@ -102,7 +102,7 @@ NAMES = {"capital-gain": [0, 9], "job": ["Self-emp", "none"], "n": [1, 2], "p": 
         ("y = 1 if n => 1.", "is written >= to compare"),
         ("y = 1 if n > \u22121.", "plain minus"),
         ("y = 1 if p\u200b.", "zero width space"),
-        ("y = 1 if n > 1% and p\n and n < 3.", "no percent sign"),
+        ("y = 1 if n > 1% and p\n and n < 3.", "could mean 0.01 or 1"),
         ("y = 1 if 'capital-gain' in {9,000}.", "no commas"),
         ("y = 1 if n > 1e-999.", "too small"),
         ("y = 1 if p <-> p <-> p.", "parentheses"),
@@ -125,7 +125,7 @@ def test_errors_name_the_place_and_the_cause(text, message):
     [
         ("y = 1 if capital-gain > 5.", "'capital-gain' in single quotes"),
         ("y = 1 if a = b. y = 2 if b = low.", "also a name"),
-        ("y = 1 if a = low. y = 2 if a > 3.", "not numbers"),
+        ("y = 1 if a = low. y = 2 if a > 3.", "holds numbers, so it cannot be 'low'"),
         ("y = 1 if a. y = 2 if a = low.", "true or false"),
     ],
 )

@@ -44,17 +44,18 @@ def test_a_model_abstains_outside_its_own_assumptions(claim, verdict, needed):
     assert (found.verdict, found.assumptions) == (verdict, needed)
 
 
-def test_the_line_on_missing_values_lists_what_it_needs():
+def test_a_proof_lists_the_columns_that_must_not_be_blank():
     model = nesy.load("tests/model/saved/format-1-table.nesy")
     claim = "property it: late_payments <= 2 or loan = refused."
-    assert model.predict({"job": ["employed"], "income": [9000], "late_payments": [None]}) == {
-        "loan": ["granted"]
-    }
-    [bare] = nesy.verify(model, claim)
-    assert (bare.proved, bare.strictly, bare.assumptions) == (True, False, ())
-    [found] = nesy.verify(model, f"assume late_payments >= 0. assume age > 17. {claim}")
-    assert (found.proved, found.strictly) == (True, True)
-    assert found.assumptions == ("late_payments >= 0",)
+    with pytest.warns(nesy.InputWarning, match="'late_payments' is blank in row 1"):
+        said = model.predict({"job": ["employed"], "income": [9000], "late_payments": [None]})
+    assert said == {"loan": [None]}
+    [found], [strict] = nesy.verify(model, claim), nesy.verify(model, claim, strict=True)
+    assert (found.proved, found.strictly) == (True, False)
+    assert set(found.assumptions) == {"decided(job)", "decided(late_payments)"}
+    assert (strict.verdict, strict.prediction) == ("refuted", {"loan": None})
+    [safe] = nesy.verify(model, "property it: late_payments > 2 -> loan != granted.")
+    assert (safe.proved, safe.strictly, safe.assumptions) == (True, True, ())
 
 
 def test_a_counterexample_prints_only_columns_that_something_reads():
@@ -69,7 +70,7 @@ def test_a_premise_that_only_training_lacked_says_so():
     claim = "property it: missing(late_payments) -> loan = refused."
     [found], [strict] = nesy.verify(model, claim), nesy.verify(model, claim, strict=True)
     assert (found.verdict, strict.verdict) == ("vacuous", "refuted")
-    assert "among the values seen in training" in str(found)
+    assert "no answer on such a blank" in str(found)
 
 
 def test_a_proof_lists_the_evidence_without_which_the_program_would_break_it():

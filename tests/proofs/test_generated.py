@@ -1,5 +1,7 @@
 """Random models and properties of every relation, against enumeration and a second solver."""
 
+from dataclasses import replace
+
 import cvc5
 import pytest
 
@@ -56,7 +58,7 @@ BREAKS = {
     "arithmetic loses a sign": rewriting("_node", "(- 1.0)", "1.0"),
     "rules have no order": with_lines(lambda line: line.replace("(and (not v", "(and (or true v")),
     "values overlap": with_lines(lambda line: "" if "(assert (=> " in line else line),
-    "training never had gaps": (setting, "seen", lambda c: encoding.Literal(c.name, "decided")),
+    "a blank gets an answer": (setting, "with_blanks", lambda x: replace(x, assumptions=())),
     "raising is lowering": (pairs, "_raised", lambda a, b, o, f=pairs._raised: f(b, a, o)),
     "the second row shares outputs": (pairs, "renamed", lambda formulas, _: list(formulas)),
 }

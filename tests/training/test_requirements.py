@@ -123,7 +123,7 @@ def test_a_rare_class_is_kept_out_of_one_place_and_not_dropped():
 def test_written_rules_stay_first_and_are_made_up_for():
     written = ["y = no if sex = f and pay > 9.", "y = yes if debt < 1.", "y = no otherwise."]
     classifier = fitted("property a: independent(y, sex).", rules="\n".join(written[::2]))
-    assert [texts(classifier)[0], texts(classifier)[-1]] == written[::2]
+    assert [texts(classifier)[0], texts(classifier)[-2]] == written[::2]
     assert (cube(classifier)[..., 0] == cube(classifier)[..., 1]).all()
     with pytest.raises(InputError, match="'a' contradicts what is written") as caught:
         fitted("property a: independent(y, sex).", rules="\n".join(written))
@@ -218,7 +218,7 @@ def test_other_columns_and_twins(tmp_path):
     nesy.save(classifier.fit(X, y), tmp_path / "m.nesy")
     found = Stored.read(tmp_path / "m.nesy").fitted
     assert set(found.ignored.names) == {*ignore, "name"}
-    assert found.ignored["sex"].values == ("f", "m")
+    assert found.ignored["sex"].values == ("unlisted",)
     assert set(map(frozenset, found.twins)) == {
         frozenset(["level", "rank"]),
         frozenset(["sex", "gender"]),

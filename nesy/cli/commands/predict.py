@@ -24,6 +24,7 @@ from nesy.cli.options import (
 @file("table")
 @flag("--rule", "Add the rule that decided.")
 @flag("--scores", "Add a score for each class.")
+@flag("--approximate", "Estimate the scores where they cannot be exact.")
 @flag("--concepts", "Add the concepts as read.")
 @flag("--intervene", "Take concepts from the table, where it has them.")
 @option("--do", "CONCEPT=VALUE", "Set a concept in every row.", multiple=True)

@@ -120,7 +120,7 @@ class Reasoner(nn.Module, ABC):
             raise LimitError(
                 f"Exact probabilities of a {type(self).__name__} are a sum over all combinations "
                 f"of concept values, and there are more than {MOST_WORLDS:,}. For an estimate, "
-                "call the module's predict_proba with approximate=True."
+                "give predict_proba approximate=True, or nesy predict --approximate."
             )
         if not self.embedding and not self.features:
             return over_worlds(self._answers, columns, concepts.logits)

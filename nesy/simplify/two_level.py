@@ -1,13 +1,61 @@
-"""The least disjunction of conjunctions, by sympy, for formulas small enough to be quick."""
+"""Two-level minimisation: short disjunctions of conjunctions, for a truth table or for rules."""
 
 from collections.abc import Sequence
 from itertools import groupby
 
+import numpy as np
+
 from nesy.logic.vocabulary import Vocabulary
 from nesy.simplify.boxes import Box
+from nesy.simplify.truth_tables import MOST_CELLS, TruthTable
 
+_EXPANSIONS = 2 * MOST_CELLS
+"""For all cells together, so a larger table tries fewer orders for each."""
 MOST_ATOMS = 8
 """sympy lists every assignment, and takes seconds past this many tests."""
+
+
+def prime_cover(table: TruthTable) -> list[Box]:
+    """Rules that make no error and leave no cell out, so that their order does not count.
+
+    As in Espresso, a cell that is still open is expanded to a prime implicant. Of several orders
+    of expansion, the one that covers most open cells is kept. Some rules may end up redundant.
+    """
+    labels, boxes = table.labels, []
+    is_open, axes = np.ones(labels.shape, bool), list(range(labels.ndim))
+    # Cells with few like neighbours have few implicants to choose from, so they go first.
+    alike = sum(
+        (labels == labels.take([place], axis)).astype(int)
+        for axis in axes
+        for place in range(labels.shape[axis])
+    )
+    for place in np.argsort(alike, axis=None, kind="stable"):
+        if not is_open[cell := np.unravel_index(place, labels.shape)]:
+            continue
+        own = labels == labels[cell]
+        orders = (axes[turn:] + axes[:turn] for turn in axes[: _EXPANSIONS // labels.size])
+        sides = max(
+            (_expanded(own, cell, order) for order in orders),
+            key=lambda sides: (is_open[np.ix_(*sides)].sum(), sum(x.all() for x in sides)),
+        )
+        is_open[np.ix_(*sides)] = False
+        tests = zip(table.columns, table.values, sides, strict=True)
+        allowed = {c: frozenset(x[side].tolist()) for c, x, side in tests if not side.all()}
+        boxes.append(Box(int(labels[cell]), allowed))
+    return boxes
+
+
+def _expanded(own: np.ndarray, cell: tuple[np.intp, ...], order: list[int]) -> list[np.ndarray]:
+    """For each axis, a mask of its values: a largest box around the cell that lies within `own`."""
+    sides = [np.arange(size) == place for size, place in zip(own.shape, cell, strict=True)]
+    # Dropping a test saves a literal and widening one does not, so all drops are tried first.
+    for only_drops in (True, False):
+        for axis in order:
+            freed = [np.ones_like(x) if a == axis else x for a, x in enumerate(sides)]
+            fits = own[np.ix_(*freed)].all(axis=tuple(a for a in order if a != axis))
+            if fits.all() or not only_drops:
+                sides[axis] = fits
+    return sides
 
 
 def minimised(boxes: Sequence[Box], vocabulary: Vocabulary) -> list[Box]:

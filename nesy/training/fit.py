@@ -1,11 +1,12 @@
 """`nesy.fit`: from labelled inputs to a trained model with its rules settled."""
 
 from collections.abc import Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 
 from nesy.errors import InputError, suggestion
@@ -16,6 +17,9 @@ from nesy.nn.concept_model import ConceptModel
 from nesy.nn.ensemble import Ensemble
 from nesy.nn.labels import Labels
 from nesy.nn.programs.model import ProgramModel
+from nesy.nn.reasoners.cmr import CMR
+from nesy.nn.reasoners.dcr import DCR
+from nesy.nn.reasoners.len import LEN
 from nesy.training.accuracy import accuracies, check_members
 from nesy.training.holdout import held_out, last_labels
 from nesy.training.learners.concepts import ConceptLearner
@@ -28,6 +32,7 @@ from nesy.training.processes.ranks import is_first, processes
 from nesy.training.processes.team import Team
 from nesy.training.progress import progress_bar
 from nesy.training.rows import Rows, tensors_of
+from nesy.training.screening import idle_concepts, sparing_truth_tables
 
 FEWEST_TO_SPLIT = 25
 
@@ -88,8 +93,9 @@ def fit(
             positions with -1. A tensor that could also hold values must be given as
             `nesy.nn.Positions`. A program takes labels as its `log_prob` does.
         weights: a weight for each row.
-        validation: True to hold out a fifth of the rows, False for none, or other rows as
-            `(inputs, labels)`, which concepts and then weights may follow.
+        validation: True to hold out a fifth of the rows, but none that a whole truth table needs;
+            False for none; or other rows as `(inputs, labels)`, which concepts and then weights
+            may follow.
         scheme: "joint" trains both parts on both losses. "independent" trains the reasoner on the
             concepts' labels. "sequential" trains the encoder first, and then holds it fixed.
             A program takes only "joint".
@@ -174,6 +180,7 @@ def fit(
                 torch.random.fork_rng(list(devices)),
                 torch.enable_grad(),
                 team.holding(model),
+                _screened(learner, rows),
                 progress_bar(progress and is_first()) as show,
             ):
                 if not is_alone:
@@ -255,4 +262,31 @@ def _split(
     for column in rows.known.T if keep_rare else ():
         _, value, counts = column.unique(return_inverse=True, return_counts=True)
         kept &= (column == UNKNOWN) | (counts[value] >= FEWEST_TO_SPLIT)
+    if isinstance(learner, ConceptLearner):
+        labels = rows.labels.where(rows.weights[:, None] > 0, UNKNOWN).numpy()
+        kept = torch.from_numpy(
+            sparing_truth_tables(kept.numpy(), _concepts(learner, rows), labels)
+        )
     return (rows[~kept], rows[kept]) if kept.any() else (rows, None)
+
+
+def _screened(learner: Learner, rows: Rows) -> AbstractContextManager[None]:
+    """Keeps from a reasoner's networks the concepts by which they could only memorise rows."""
+    head, rows = learner.rules, rows.counted
+    if not isinstance(head, CMR | DCR | LEN) or not head._learns:
+        return nullcontext()
+    if isinstance(head, CMR) and head.selector is None:  # Its rules are judged at extraction.
+        return nullcontext()
+    idle, is_whole = idle_concepts(_concepts(learner, rows), rows.labels.numpy())
+    if head.embedding and not is_whole:  # An idle concept's embedding may hold what is left out.
+        idle = []
+    return head._screened([head.vocabulary.names[c] for c in idle], is_whole=is_whole)
+
+
+def _concepts(learner: Learner, rows: Rows) -> np.ndarray:
+    """The concepts' labels and, where there are none, the reading of an encoder that is settled."""
+    unknown = rows.known == UNKNOWN
+    if learner.reader_learns or learner.is_fitted_at_once or not unknown.any():
+        return rows.known.numpy()
+    read = learner.model.reasoner.positions(learner.read(rows.inputs)).cpu()
+    return read.where(unknown, rows.known).numpy()

@@ -1,7 +1,7 @@
 """The Concept-based Memory Reasoner (Debot et al., NeurIPS 2024)."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import accumulate, combinations
 from typing import Any
 
@@ -27,11 +27,26 @@ from nesy.nn.reasoners.selection import Selection
 from nesy.simplify import pruning
 from nesy.simplify.boxes import Box, Evidence
 from nesy.simplify.edits import Edits
+from nesy.simplify.truth_tables import truth_table
+from nesy.simplify.two_level import prime_cover
 
 SELECTORS = ("none", "concepts", "input")
 _CONFLICT, _PULL, _DROPPED = 2.0, 0.3, 0.5
 _SLACK = 0.01
 """The accuracy that extraction gives up for rules that leave less to the selector."""
+
+
+@dataclass(frozen=True, eq=False)
+class _Case:
+    """What one output's rules are extracted from."""
+
+    output: Concept
+    boxes: list[Box]
+    """The memory's crisp rules."""
+    evidence: Evidence
+    """The rows that no added or pinned rule takes."""
+    exact: list[Box]
+    """If the rows are a whole truth table, its rules."""
 
 
 class CMR(Extracting):
@@ -152,8 +167,9 @@ class CMR(Extracting):
         rules that are needed give different values and can both hold.
         """
         books, sample = [], self._sample(predicted, labels, concepts, None)
-        for output, boxes, evidence in self._cases(sample):
-            short = pruning.ordered(self._shortened(output, boxes, evidence), evidence)
+        for case in self._cases(sample):
+            output, evidence = case.output, case.evidence
+            short = pruning.ordered(self._shortened(case), evidence)
             books.append(sorted(pruning.separated(short, evidence), key=lambda box: box.key))
             for pair in combinations(books[-1], 2):
                 if Box.conflicts(*pair):
@@ -237,9 +253,10 @@ class CMR(Extracting):
     ) -> Iterator[tuple[Tensor, Tensor]]:
         """For each output, the scores of its values, and of the rules of each or just the label."""
         assert self.selector is not None
-        for name in self._edits.hidden:
+        if unread := self._idle.union(self._edits.hidden):
             bits = bits.clone()
-            bits[:, self.vocabulary.span(name)] = 0
+            for name in unread:
+                bits[:, self.vocabulary.span(name)] = 0
         if labels is None:
             values = torch.arange(sum(self._sizes), device=bits.device)[None]
         else:
@@ -288,7 +305,8 @@ class CMR(Extracting):
         features = concepts.features
         if features is not None and self.training:  # So that concepts decide where they can.
             features = features * (torch.rand_like(features[:, :1]) > _DROPPED)
-        selected = self.selector and self._selected(self._thinned(bits), features, labels)
+        shown = bits if self._idle or not self.selector else self._thinned(bits)
+        selected = self.selector and self._selected(shown, features, labels)
         bits = bits.to(torch.promote_types(bits.dtype, torch.float32))
         roles = self.memory().to(bits.dtype)
         for span in map(self.vocabulary.span, self._edits.hidden):
@@ -316,23 +334,25 @@ class CMR(Extracting):
             loss = loss + (total - fit.logsumexp(dim=-1)).masked_fill(label == UNKNOWN, 0)
         return loss
 
-    def _cases(self, sample: Sample) -> Iterator[tuple[Concept, list[Box], Evidence]]:
-        """For each output, its crisp rules, and the rows that no added or pinned rule takes."""
+    def _cases(self, sample: Sample) -> Iterator[_Case]:
         rows = self._values(sample.concepts, sample.known)
         cells, own = cells_of(self.vocabulary, rows.cpu().numpy()), self._edits.theory([])
         for y, boxes, label in zip(self.outputs, self._candidates(), sample.labels.T, strict=True):
             first = any_of(rule.body for rule in own.rules_for(y.name) if not rule.is_default)
             taken = torch.from_numpy(holding(first, cells, len(rows)))
-            yield y, boxes, sample.evidence(rows, label.cpu().masked_fill(taken, UNKNOWN))
+            evidence = sample.evidence(rows, label.cpu().masked_fill(taken, UNKNOWN))
+            table = truth_table(sample.evidence(rows, label) if taken.any() else evidence)
+            exact = [] if table is None else prime_cover(table)
+            if self._edits.cleared(y.name, exact) != exact:  # They need what is forbidden.
+                exact = []
+            yield _Case(y, boxes, evidence, pruning.irredundant(exact, evidence))
 
     def _extract(self, sample: Sample, held_out: Sample | None) -> None:
         cases = list(self._cases(sample))
         if self.selector is None:
-            return self._keep(self._assembled(self._standing_alone(*case) for case in cases))
+            return self._keep(self._assembled(map(self._standing_alone, cases)))
         trial, tried = held_out or sample, []
-        for theory in map(
-            self._assembled, zip(*(self._loosening(*case) for case in cases), strict=True)
-        ):
+        for theory in map(self._assembled, zip(*map(self._loosening, cases), strict=True)):
             found = self._selections(trial.concepts, Selection.decide, theory)
             values, _, contested = (torch.stack(x, dim=-1) for x in zip(*found, strict=True))
             right = (values == trial.labels)[trial.labels != UNKNOWN].double().mean().nan_to_num()
@@ -341,7 +361,10 @@ class CMR(Extracting):
         best = max(right for right, _ in tried)
         return self._keep(next(theory for right, theory in tried if right >= best - _SLACK))
 
-    def _shortened(self, y: Concept, boxes: list[Box], evidence: Evidence) -> list[Box]:
+    def _shortened(self, case: _Case) -> list[Box]:
+        if case.exact:
+            return case.exact
+        y, boxes, evidence = case.output, case.boxes, case.evidence
         edits, values = self._edits, len(y.values)
         free = [c for c, name in enumerate(self.vocabulary.names) if name not in edits.hidden]
         boxes = edits.cleared(y.name, pruning.shortened(boxes, evidence))
@@ -355,9 +378,10 @@ class CMR(Extracting):
         wrong = pruning.decisions(pruning.ordered(sound, evidence), evidence) != evidence.labels
         return boxes + edits.cleared(y.name, pruning.seeded(evidence, wrong, [free] * values))
 
-    def _standing_alone(self, y: Concept, boxes: list[Box], evidence: Evidence) -> list[Box]:
+    def _standing_alone(self, case: _Case) -> list[Box]:
         """Short rules that need no selector."""
-        edits, values, boxes = self._edits, len(y.values), self._shortened(y, boxes, evidence)
+        y, boxes, evidence = case.output, self._shortened(case), case.evidence
+        edits, values = self._edits, len(y.values)
         if self.selector is not None:
             return pruning.ordered(boxes, evidence)
         given = [y.position(r.value) for r in edits.theory([]).rules_for(y.name) if r.is_default]
@@ -365,10 +389,11 @@ class CMR(Extracting):
             return pruning.ordered(boxes, evidence, next(iter(given), None))
         return pruning.completed(boxes, evidence, values)
 
-    def _loosening(self, y: Concept, boxes: list[Box], evidence: Evidence) -> Iterator[list[Box]]:
+    def _loosening(self, case: _Case) -> Iterator[list[Box]]:
         """Rulebooks that leave more and more to the selector."""
-        yield self._standing_alone(y, boxes, evidence)
-        boxes = pruning.shortened(boxes, evidence, loss=0)
+        yield self._standing_alone(case)
+        y, evidence = case.output, case.evidence
+        boxes = pruning.shortened(case.boxes, evidence, loss=0)
         for most in (None, 8, 4, 2, 1, 0):
             cut = self._edits.cleared(y.name, (box.first(most) for box in boxes))
             yield pruning.irredundant(cut, evidence)

@@ -22,6 +22,8 @@ from nesy.simplify.boxes import Box
 
 LOGICS = ("goedel", "product")
 _MOST_RULES, _RIVALS, _RANGE = 1000, 0.1, 0.05
+_NEVER = -30.0
+"""The relevance of an idle concept, as a logit."""
 _DROPPED = 0.5
 """The share of training rows with embeddings hidden, so that concepts decide where they can."""
 
@@ -73,14 +75,23 @@ class DCR(Summarising):
         values = columns.positions(concepts.logits) if values is None else values
         bits = columns.one_hot(values).to(probs.dtype)
         centred = bits - columns.log_weights(torch.zeros_like(concepts.logits[:1])).exp()
-        hidden = self.context(centred)[:, None] + self.identity
+        read: Tensor | slice = slice(None)
+        if self._idle:
+            is_read = ~self._is_idle(bits.device)
+            centred, read = centred * columns.by_value(is_read.to(bits.dtype)), is_read
+        hidden = self.context(centred)[:, None] + self.identity[read]
         if self.reader is not None and concepts.embeddings is not None:
             mixed = columns.by_concept((probs[..., None] * concepts.embeddings).mT).mT
             if self.training:
                 mixed = mixed * (torch.rand_like(mixed[:, :1, :1]) > _DROPPED)
-            hidden = hidden + self.reader(mixed)
+            hidden = hidden + self.reader(mixed[:, read])
         hidden = leaky_relu(hidden)
-        return self.polarity(hidden), self.relevance(hidden)
+        polarity, relevance = self.polarity(hidden), self.relevance(hidden)
+        if not self._idle:
+            return polarity, relevance
+        roles = polarity.new_full((2, len(bits), len(self.vocabulary), sum(self._sizes)), _NEVER)
+        roles[:, :, read] = torch.stack([polarity, relevance])
+        return roles[0], roles[1]
 
     def _log_truths(self, concepts: Concepts, polarity: Tensor, relevance: Tensor) -> Tensor:
         """`[rows, scores]`: how true each value's rule is."""
@@ -127,7 +138,13 @@ class DCR(Summarising):
             hits = (holds * same).sum(dim=-1)
             precision = (hits + same.mean(dim=-1)) / (holds.sum(dim=-1) + 1)
             cost = self._brevity * own.sigmoid().sum(dim=-1) - precision.log()
+            if self._has_whole_table:
+                # By precision alone, a rule for one row is no better than a rule with no test.
+                tested = (own > 0).to(bits.dtype)
+                is_met = columns.by_value(tested) * bits @ bits.T == tested.sum(-1, keepdim=True)
+                cost = cost + (holds * is_met * (1 - same)).sum(dim=-1).log1p()
             # A relevance that is far out on the sigmoid could never be changed again.
+            own = own[:, ~self._is_idle(own.device)] if self._idle else own
             excess = own - own.detach().clamp(-2 - math.log(own.shape[-1]), 3)
             cost = cost + _RANGE * excess.square().mean(dim=-1) - _RIVALS * rivals.sum(dim=-1)
             loss = loss + cost.masked_fill(label == UNKNOWN, 0)

@@ -1,7 +1,7 @@
 """A reasoner's mean answer over the concepts' distribution, where no circuit gives it."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from itertools import product
 
@@ -19,17 +19,20 @@ MOST_WORLDS = 2**12
 _MOST_DRAWS, _ROWS = 2**16, 2**13
 
 
-def count_worlds(columns: Columns) -> int:
-    return math.prod(len(concept.values) for concept in columns.vocabulary)
+def count_worlds(columns: Columns, idle: Collection[str] = ()) -> int:
+    return math.prod(len(x.values) for x in columns.vocabulary if x.name not in idle)
 
 
-def over_worlds(answer: Answer, columns: Columns, logits: Tensor) -> list[Tensor]:
-    """The exact mean over independent concepts."""
-    values = (range(len(concept.values)) for concept in columns.vocabulary)
+def over_worlds(
+    answer: Answer, columns: Columns, logits: Tensor, idle: Collection[str] = ()
+) -> list[Tensor]:
+    """The exact mean over independent concepts, of an answer that does not read the `idle` ones."""
+    values = (range(1 if x.name in idle else len(x.values)) for x in columns.vocabulary)
     worlds = torch.tensor(list(product(*values)), device=logits.device)
+    is_free = worlds.new_tensor([x.name in idle for x in columns.vocabulary for _ in x.values])
     blank = logits.new_zeros(len(worlds), columns.vocabulary.width)
     answers = answer(Concepts(columns.fixed(blank, worlds)))
-    chances = columns.log_conjunctions(logits, columns.one_hot(worlds))
+    chances = columns.log_conjunctions(logits, columns.one_hot(worlds) | is_free.bool())
     return [chances.exp() @ part.to(chances.dtype) for part in answers]
 
 

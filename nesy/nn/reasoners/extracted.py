@@ -2,7 +2,8 @@
 
 import hashlib
 import json
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -14,6 +15,7 @@ from nesy.errors import InputError
 from nesy.logic.theory import Theory
 from nesy.model.crisp import decide_rows
 from nesy.nn.concepts import Concepts
+from nesy.nn.reasoners.expectations import MOST_WORLDS, count_worlds, over_worlds
 from nesy.nn.reasoners.reasoner import Reasoner, Sample
 
 _LOADING = ""
@@ -26,7 +28,26 @@ class Extracting(Reasoner):
     def __init__(self, *vocabularies: Any, **sizes: Any) -> None:
         super().__init__(*vocabularies, **sizes)
         self._kept: tuple[str, Theory] | None = None
+        self._idle: frozenset[str] = frozenset()
+        """The concepts that its networks do not read."""
+        self._has_whole_table = False
         self.register_load_state_dict_post_hook(_stamp_loaded)
+
+    @contextmanager
+    def _screened(self, idle: Collection[str], *, is_whole: bool) -> Iterator[None]:
+        """For training on rows that show these concepts to be idle. They stay unread afterwards.
+
+        `is_whole` says that the rows are a whole truth table, so that no exception is noise.
+        """
+        self._idle, self._has_whole_table = frozenset(idle), is_whole
+        try:
+            yield
+        finally:
+            self._has_whole_table = False
+
+    def _is_idle(self, device: torch.device) -> Tensor:
+        """`[concepts]`."""
+        return torch.tensor([name in self._idle for name in self.vocabulary.names], device=device)
 
     def _sources(self) -> Iterable[Tensor]:
         """The weights that the rules come from."""
@@ -53,10 +74,12 @@ class Extracting(Reasoner):
         return self
 
     def _state(self) -> dict[str, Any]:
-        return {"rules": (theory := self._current()) and theory.to_json()}
+        rules = (theory := self._current()) and theory.to_json()
+        return {"rules": rules, "idle": sorted(self._idle)}
 
     def _restore(self, state: dict[str, Any]) -> None:
         self._kept = state["rules"] and (_LOADING, Theory.from_json(state["rules"]))
+        self._idle = frozenset(state.get("idle", ()))
 
     def get_extra_state(self) -> Tensor:
         """JSON as a tensor of bytes, since model files and `weights_only` loading hold tensors."""
@@ -86,6 +109,11 @@ class Summarising(Extracting):
         if (theory := self._current()) is None:
             raise InputError("No rules are extracted from these weights. Call extract first.")
         return replace(theory, relation="exact", reads_input=False, measured=(), counts=())
+
+    def _probabilities(self, concepts: Concepts) -> list[Tensor]:
+        if self.embedding or count_worlds(self._columns, self._idle) > MOST_WORLDS:
+            return super()._probabilities(concepts)
+        return over_worlds(self._answers, self._columns, concepts.logits, self._idle)
 
     def _with_corrections(self, sample: Sample) -> Sample:
         """The rows as read, and again with their concept labels where those differ.

@@ -16,9 +16,10 @@ from nesy.nn.labels import label_loss
 from nesy.nn.reasoners.extracted import Summarising
 from nesy.nn.reasoners.linear import likeliest, never_abstaining
 from nesy.nn.reasoners.reasoner import Sample
-from nesy.simplify.boxes import Box
-from nesy.simplify.pruning import completed, decisions, seeded
-from nesy.simplify.two_level import minimised
+from nesy.simplify.boxes import Box, Evidence
+from nesy.simplify.pruning import completed, decisions, irredundant, seeded
+from nesy.simplify.truth_tables import truth_table
+from nesy.simplify.two_level import minimised, prime_cover
 
 _GATES = (0.5, 0.1, 0.0)
 """Extraction lets in concepts past each of these gates in turn, for the rows still wrong."""
@@ -68,7 +69,10 @@ class LEN(Summarising):
         # The mean over a concept's values keeps one with many values from crowding out the rest.
         sizes = self._columns.by_concept(self.first.abs().sum(dim=1))
         means = sizes / self._columns.by_concept(self.first.new_ones(self._columns.values))
-        return (means / self.options["temperature"]).log_softmax(dim=-1)
+        logits = means / self.options["temperature"]
+        if self._idle:  # Not to minus infinity, whose entropy has no gradient.
+            logits = logits.masked_fill(self._is_idle(logits.device), -1e4)
+        return logits.log_softmax(dim=-1)
 
     def _gates(self) -> Tensor:
         log_shares = self._log_shares()
@@ -89,6 +93,12 @@ class LEN(Summarising):
         return likeliest(self._scores(crisp), self._sizes)
 
     def _task_loss(self, concepts: Concepts, labels: Tensor, known: Tensor) -> Tensor:
+        """A concept that has a label takes it, as in CMR and DCR.
+
+        On unsure readings alone, the network would learn what they leak, and a correction would
+        give it inputs that it had never met.
+        """
+        concepts = Concepts(self._columns.fixed(concepts.logits, known))
         log_shares = self._log_shares()
         entropy = -(log_shares.exp() * log_shares).sum(dim=-1).mean()
         return label_loss(self._log_probs(concepts), labels) + self.options["entropy"] * entropy
@@ -103,13 +113,20 @@ class LEN(Summarising):
         for output, gates, answer in zip(
             self.outputs, self.gates().values(), answers.T, strict=True
         ):
-            evidence, boxes, book = sample.evidence(rows, answer), list[Box](), list[Box]()
-            for least in _GATES:
-                wrong = decisions(book, evidence) != evidence.labels
-                opened = [np.flatnonzero(row >= least).tolist() for row in gates.cpu().numpy()]
-                boxes += seeded(evidence, wrong, opened)
-                book = completed(boxes, evidence, len(output.values))
+            book = _summary(sample.evidence(rows, answer), gates.cpu().numpy())
             rules += (box.rule(output, self.vocabulary) for box in minimised(book, self.vocabulary))
         theory = Theory(self.vocabulary, self.outputs, tuple(rules), relation=self._RELATION)
         measured = () if held_out is None else (self._agreement(theory, held_out),)
         self._keep(replace(theory, measured=measured))
+
+
+def _summary(answers: Evidence, gates: np.ndarray) -> list[Box]:
+    """Ordered rules for one output's answers. `gates` is `[values, concepts]`."""
+    if table := truth_table(answers):
+        return completed(irredundant(prime_cover(table), answers), answers, len(gates))
+    boxes, book = list[Box](), list[Box]()
+    for least in _GATES:
+        wrong = decisions(book, answers) != answers.labels
+        boxes += seeded(answers, wrong, [np.flatnonzero(row >= least).tolist() for row in gates])
+        book = completed(boxes, answers, len(gates))
+    return book

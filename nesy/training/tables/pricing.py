@@ -28,9 +28,13 @@ class Pricing:
     """The weight of each class."""
     choices: int
     """How many literals are on offer."""
+    flat: float | None = None
+    """A price to charge in place of all that, where the labels are known to have no noise."""
 
     def literal(self, errors: Any) -> Any:
         """The errors that a literal must mend, in a book that makes this many."""
+        if self.flat is not None:
+            return np.full_like(errors, self.flat, float)
         naming = np.log(max(self.choices, 4))
         rows = min(self.totals.sum(), _NEAR * (self.totals.sum() - self.totals.max()))
         others = max(np.count_nonzero(self.totals) - 1, 1)

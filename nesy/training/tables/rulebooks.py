@@ -16,6 +16,7 @@ from nesy.model.digest import Digest
 from nesy.model.tabular import Fitted
 from nesy.training.tables.binning import bins_of
 from nesy.training.tables.conditions import NUMBERS
+from nesy.training.tables.exact import exact_rules, table_in
 from nesy.training.tables.pricing import Pricing
 from nesy.training.tables.search import MOST_RULES, Task, search
 from nesy.training.tables.thresholds import best_threshold
@@ -129,7 +130,15 @@ def learn(
     task = Task(
         bins, kinds, sizes, rest.labels, classes, pricing, settled, *budgets, default, by_class
     )
-    found, last = search(task, weights[left], goal.seed)
+    book = search(task, weights[left], goal.seed)
+    if task.errors(book).any():
+        every = columns  # The rows that written rules decide count toward a truth table too.
+        if not left.all():
+            every = [bins_of(n, examples.cells[n], examples.labels, evidence) for n in rest.cells]
+        table = table_in(every, examples.labels, evidence)
+        if table and (exact := exact_rules(table, book, task, weights[left], goal.seed)):
+            book, task = exact, replace(task, pricing=replace(pricing, flat=0))
+    found, last = book
     rules = [
         Rule(
             output.name,

@@ -26,6 +26,9 @@ up to eight times that with many classes."""
 _MOST_ROWS = 100_000
 """Distinct rows past this are sampled. Thresholds and counts still come from all of them."""
 
+Rulebook = tuple[np.ndarray, int]
+"""Rules in order, `[rules, columns + 1]` of masks and then heads, and the default class."""
+
 
 @dataclass(frozen=True)
 class Task:
@@ -43,9 +46,16 @@ class Task:
     slopes: np.ndarray
     """As in `Data`."""
 
+    def errors(self, book: Rulebook) -> np.ndarray:
+        """Which rows the rules decide wrongly."""
+        rules, default = book
+        decided = np.full(len(self.bins), default)
+        for rule in rules[::-1]:
+            decided[_covers(rule[:-1], self.bins)] = rule[-1]
+        return decided != self.labels
 
-def search(task: Task, weights: np.ndarray, seed: int) -> tuple[np.ndarray, int]:
-    """Rules in order, `[rules, columns + 1]` of masks and then heads, and the default class."""
+
+def search(task: Task, weights: np.ndarray, seed: int) -> Rulebook:
     rng = np.random.default_rng(seed)
     data = _data(task, weights, rng)
     share = data.weights.sum() / weights.sum()
@@ -89,10 +99,7 @@ def search(task: Task, weights: np.ndarray, seed: int) -> tuple[np.ndarray, int]
 def _broadest_first(rules: np.ndarray, data: Data) -> np.ndarray:
     """The rules that cover most come early, as far as that changes no decision on any row."""
     masks, heads = rules[:, :-1], rules[:, -1]
-    covered = [
-        data.weights[(rule[rule != ANY] >> data.bins[:, rule != ANY] & 1).all(axis=1)].sum()
-        for rule in masks
-    ]
+    covered = [data.weights[_covers(rule, data.bins)].sum() for rule in masks]
     clash = [(heads != head) & (masks & rule).all(axis=1) for *rule, head in rules]
     waiting, order = list(range(len(rules))), []
     while waiting:
@@ -100,6 +107,10 @@ def _broadest_first(rules: np.ndarray, data: Data) -> np.ndarray:
         order.append(max(free, key=covered.__getitem__))
         waiting.remove(order[-1])
     return rules[order]
+
+
+def _covers(masks: np.ndarray, bins: np.ndarray) -> np.ndarray:
+    return (masks[masks != ANY] >> bins[:, masks != ANY] & 1).all(axis=1)
 
 
 @cache

@@ -36,6 +36,7 @@ from nesy.training.holdout import held_out, last_labels
 from nesy.training.processes.devices import chosen_device
 from nesy.training.processes.ranks import is_first
 from nesy.training.requirements.learning import Requirements, certified
+from nesy.training.screening import sparing_truth_tables
 from nesy.training.tables.concept_columns import concepts_of
 from nesy.training.tables.rulebooks import Examples
 
@@ -204,7 +205,9 @@ def _test_rows(
     if request.validation is None:
         groups, known = request.row_groups(table)[kept], concept_labels(table, vocabulary)[kept]
         held = held_out(labels[kept], groups, request.goal.seed)
-        test[kept] = held & ~np.isin(groups, groups[last_labels(known, held)])
+        needed = last_labels(known, held)
+        needed |= held & ~sparing_truth_tables(held, known, labels[kept, None])
+        test[kept] = held & ~np.isin(groups, groups[needed])
     return test & (kept.sum() >= FEWEST_TO_SPLIT)
 
 

@@ -243,6 +243,11 @@ class Table:
         """The column as `read_cell` reads it. A category that the concept lacks keeps its text."""
         if not concept.values:
             return numbers_for(self, concept)
+        if concept.cuts and not set(self.texts(concept.name).values) <= set(concept.values):
+            numbers = self.numbers(concept.name)
+            places = np.where(np.isnan(numbers), MISSING, np.searchsorted(concept.cuts, numbers))
+            check_unseen(self, concept, intervals := Categories(concept.values, places))
+            return intervals
         name, (codes, distinct) = concept.name, self.distinct(concept.name)
         texts = list(map(cell_text, distinct))
         _require_unicode(texts, f"A cell of {name!r} in {self.name}")

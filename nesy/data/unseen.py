@@ -45,8 +45,8 @@ def _check_named(table: "Table", concept: Concept, others: list[str], found: set
     if any(map(_INTERVAL.fullmatch, absent)) and all(map(looks_numeric, others)):
         raise InputError(
             f"The rules test {concept.name!r} for intervals such as {absent[0]!r}, but "
-            f"{table.name} has numbers there. Write the tests with <= and >, or use the model "
-            "that the rules came from, with predict --intervene."
+            f"{table.name} has numbers there. Write the tests with <= and >, or list all the "
+            f"intervals in order, as in: read {concept.name} as {{'up to 5', 'over 5'}}."
         )
     words = [text for text in others[:_MOST_COMPARED] if not re.search("[0-9]", text)]
     for value in absent[:_MOST_COMPARED]:

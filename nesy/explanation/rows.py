@@ -179,7 +179,7 @@ def _notes(
         for place, holds in enumerate(evaluate(theory.assumptions, row)):
             if holds:
                 continue
-            if forbids_blank(theory, formula := theory.assumptions[place]):
+            if forbids_blank(formula := theory.assumptions[place], theory):
                 yield _blank_note(formula.concept)
             elif theory.wordings or size_of([formula]) < 400:
                 wordings = theory.wordings

@@ -1,10 +1,12 @@
 """The vocabulary of a rulebook that comes without one, told from how it uses each name."""
 
+import math
 import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
+from itertools import pairwise
 
 from nesy.language.binding import CONNECTIVES, ambiguity, is_constant, refuse_hyphen
 from nesy.language.declarations import Declarations
@@ -21,6 +23,7 @@ from nesy.language.printing import COUNTS
 from nesy.language.syntax import Source, Syntax
 from nesy.logic.dates import SPANS, moment_in, unit_of
 from nesy.logic.formula import ORDERS, walk
+from nesy.logic.numerals import number_in, plain_number
 from nesy.logic.vocabulary import Concept, Value, Vocabulary
 
 
@@ -48,6 +51,9 @@ def infer_vocabulary(
     }
     concepts = []
     for name, use in uses.items():
+        if intervals := _intervals(name, declared.categories.get(name, ())):
+            concepts.append(intervals)
+            continue
         # A column that is only compared with another holds what that one holds.
         shared = () if use.bounds or use.values else map(own_units.get, use.partners)
         unit = own_units[name] or ("" if name in declared.units else next(filter(None, shared), ""))
@@ -65,6 +71,18 @@ def infer_vocabulary(
             )
         )
     return Vocabulary(concepts)
+
+
+def _intervals(name: str, values: tuple[Value, ...]) -> Concept | None:
+    """The concept whose intervals have just these names, as a model behind an encoder prints."""
+    ends = [str(value).rpartition(" ")[2] for value in values[:-1]]
+    if not ends or any(math.isnan(number_in(end)) for end in ends):
+        return None
+    cuts = [number_in(end) if (x := plain_number(end)) is None else x for end in ends]
+    if any(low >= high for low, high in pairwise(cuts)):
+        return None
+    concept = Concept.of_intervals(name, cuts)
+    return concept if concept.values == values else None
 
 
 def _uses(source: Source, formulas: Sequence[Syntax]) -> dict[str, _Uses]:

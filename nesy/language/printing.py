@@ -141,7 +141,7 @@ def theory_text(theory: Theory, notes: Sequence[str] = ()) -> str:
     """The assumptions and the rules, one to a line. `notes` has a comment for each rule."""
     names = theory.vocabulary
     lines = [f"% {line}" for line in preface(theory)]
-    assumed = (x for x in theory.assumptions if not forbids_blank(theory, x))
+    assumed = (x for x in theory.assumptions if not forbids_blank(x, theory))
     lines += [f"assume {formula_text(formula, names)}." for formula in assumed]
     notes = notes or [f"made for {count:,} inputs" for count in theory.counts]
     texts = []
@@ -172,6 +172,9 @@ def reading_lines(theory: Theory) -> list[str]:
         spelt = (x if plain_number(x) is not None else value_text(x) for x in missing)
         lines.append(f"read {', '.join(spelt)} as missing.")
     lines += (f"read '{mark}' as decimal." for mark in sorted({c.decimal for c in columns} - {""}))
+    for concept in (c for c in theory.vocabulary if c.cuts and c.name in theory.names_read):
+        intervals = ", ".join(map(value_text, concept.values))
+        lines.append(f"read {value_text(concept.name)} as {{{intervals}}}.")
     for concept in columns:
         for kind in (_kind_text(concept, tests.get(concept.name, [])), concept.date_order):
             if kind:

@@ -20,7 +20,7 @@ def refusing_blanks(theory: Theory, also: Collection[str] = ()) -> Theory:
     tested = theory.names_read.union(also)
     names = {c.name for c in theory.vocabulary if c.gaps is False and c.name in tested}
     names.update(theory.filled)
-    others = (x for x in theory.assumptions if not forbids_blank(theory, x))
+    others = (x for x in theory.assumptions if not forbids_blank(x, theory))
     filled = (Literal(name, "decided") for name in theory.vocabulary.names if name in names)
     return replace(theory, assumptions=(*others, *filled))
 
@@ -31,5 +31,5 @@ def with_blanks(theory: Theory) -> Theory:
         return theory
     guard = all_of(Literal(name, "decided") for name in theory.filled)
     rules = (replace(rule, body=Connective("and", (guard, rule.body))) for rule in theory.rules)
-    others = (x for x in theory.assumptions if not forbids_blank(theory, x))
+    others = (x for x in theory.assumptions if not forbids_blank(x, theory))
     return replace(theory, rules=tuple(rules), assumptions=tuple(others))

@@ -192,7 +192,9 @@ def misread(concept: Concept, among: Iterable[Value] = ()) -> dict[Value, Value 
     if not concept.values:
         return dict.fromkeys(missing_codes(concept))
     found = {x: read_cell(concept, cell_text(x)) for x in among}
-    unlisted = {x: cell_text(x) for x in found if is_number(x) and not concept.lists(x)}
+    unlisted: dict[Value, Value] = {
+        x: cell_text(x) for x in found if is_number(x) and not concept.lists(x)
+    }
     return {x: read for x, read in found.items() if read != unlisted.get(x, x)}
 
 

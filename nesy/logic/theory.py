@@ -181,7 +181,7 @@ class Theory:
     @cached_property
     def filled(self) -> tuple[str, ...]:
         """The columns that must not be blank: each has the assumption `decided(column)`."""
-        return tuple(x.concept for x in self.assumptions if forbids_blank(self, x))
+        return tuple(x.concept for x in self.assumptions if forbids_blank(x, self))
 
     def to_json(self) -> dict[str, Any]:
         """The theory as flat, plain data. Model files hold this."""
@@ -237,7 +237,7 @@ class Theory:
         )
 
 
-def forbids_blank(theory: Theory, assumption: Formula) -> TypeGuard[Literal]:
+def forbids_blank(assumption: Formula, theory: Theory) -> TypeGuard[Literal]:
     """Whether the assumption is that one column is not blank."""
     if not isinstance(assumption, Literal) or assumption.op != "decided":
         return False

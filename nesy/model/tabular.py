@@ -22,6 +22,7 @@ from nesy.model.crisp import ABSTAIN, deciding_rules
 if TYPE_CHECKING:
     from nesy.data.table import Table
 
+_READING = ("names", "missing", "decimal", "date_order", "sheet", "encoding")
 BLANK_REMEDY = "fill it in, train on rows that have such blanks, or allow all blanks with"
 
 
@@ -171,6 +172,8 @@ def table_for(theory: Theory, fitted: Fitted | None, source: Any, **reading: Any
 
     if isinstance(source, Table):
         return source
+    if unknown := reading.keys() - set(_READING):
+        raise InputError(f"reading has no {min(unknown)!r}. {suggestion(min(unknown), _READING)}")
     cells: dict[str, Any] = {
         "missing": (*(fitted.missing if fitted else ()), *reading.pop("missing", ())),
         "decimal": reading.pop("decimal", None),
@@ -200,10 +203,6 @@ def concept_labels(table: "Table", vocabulary: Vocabulary) -> np.ndarray:
     labels = np.full((len(table), len(vocabulary)), MISSING)
     for column, concept in zip(labels.T, vocabulary, strict=True):
         if not table.has(concept.name):
-            continue
-        if concept.cuts and not set(table.texts(concept.name).values) <= set(concept.values):
-            numbers = table.numbers(concept.name)
-            column[:] = np.where(np.isnan(numbers), MISSING, np.searchsorted(concept.cuts, numbers))
             continue
         cells = table.matching(replace(concept, open=True))
         assert isinstance(cells, Categories)

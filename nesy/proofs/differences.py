@@ -1,6 +1,5 @@
 """Whether two models give the same answers, and where they do not."""
 
-import contextlib
 import re
 import time
 from collections import Counter
@@ -15,7 +14,7 @@ import numpy as np
 from nesy.errors import InputError, LimitError, counted, listed
 from nesy.language.display import Shown
 from nesy.language.printing import formula_text, value_text
-from nesy.logic.cells import as_cells, read_cell
+from nesy.logic.cells import as_cells
 from nesy.logic.formula import (
     FALSE,
     Connective,
@@ -43,7 +42,7 @@ from nesy.proofs.rows import Rows
 from nesy.proofs.setting import Setting, setting_for
 from nesy.proofs.solver import Core, Solver
 from nesy.proofs.space import Region, Space
-from nesy.proofs.spellings import ambiguous_cells, shared_column
+from nesy.proofs.spellings import ambiguous_cells, shared_column, values_of
 from nesy.proofs.verdicts import SECONDS, check_seconds
 from nesy.simplify.grid import Grid
 
@@ -254,7 +253,7 @@ class _Comparison:
             tried.append(negation(describing(world)))
         is_same = not tried and (replays or self._find(differ) is None)
         if is_same and set(relations) <= {"exact", "selected"}:
-            return self._by_spelling(unknown) or replace(unknown, equivalent=True, complete=True)
+            return self._by_spelling(unknown)
         for place, relation in zip(("first", "second"), relations, strict=True):
             if relation != "exact":
                 return replace(
@@ -263,29 +262,31 @@ class _Comparison:
                 )
         return replace(unknown, reason="The rules differ only at numbers that no float64 may hold.")
 
-    def _by_spelling(self, unknown: Difference) -> Difference | None:
+    def _by_spelling(self, unknown: Difference) -> Difference:
         """The rules agree. A cell such as 1.250 or 01/02/2024 may still be two values to them."""
-        undecided = None
+        found = replace(unknown, equivalent=True, complete=True)
         for name in self._vocabulary.names:
             if not (cells := ambiguous_cells(self._own, name)):
                 continue
-            first, found = self._theories[0], "the decimal mark, or the order of day and month"
-            reason = f"The rules agree, but the models read {name!r} differently: {found}."
-            pair = doubled(first, Independent(self.outputs[0][0].name, (name,)), first.assumptions)
-            solver = Solver(pair.theory, [*pair.assumptions, *pair.in_each_row(self._scope)])
+            reason = f"The rules agree, but the models read some cells of {name!r} differently."
+            found = replace(unknown, reason=reason)
+            for example in self._examples(name, cells):
+                if said := self._replayed(example):
+                    return replace(found, equivalent=False, example=example, answers=said)
+        return found
+
+    def _examples(self, name: str, cells: Sequence[str]) -> Iterator[World]:
+        """Rows with one of the cells, in which the rules tell its two readings apart."""
+        theory = self._theories[0]
+        for output in theory.outputs.names:
+            pair = doubled(theory, Independent(output, (name,)), [])
+            solver, broken = Solver(pair.theory, self._scope), pair.abstaining(pair.broken, theory)
             for cell in cells:
-                with contextlib.suppress(InputError):
-                    values = (read_cell(theory.vocabulary[name], cell) for theory in self._own)
+                if values := values_of(cell, self._own, name):
                     given = describing(dict(zip((name, pair.second[name]), values, strict=True)))
-                    world = solver.find(all_of([pair.broken, given]), self._deadline)
-                    if isinstance(world, Core):
-                        continue
-                    example = as_cells(self._vocabulary, pair.rows(world)[0]) | {name: cell}
-                    if said := self._replayed(example):
-                        found_apart = replace(unknown, equivalent=False, reason=reason)
-                        return replace(found_apart, example=example, answers=said)
-            undecided = replace(unknown, reason=reason)
-        return undecided
+                    world = solver.find(all_of([broken, given]), self._deadline)
+                    if not isinstance(world, Core):
+                        yield as_cells(self._vocabulary, pair.rows(world)[0]) | {name: cell}
 
     def _described(self, found: Difference) -> Difference:
         """Prime implicants of each change of an answer."""

@@ -1,5 +1,6 @@
 """A theory as SMT-LIB2 text. The solver reads the very text that is exported."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
@@ -29,6 +30,8 @@ class _Cell:
     equals: Callable[[Any], str]
     number: Callable[[], str]
     read: Callable[[Model], Value | None]
+    count: str = ""
+    """The integer constant of a date or a time."""
 
 
 class Encoding:
@@ -137,7 +140,7 @@ class Encoding:
             found = max(-_LARGEST, min(model.get(constant, Fraction(0)), _LARGEST))
             return tidy(float(found)) if model.get(present) else None
 
-        return _Cell(present, equals, lambda: number, read)
+        return _Cell(present, equals, lambda: number, read, constant if constant != number else "")
 
     def _bound(self, number: str, low: float, high: float) -> None:
         self.lines.append(f"(assert (<= {_real(exact(low))} {number} {_real(exact(high))}))")
@@ -203,6 +206,9 @@ class Encoding:
         if isinstance(node, Comparison):
             coefficients, constant = node.difference()
             cells = [(self._cell(name), factor) for name, factor in coefficients.items()]
+            if cells and all(cell.count for cell, _ in cells):
+                test = _compared_counts(cells, node.op, -constant)
+                return _all([*(cell.present for cell, _ in cells), test])
             total = _sum([_real(constant), *(f"(* {_real(k)} {c.number()})" for c, k in cells)])
             return _all([*(cell.present for cell, _ in cells), f"({node.op} {total} 0.0)"])
         if isinstance(node, Count):
@@ -265,6 +271,19 @@ def _listed(
         lambda: _sum([f"(ite {case} {_real(exact(value))} 0.0)" for value, case in pairs]),
         read,
     )
+
+
+def _compared_counts(cells: Sequence[tuple[_Cell, int]], op: str, bound: Fraction) -> str:
+    """In integers. Over reals, z3 would branch for ever to find that no day lies between two."""
+    if op == "=" and bound % 1:
+        return "false"
+    whole = math.ceil(bound) if op in ("<", ">=") else math.floor(bound)
+    total = _sum([f"(* {_integer(factor)} {cell.count})" for cell, factor in cells])
+    return f"({op} {total} {_integer(whole)})"
+
+
+def _integer(number: int) -> str:
+    return f"(- {-number})" if number < 0 else str(number)
 
 
 def _joined(op: str, args: Sequence[str], unit: str) -> str:

@@ -92,7 +92,7 @@ class _Checker:
             return
         if filled := self._theory.filled:
             yield Finding("abstains", f"on a blank in {listed(map(value_text, filled))}.")
-        given = (x for x in self._theory.assumptions if forbids_blank(self._theory, x))
+        given = (x for x in self._theory.assumptions if forbids_blank(x, self._theory))
         found = self._solver.find(all_of([negation(self._assumed), *given]), self._deadline)
         if not isinstance(found, Core):
             found = as_cells(self._theory.vocabulary, found)

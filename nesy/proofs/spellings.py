@@ -8,7 +8,7 @@ from nesy.errors import InputError
 from nesy.logic.cells import ALWAYS_MISSING, cell_text, is_blank, missing_codes, read_cell
 from nesy.logic.dates import SPANS, moment_text
 from nesy.logic.formula import Formula, Literal, any_of, walk
-from nesy.logic.theory import Theory
+from nesy.logic.theory import PRESENT, Theory
 from nesy.logic.vocabulary import Concept, Value, another, is_number
 
 _OTHER, _REFUSED = object(), object()
@@ -107,14 +107,26 @@ def _constants(theory: Theory, name: str) -> Iterator[Value]:
             yield from node.value if isinstance(node.value, tuple) else [node.value]
 
 
+def values_of(cell: str, theories: Sequence[Theory], name: str) -> list[Value | None]:
+    """What each model reads a cell of a numeric column as, or nothing if one refuses it."""
+    found: list[Any] = [_read(theory, name, cell) for theory in theories]
+    return [] if _REFUSED in found else [PRESENT if x is _OTHER else x for x in found]
+
+
 def ambiguous_cells(theories: Sequence[Theory], name: str) -> list[str]:
-    """Cells near the constants that the models read as different numbers. Often there are none."""
-    if not all(name in x.names_read and name not in x.untyped for x in theories):
+    """Cells of a numeric column that the models read differently, near the constants if it matters.
+
+    They come of the decimal mark, the order of day and month, or a word for missing.
+    """
+    if not all(name in theory.names_read for theory in theories):
         return []
     one, other = (theory.vocabulary[name] for theory in theories)
     constants = [x for theory in theories for x in _constants(theory, name) if is_number(x)]
     if one.values or other.values:
         return []
+    if any(name in theory.untyped for theory in theories):
+        readings = {x: set(values_of(x, theories, name)) for x in (*one.missing, *other.missing)}
+        return [cell for cell, found in readings.items() if len(found) > 1]
     if one.unit in SPANS:
         if {one.date_order, other.date_order} != {"dmy", "mdy"}:
             return []

@@ -90,8 +90,14 @@ class _Percentage:
 
 
 def _stored(cell: Any) -> Any:
-    is_percentage = type(cell.value) in (int, float) and cell.number_format.endswith("0%")
-    return _Percentage(cell.value) if is_percentage and cell.value else cell.value
+    """A number as the sheet shows it, where that is a percentage or a code with leading zeros."""
+    value = cell.value
+    if type(value) not in (int, float):
+        return value
+    shown = cell.number_format
+    if type(value) is int and value >= 0 and re.fullmatch("0{3,}", shown):
+        return str(value).zfill(len(shown))
+    return _Percentage(value) if value and shown.endswith("0%") else value
 
 
 def _found_in(part: IO[bytes], pattern: re.Pattern[bytes]) -> set[bytes]:

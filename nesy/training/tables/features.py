@@ -18,6 +18,7 @@ from nesy.training.tables.rulebooks import Examples
 MOST_CLASSES = 1000
 _ENOUGH_ROWS = 20
 """Below this, distinct or telling values are no sign of anything."""
+_CALLED_ID = re.compile(r"(?i:(\b|_)id)$|[a-z]I[dD]$")
 
 
 def features_of(
@@ -51,7 +52,13 @@ def features_of(
                     f"{name!r} has {len(cells.values):,} categories, and learnt rules name only "
                     f"the {MOST_BINS} commonest. Group them if the others matter."
                 )
-        elif not table.concept(name, cells).unit and _numbers_the_rows(name, cells):
+        elif _may_identify(table, name, cells) and _numbers_the_rows(name, cells):
+            if _CALLED_ID.search(name):
+                warn(
+                    f"{name!r} looks like an identifier: each row has its own whole number. It is "
+                    "left out. To keep it, rename it."
+                )
+                continue
             warn(
                 f"{name!r} looks like an identifier: each row has its own whole number. If so, "
                 "ignore it."
@@ -62,13 +69,17 @@ def features_of(
     return features
 
 
+def _may_identify(table: Table, name: str, numbers: np.ndarray) -> bool:
+    return not table.concept(name, numbers).unit and not table.is_declared(name)
+
+
 def _numbers_the_rows(name: str, numbers: np.ndarray) -> bool:
     numbers = numbers[~np.isnan(numbers)]
     if len(numbers) < _ENOUGH_ROWS or (numbers % 1).any() or len(np.unique(numbers)) < len(numbers):
         return False
     # Amounts drawn from a wide range can all differ by chance. In a narrow one they would not.
     unlikely = len(numbers) ** 2 / 10 > float(numbers.max()) - float(numbers.min())
-    named = re.search(r"(?i:\b|_)(?i:id|key|index|no|number)$|[a-z]I[dD]$", name)
+    named = _CALLED_ID.search(name) or re.search(r"(?i)(\b|_)(key|index|no|number)$", name)
     return bool(unlikely or named or (np.diff(numbers) > 0).all())
 
 

@@ -7,9 +7,9 @@ from typing import Any
 
 from nesy.errors import InputError, suggestion
 from nesy.exports.latex import latex_text
-from nesy.exports.problog import problog_text
-from nesy.exports.smt2 import smt2_text
-from nesy.exports.sql import sql_text
+from nesy.exports.problog.program import problog_text
+from nesy.exports.smt2.script import smt2_text
+from nesy.exports.sql.expression import sql_text
 from nesy.exports.sympy import sympy_text
 from nesy.logic.theory import remedy, theory_of
 from nesy.model.model import Stored
@@ -25,19 +25,24 @@ FORMATS: dict[str, Callable[[Stored], str]] = {
 }
 
 
-def export(model: Any, format: str) -> str:
+def export(model: Any, format: str, *, dialect: str | None = None) -> str:
     """The rules of a model, classifier, reasoner, program or theory, as text in a format.
 
     The formats are "text", "json", "problog", "sympy", "smt2", "sql" and "latex". One that can be
     run decides as the rules do, and starts with a comment on how to give it a row. Rules that it
     cannot express raise `InputError`, or `LimitError` if they are too large.
+
+    For "sql", `dialect` is "sqlite" (the default), "postgresql", "mysql" or "duckdb". "postgres"
+    and "mariadb" are other spellings.
     """
     name = str(format).lower()
     if name not in FORMATS:
         raise InputError(f"There is no format {format!r}. {suggestion(format, FORMATS)}")
+    if dialect is not None and name != "sql":
+        raise InputError(f"Only SQL has dialects. Leave {dialect!r} out, or use the format sql.")
     if not isinstance(model, Stored):
         theory = theory_of(model)  # A loaded model may have been trained since it was stored.
         model = replace(getattr(model, "_stored", None) or Stored(theory), theory=theory)
     if model.theory.relation == "opaque" and name not in ("text", "json"):
         raise InputError(f"The model is a network, and has no rules to export. {remedy('opaque')}")
-    return FORMATS[name](model)
+    return FORMATS[name](model) if dialect is None else sql_text(model, dialect)

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from decimal import Decimal
 
 from nesy.exports.notation import worth_naming
-from nesy.language.printing import preface
+from nesy.language.printing import constants_of, preface
+from nesy.logic.cells import Spelt
 from nesy.logic.formula import (
     MILLION,
     Comparison,
@@ -16,7 +17,8 @@ from nesy.logic.formula import (
     fold,
     score_of,
 )
-from nesy.logic.vocabulary import Value
+from nesy.logic.numerals import LARGEST, percent_text
+from nesy.logic.vocabulary import Value, Vocabulary, is_number
 from nesy.model.model import Stored
 
 _SIGNS = {"<=": r"\le", ">=": r"\ge", "!=": r"\ne", "in": r"\in", "not in": r"\notin"}
@@ -40,7 +42,7 @@ def latex_text(stored: Stored) -> str:
 
     def said(node: Formula, args: list[tuple[str, bool]]) -> tuple[str, bool]:
         """The node's text, and whether it needs brackets beside a connective."""
-        text = _said(node, [f"({x})" if loose else x for x, loose in args])
+        text = _said(node, [f"({x})" if loose else x for x, loose in args], theory.vocabulary)
         if id(node) in names:
             parts.append((rf"\varphi_{{{len(parts) + 1}}}", rf"\equiv {text}"))
             return parts[-1][0], False
@@ -74,11 +76,13 @@ def _broken(head: str, body: str) -> list[str]:
     return rows
 
 
-def _said(node: Formula, args: list[str]) -> str:
+def _said(node: Formula, args: list[str], columns: Vocabulary) -> str:
     if isinstance(node, Literal):
-        return _literal(node)
+        return _literal(node, columns)
     if isinstance(node, Comparison):
-        return f"{_sum(node.left)} {_SIGNS.get(node.op, node.op)} {_sum(node.right)}"
+        is_percent = any(columns[name].unit == "percent" for name in node.difference()[0])
+        left, right = (_sum(side, is_percent) for side in (node.left, node.right))
+        return f"{left} {_SIGNS.get(node.op, node.op)} {right}"
     if isinstance(node, Score):
         pairs = zip(node.weights, args, strict=True)
         terms = (rf"{Decimal(weight) / MILLION:+f}\,[{x}]" for weight, x in pairs)
@@ -93,22 +97,30 @@ def _said(node: Formula, args: list[str]) -> str:
     return joined or (r"\top" if node.op == "and" else r"\bot")
 
 
-def _literal(literal: Literal) -> str:
+def _literal(literal: Literal, columns: Vocabulary) -> str:
     name, sign = _value(literal.concept), _SIGNS.get(literal.op, literal.op)
     if literal.op in ("decided", "missing"):
         return rf"\operatorname{{{literal.op}}}({name})"
+    constants = constants_of(literal, columns)
     if literal.op in ("in", "not in"):
-        return rf"{name} {sign} \{{{f',{_BREAK}'.join(map(_value, literal.value))}\}}"
+        return rf"{name} {sign} \{{{f',{_BREAK}'.join(map(_value, constants))}\}}"
     if literal.value is True:
         return rf"\lnot {name}" if literal.negated else name
-    return f"{name} {sign} {_value(literal.value)}"
+    return f"{name} {sign} {_value(constants[0])}"
 
 
-def _sum(terms: Sequence[Term]) -> str:
-    return " ".join(f"{'-' if s < 0 else '+'} {_value(x)}" for s, x in terms).removeprefix("+ ")
+def _sum(terms: Sequence[Term], is_percent: bool) -> str:
+    def spelt(x: str | float) -> str:
+        return _value(Spelt(percent_text(x)) if is_percent and is_number(x) else x)
+
+    return " ".join(f"{'-' if s < 0 else '+'} {spelt(x)}" for s, x in terms).removeprefix("+ ")
 
 
 def _value(value: Value) -> str:
+    if is_number(value) and abs(value) == LARGEST:
+        value = Spelt("inf" if value > 0 else "-inf")
+    if isinstance(value, Spelt) and value.endswith(("inf", "%")):
+        return value.replace("inf", r"\infty").replace("%", r"\%")
     if isinstance(value, str | bool):
         return rf"\text{{{_escaped(value if isinstance(value, str) else str(value).lower())}}}"
     digits, _, power = repr(value).partition("e")

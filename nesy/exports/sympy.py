@@ -1,18 +1,21 @@
 """Rules as Python text that builds sympy formulas. Nothing here imports sympy or simplifies."""
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 from nesy.exports.decisions import Decisions
 from nesy.exports.notation import translated
+from nesy.exports.sources import source_of
 from nesy.logic.formula import Comparison
-from nesy.logic.vocabulary import Vocabulary
+from nesy.logic.vocabulary import Vocabulary, folded
 from nesy.model.model import Stored
 
 _ORDERS = {"=": "Eq", "<": "Lt", "<=": "Le", ">": "Gt", ">=": "Ge"}
 _USAGE = """Run this as Python, then call decide({"size": 2.5, "colour": "red"}). Leave a missing
-cell out, or give None. An output of None is no answer. `rules` has a value and a sympy formula for
-each rule, in order. The first that holds decides, provided that `admissible` holds."""
+cell out, or give None. Cells are read by a copy of the model's own code, at the end, and one that
+it refuses raises InputError. An output of None is no answer. `rules` has a value and a sympy
+formula for each rule, in order. The first that holds decides, provided that `admissible` holds."""
 _START = """
 from sympy import Add, And, Dummy, Eq, Ge, Gt, Le, Lt, Not, Or, Rational, S, Symbol, Xor
 
@@ -51,7 +54,23 @@ def bit(formula):
     return symbol
 
 
+def values_of(row):
+    values = {}
+    for key, given in row.items():
+        alike = [key] if key in columns else [x for x in columns if folded(x) == folded(str(key))]
+        if len(alike) == 1 and key not in unread:
+            column = columns[alike[0]]
+            if column.name in untyped:
+                values[column.name] = None if is_blank(column, given) else 0
+            else:
+                value = read_cell(column, given)
+                is_listed = column.open or column.lists(value)
+                values[column.name] = column.checked(value) if is_listed else None
+    return values
+
+
 def decide(row):
+    row = values_of(row)
     known = {symbol: S(read(row.get(name))) for symbol, (name, read) in cells.items()}
     for symbol, formula in parts.items():
         value = formula.xreplace(known)
@@ -77,7 +96,29 @@ def sympy_text(stored: Stored) -> str:
     for output, rules in decisions.rules.items():
         pairs = (f"        ({r.value!r}, {text})," for r, text in zip(rules, texts, strict=False))
         lines += [f"    {output!r}: [", *pairs, "    ],"]
-    return "\n".join([*decisions.comment("#", [_USAGE]), _START, *python.lines, *lines, "}"])
+    comment = decisions.comment("#", [_USAGE])
+    return "\n".join([*comment, _START, *python.lines, *lines, "}", *_reading(decisions)])
+
+
+def _reading(decisions: Decisions) -> list[str]:
+    columns, names = decisions.columns, {folded(name) for name in decisions.columns.names}
+    twins = [
+        x for x in decisions.theory.vocabulary.names if x not in columns and folded(x) in names
+    ]
+    return [
+        "\n\n# How the model reads a cell.",
+        _reader(),
+        "\n\ncolumns = {",
+        *(f"    {concept.name!r}: {concept!r}," for concept in columns),
+        "}",
+        f"untyped = {sorted(decisions.untyped)}  # The rules only ask whether these are missing.",
+        f"unread = {twins}  # Other columns, with names like those above.",
+    ]
+
+
+@cache
+def _reader() -> str:
+    return source_of("nesy.logic.cells", ["read_cell", "is_blank"])
 
 
 class _Python:

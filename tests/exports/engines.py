@@ -1,12 +1,19 @@
-"""Each executable format, run on rows as its opening comment says. They share no code with nesy."""
+"""Each executable format, run on rows as its opening comment says.
 
+An engine is `run(model, rows)`. A row maps names to raw cells: text, numbers, Booleans, dates or
+None. It gives `{output: value}` for each row, with None for no answer. No engine uses nesy's
+reading of a cell.
+"""
+
+import math
 import re
-import sqlite3
-from contextlib import closing
+import unicodedata
+from datetime import date, datetime, time
 from decimal import Decimal
 from fractions import Fraction
 
 import cvc5
+import psycopg
 import z3
 from problog import get_evaluatable
 from problog.program import PrologString
@@ -15,24 +22,107 @@ import nesy
 from nesy.exports.formats import export
 from nesy.language.printing import value_text
 from nesy.logic.theory import theory_of
+from tests.exports.databases import execute, load
+
+_TYPES = {
+    str: "TEXT",
+    bool: "BOOLEAN",
+    int: "BIGINT",
+    float: "DOUBLE PRECISION",
+    Decimal: "DECIMAL(30, 10)",
+    date: "DATE",
+    datetime: "TIMESTAMP",
+    time: "TIME",
+}
 
 
-def by_sqlite(model, rows):
-    theory = theory_of(model)
+def by_database(dialect, model, rows, types=None):
+    """`types` has SQL types for some columns. The others get a type that fits their cells.
+
+    A row on which the database raises an error about the data has no answer.
+    """
+    theory, sql = theory_of(model), export(model, "sql", dialect=dialect)
     names = (theory.vocabulary + theory.choices).names
-    columns = ", ".join('"' + name.replace('"', '""') + '"' for name in names)
-    with closing(sqlite3.connect(":memory:")) as database:
-        database.execute(f"CREATE TABLE t ({columns or 'unread'})")
-        cells = [[row.get(name) for name in names] or [None] for row in rows]
-        database.executemany(f"INSERT INTO t VALUES ({', '.join('?' * len(cells[0]))})", cells)
-        found = database.execute(f"SELECT {export(model, 'sql')} FROM t").fetchall()
-    return [dict(zip(theory.outputs.names, answers, strict=True)) for answers in found]
+    rows = [{name: _storable(dialect, row.get(name)) for name in names} for row in rows]
+    answers = {}
+    for kinds, places in _tables(dialect, rows, types or {}):
+        load(dialect, {n: kinds.get(n, "TEXT") for n in names}, [rows[i] for i in places])
+        try:
+            found = execute(dialect, f"SELECT {sql} FROM t ORDER BY place")
+        except psycopg.DataError:
+            found = [_alone(sql, place, len(theory.outputs)) for place in range(len(places))]
+        answers.update(zip(places, found, strict=True))
+    return [
+        {y.name: _answer(y, x) for y, x in zip(theory.outputs, answers[i], strict=True)}
+        for i in range(len(rows))
+    ]
+
+
+def _storable(dialect, cell):
+    if dialect == "sqlite" and isinstance(cell, date | time | Decimal):
+        return float(cell) if isinstance(cell, Decimal) else str(cell)
+    if dialect == "mysql" and isinstance(cell, float) and not math.isfinite(cell):
+        return None if math.isnan(cell) else str(cell)
+    return cell
+
+
+def _tables(dialect, rows, types):
+    """The types and rows of a few tables, since only SQLite's columns can mix types."""
+    if dialect == "sqlite":
+        return [({name: "" for row in rows for name in row} | types, range(len(rows)))]
+    known = _TYPES | {datetime: "DATETIME(6)"} if dialect == "mysql" else _TYPES
+    tables = []
+    for place, row in enumerate(rows):
+        own = {name: known[type(x)] for name, x in row.items() if x is not None} | types
+        fitting = (t for t in tables if all(t[0].get(n, kind) == kind for n, kind in own.items()))
+        if (table := next(fitting, None)) is None:
+            tables.append(table := ({}, []))
+        table[0].update(own)
+        table[1].append(place)
+    return tables
+
+
+def _alone(sql, place, width):
+    try:
+        return execute("postgresql", f"SELECT {sql} FROM t WHERE place = {place}")[0]
+    except psycopg.DataError:
+        return [None] * width
+
+
+def _answer(output, found):
+    """An output of both text and numbers comes back as text."""
+    if found is None:
+        return None
+    same = [x for x in output.values if x == found]
+    return (same or [x for x in output.values if str(x).removesuffix(".0") == found])[0]
+
+
+def by_sqlite(model, rows, types=None):
+    return by_database("sqlite", model, rows, types)
+
+
+def by_postgresql(model, rows, types=None):
+    return by_database("postgresql", model, rows, types)
+
+
+def by_mysql(model, rows, types=None):
+    return by_database("mysql", model, rows, types)
+
+
+def by_duckdb(model, rows, types=None):
+    return by_database("duckdb", model, rows, types)
 
 
 def by_sympy(model, rows):
     space = {}
     exec(export(model, "sympy"), space)
-    return [space["decide"](row) for row in rows]
+    answers = []
+    for row in rows:
+        try:
+            answers.append(space["decide"](row))
+        except space["InputError"]:
+            answers.append(dict.fromkeys(space["rules"]))
+    return answers
 
 
 def renamed(text, name):
@@ -50,17 +140,61 @@ def prolog(value):
     return f"'{spelt}\\\n'" if spelt.endswith("\\") else f"'{spelt}'"
 
 
+def is_absent(cell):
+    return cell is None or (isinstance(cell, float) and math.isnan(cell))
+
+
+def written(cell):
+    """As a number or a Boolean where a language has one for it, and otherwise as text."""
+    if isinstance(cell, float) and math.isinf(cell):
+        return str(cell)
+    if isinstance(cell, Decimal):
+        return float(cell)
+    return str(cell) if isinstance(cell, date | time) else cell
+
+
+def prolog_cell(concept, cell, *, is_untyped):
+    """In the form that the comment asks for. A cell that has no such form is left as text."""
+    cell = written(cell)
+    if not isinstance(cell, str) or not concept.open:
+        return prolog(cell)
+    numeral, bare = r"-?[0-9]{1,15}" + r"(\.[0-9]{1,15})?" * (concept.decimal != ","), cell.strip()
+    if concept.values or is_untyped:
+        known = [*map(str, concept.values), *concept.missing, "", "?", "NA"]
+        is_known = likeness(cell) in map(likeness, known)
+        might_be_code = is_untyped and concept.missing and re.search("[0-9]", cell)
+        return prolog(cell) if is_known or might_be_code else f"other({prolog(cell)})"
+    if bare in concept.missing:
+        return prolog(bare)
+    if re.fullmatch(numeral, bare):
+        return prolog(float(bare))
+    if re.fullmatch(f"{numeral}%", bare):
+        return f"percent({float(bare[:-1])})"
+    day, clock = "[0-9]{4}-[0-9]{2}-[0-9]{2}", "[0-9]{2}:[0-9]{2}:[0-9]{2}"
+    for form, pattern in {"date": day, "datetime": f"{day}[T ]{clock}", "time": clock}.items():
+        if re.fullmatch(pattern, bare):
+            return f"{form}({', '.join(str(int(x)) for x in re.findall('[0-9]+', bare))})"
+    return prolog(cell)
+
+
+def likeness(text):
+    text = " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+    return int(float(text)) if re.fullmatch(r"-?(0|[1-9][0-9]{0,14})(\.0)?", text) else text
+
+
 def by_programs(model, rows, run):
     text, found = export(model, "problog"), []
-    outputs = theory_of(model).outputs
+    theory = theory_of(model)
+    outputs, columns = theory.outputs, theory.vocabulary + theory.choices + theory.outputs
 
     def atom(name, value):
-        return f"{renamed(text, name) or prolog(name)}({prolog(value)})"
+        cell = prolog_cell(columns[name], value, is_untyped=name in theory.untyped)
+        return f"{renamed(text, name) or prolog(name)}({cell})"
 
     cases = [(y.name, value) for y in outputs for value in y.values]
     asked = [f"case{i} :- {atom(*case)}. query(case{i})." for i, case in enumerate(cases)]
     for row in rows:
-        facts = [f"{atom(name, value)}." for name, value in row.items() if value is not None]
+        facts = [f"{atom(name, value)}." for name, value in row.items() if not is_absent(value)]
         chances = run("\n".join([text, *facts, *asked]))
         true = [case for i, case in enumerate(cases) if chances[f"case{i}"] == 1]
         assert len(true) == len(dict(true)) == sum(chances.values()) / 2  # With its own queries.
@@ -83,8 +217,9 @@ def by_nesy_query(model, rows):
 
 
 def smt(value, *, is_cell):
-    if value is None:
+    if is_absent(value):
         return "missing"
+    value = written(value)
     if isinstance(value, str):
         kind, text = "text", '"' + "".join(f"\\u{{{ord(c):x}}}" for c in value) + '"'
     elif isinstance(value, bool):
@@ -151,4 +286,5 @@ def by_cvc5(model, rows):
     return by_solver(model, rows, cvc5_says)
 
 
-ENGINES = [by_sqlite, by_sympy, by_problog, by_nesy_query, by_z3, by_cvc5]
+DATABASES = [by_sqlite, by_postgresql, by_mysql, by_duckdb]
+ENGINES = [*DATABASES, by_sympy, by_problog, by_nesy_query, by_z3, by_cvc5]

@@ -2,9 +2,7 @@
 
 import json
 import shutil
-import sqlite3
 import subprocess
-from contextlib import closing
 from dataclasses import replace
 
 import pytest
@@ -49,7 +47,6 @@ def test_rules_that_are_not_the_model_say_so(name):
     [
         ("y = 1 if p.", "sqlite", "Did you mean 'sql'"),
         ("y = 1 if x > 0.30000000000000004.", "problog", "15 decimals"),
-        ("y = 1 if x in {1, '1'}.", "problog", "cannot tell the number 1"),
         ("y = 1 if age > 1 and Age > 2.", "sql", "cannot tell the column"),
         ("y = 1 if x > 1e-300.", "sql", "does not read 1e-300 exactly"),
         ("y = 1 if x = '\\u{e0041}'.", "smt2", "no string"),
@@ -60,19 +57,18 @@ def test_refusals(text, name, message):
         export(nesy.parse_theory(text), name)
 
 
+def test_problog_refuses_a_number_beside_the_same_as_text():
+    theory = Theory(nesy.Vocabulary({}), nesy.Vocabulary({"y": [1, "1"]}))
+    with pytest.raises(nesy.InputError, match="cannot tell the number 1"):
+        export(theory, "problog")
+
+
 def test_sql_is_refused_where_sqlite_could_not_read_it():
     body = Literal("p", "=", True)
     for _ in range(1200):  # Newer versions limit only the depth of an expression, to 1,000.
         body = Connective("not", (body,))
     with pytest.raises(nesy.LimitError, match="limit of SQLite"):
         export(replace(CLOSED, rules=(Rule("y", 0, body),)), "sql")
-
-
-@pytest.mark.parametrize("column", ["age", "'two words'", "order"])
-def test_a_table_without_the_column_is_an_error_in_sqlite(column):
-    sql = export(nesy.parse_theory(f"y = 1 if {column} > 1."), "sql")
-    with closing(sqlite3.connect(":memory:")) as db, pytest.raises(sqlite3.Error, match="no such"):
-        db.execute(f"SELECT {sql} FROM (SELECT 1 AS other)")
 
 
 @pytest.mark.parametrize("run", [by_sqlite, by_sympy])

@@ -16,7 +16,7 @@ from nesy.logic.formula import Connective, Literal
 from nesy.logic.theory import Rule, Theory
 from nesy.logic.vocabulary import Concept
 from tests.corpus import DOMAINS, OUTPUTS, VOCABULARY, WORLDS, rulebooks
-from tests.exports.engines import ENGINES, by_nesy_query, by_problog, by_sqlite
+from tests.exports.engines import DATABASES, ENGINES, by_nesy_query, by_problog, by_sqlite
 
 RULES = Path(__file__).parents[2] / "rules"
 OPEN = nesy.Vocabulary(
@@ -66,7 +66,7 @@ def test_sums_of_open_columns_are_exact(run):
 def test_a_cell_that_cannot_be_summed_exactly_gets_no_wrong_answer(run):
     theory = nesy.parse_theory("y = over if a + b > 0.3. y = under otherwise.")
     rows = [{"a": 0.1, "b": 0.2000001}, {"a": 1e20, "b": 0}]
-    answer = None if run in (by_sqlite, by_problog, by_nesy_query) else "over"
+    answer = None if run in (*DATABASES, by_problog, by_nesy_query) else "over"
     assert run(theory, rows) == [{"y": answer}] * 2
 
 
@@ -91,10 +91,12 @@ def fitted():
 @each_engine
 @pytest.mark.filterwarnings("ignore::nesy.InputWarning")
 def test_a_fitted_model(run, fitted):
-    rows = [{"age": a, "job": j} for a, j in product([1, 4.4, 8.5, None], ["a b", "new", None])]
+    rows = [{"age": a, "job": j} for a, j in product([1, 4.4, 8.5, None], ["a b", "new", "C"])]
     predicted = fitted.predict(pd.DataFrame(rows)).tolist()
     assert [answer for found in run(fitted, rows) for answer in found.values()] == predicted
     assert len(set(predicted)) == 3
+    # Training had no blank there.
+    assert [list(x.values()) for x in run(fitted, [{"age": 1, "job": " "}])] == [[None]]
 
 
 @each_engine
@@ -157,7 +159,7 @@ def doubling(levels):
 @each_engine
 def test_a_shared_graph_is_named_or_refused(run):
     agree(run, doubling(4), WORLDS[::70])
-    if run is by_sqlite:
+    if run in DATABASES:
         with pytest.raises(nesy.LimitError, match="10,000,000 characters"):
             run(doubling(60), WORLDS[:1])
     else:

@@ -2,20 +2,22 @@
 
 import re
 from collections.abc import Sequence
-from fractions import Fraction
 from typing import Any
 
-from nesy.errors import InputError
 from nesy.exports.decisions import Decisions, unique_names
 from nesy.exports.notation import translated
+from nesy.exports.smt2.cells import UNREADABLE, Reader
+from nesy.exports.smt2.terms import applied, as_term, cell_term, real_term, whole_term
 from nesy.language.printing import value_text
 from nesy.logic.formula import Comparison
-from nesy.logic.vocabulary import Concept, Value, exact
+from nesy.logic.vocabulary import Concept
 from nesy.model.model import Stored
 
 _CELL = """(declare-datatype Cell
-  ((missing) (number (number-in Real)) (text (text-in String)) (truth (truth-in Bool))))"""
-_WORDS = """missing number text truth number-in text-in truth-in true false not and or xor ite
+  ((missing) (number (number-in Real)) (text (text-in String)) (truth (truth-in Bool))
+   (unreadable)))"""
+_WORDS = """unreadable
+missing number text truth number-in text-in truth-in true false not and or xor ite
 iff if distinct let forall exists match par as lambda is update div mod rem abs divisible to_real
 to_int is_int select store const map default concat extract repeat exp sqrt pi euler sin cos tan csc
 sec cot asin acos atan sinh cosh tanh asinh acosh atanh arcsin arccos arctan arccsc arcsec arccot
@@ -25,7 +27,11 @@ RNE RNA RTP RTN RTZ NaN BINARY DECIMAL HEXADECIMAL NUMERAL STRING Bool Int Real 
 implies Seq Set RegLan Tuple Relation Table RoundingMode"""
 _TAKEN = frozenset(_WORDS.split())
 _THEORIES = r"(str|re|seq|set|bag|rel|table|tuple|fp|int|real|ff|nullable|sep)\.|bv|round[NT]|is-"
-_COMMANDS = r"(declare|define|get|set|check|reset|block|find)-|part-\d+$"
+_COMMANDS = r"(declare|define|get|set|check|reset|block|find)-|(part|read)-\d+$|cell-"
+_FORMS = """Each read-N is a cell as the model reads it. A category or a spelling of missing may be
+in any letter case and spacing. Any other text has no padding, and is a decimal of up to 15 digits,
+8.6%, inf, 2024-01-31, 2024-01-31T14:30:00 or 14:30:00. A date or a time is always text. A row with
+a cell that cannot be read for sure gets no answer."""
 
 
 def smt2_text(stored: Stored) -> str:
@@ -33,13 +39,15 @@ def smt2_text(stored: Stored) -> str:
     script, assumptions = _Script(decisions), decisions.theory.assumptions
     texts = iter(translated([*assumptions, *decisions.bodies], script))
     assumed = [script.named(next(texts)) for _ in assumptions]
+    if tests := [f"(distinct {read} {UNREADABLE})" for read in script.readings.values()]:
+        assumed.insert(0, script.named(script.joined("and", tests)))
     for output, rules in decisions.rules.items():
         cases, last = [f"  (ite (not {name}) missing" for name in assumed], "missing"
         for rule, text in zip(rules, texts, strict=False):
             if rule.is_default:
-                last = _cell(rule.value)
+                last = cell_term(rule.value)
             else:
-                cases.append(f"  (ite {text} {_cell(rule.value)}")
+                cases.append(f"  (ite {text} {cell_term(rule.value)}")
         start = f"(define-fun {script.symbols[output]} () Cell"
         script.lines += [start, *cases, f"  {last}{')' * len(cases)})"]
     outputs = " ".join(script.symbols[name] for name in list(decisions.rules)[:3])
@@ -48,10 +56,11 @@ def smt2_text(stored: Stored) -> str:
         '(text "red"), (truth true) or missing; any other sort takes a plain value. Then '
         "check-sat, and get-value of an output, where missing is no answer:",
         f"(check-sat) (get-value ({outputs}))",
+        *([_FORMS] if script.readings else []),
         *(f"{value_text(n)} is called {script.symbols[n]} here." for n in script.renamed),
     ]
     start_lines = ["(set-option :produce-models true)", "(set-logic ALL)", _CELL]
-    return "\n".join([*decisions.comment(";", usage), *start_lines, *script.lines])
+    return "\n".join([*decisions.comment(";", usage, by_name=True), *start_lines, *script.lines])
 
 
 class _Script:
@@ -64,45 +73,53 @@ class _Script:
         }
         self._sorts = {concept.name: _sort(concept) for concept in decisions.columns}
         self.lines: list[str] = []
+        self.readings: dict[str, str] = {}
         for concept in decisions.columns:
             symbol, sort = self.symbols[concept.name], self._sorts[concept.name]
             self.lines.append(f"(declare-const {symbol} {sort})")
             if not concept.open and not concept.is_boolean:
                 self.lines.append(f"(assert {self.test(concept.name, 'in', concept.values)})")
-            elif concept.open and concept.name not in decisions.untyped:
-                kinds = ["truth"] if concept.is_boolean else ["number", "text"]
-                tests = [f"((_ is {x}) {symbol})" for x in kinds[: 2 if concept.values else 1]]
-                self.lines.append(f"(assert (or (= {symbol} missing) {' '.join(tests)}))")
+            elif concept.open:
+                self.lines.append(f"(assert (distinct {symbol} {UNREADABLE}))")
+        reader, definitions = Reader(decisions), []
+        for concept in decisions.columns:
+            if concept.open:
+                read = self.readings[concept.name] = f"read-{len(self.readings) + 1}"
+                # The column's own name could be one that the reading binds.
+                body = reader.reading(concept, "cell")
+                given = f"(let ((cell {self.symbols[concept.name]}))\n  {body})"
+                definitions.append(f"(define-fun {read} () Cell {given})")
+        self.lines += [*reader.helpers, *definitions]
 
     def test(self, name: str, op: str, value: Any) -> str:
-        symbol, is_cell = self.symbols[name], self._sorts[name] == "Cell"
+        symbol, is_cell = self._read(name), self._sorts[name] == "Cell"
         if op == "decided":
             return f"(distinct {symbol} missing)" if is_cell else "true"
         if op == "in":
-            spelt = map(_cell if is_cell else _value, value)
+            spelt = map(cell_term if is_cell else as_term, value)
             return self.joined(
                 "or", [symbol if x == "true" else f"(= {symbol} {x})" for x in spelt]
             )
-        return self._given([name], f"({op} {self._number(name)} {_value(value)})")
+        return self._given([name], f"({op} {self._number(name)} {as_term(value)})")
 
     def comparison(self, node: Comparison) -> str:
         coefficients, constant = node.difference()
         terms = [
-            self._number(name) if k == 1 else f"(* {_value(k)} {self._number(name)})"
+            self._number(name) if k == 1 else f"(* {as_term(k)} {self._number(name)})"
             for name, k in coefficients.items()
         ]
-        total = _applied("+", terms, "0.0")
-        return self._given(list(coefficients), f"({node.op} {total} {_real(-constant)})")
+        total = applied("+", terms, "0.0")
+        return self._given(list(coefficients), f"({node.op} {total} {real_term(-constant)})")
 
     def negation(self, condition: str) -> str:
         return f"(not {condition})"
 
     def joined(self, op: str, conditions: Sequence[str]) -> str:
-        return _applied(op, conditions, "true" if op == "and" else "false")
+        return applied(op, conditions, "true" if op == "and" else "false")
 
     def total(self, constant: int, weights: Sequence[int], conditions: Sequence[str]) -> str:
-        terms = [f"(ite {x} {_whole(w)} 0)" for x, w in zip(conditions, weights, strict=True)]
-        return _applied("+", [_whole(constant)] * bool(constant) + terms, "0")
+        terms = [f"(ite {x} {whole_term(w)} 0)" for x, w in zip(conditions, weights, strict=True)]
+        return applied("+", [whole_term(constant)] * bool(constant) + terms, "0")
 
     def ordered(self, total: str, op: str, other: str | int) -> str:
         return f"({op} {total} {other})"
@@ -112,12 +129,15 @@ class _Script:
         self.lines.append(f"(define-fun {name} () {'Int' if is_total else 'Bool'} {text})")
         return name
 
+    def _read(self, name: str) -> str:
+        return self.readings.get(name, self.symbols[name])
+
     def _number(self, name: str) -> str:
-        symbol = self.symbols[name]
+        symbol = self._read(name)
         return f"(number-in {symbol})" if self._sorts[name] == "Cell" else symbol
 
     def _given(self, names: Sequence[str], test: str) -> str:
-        cells = [self.symbols[name] for name in names if self._sorts[name] == "Cell"]
+        cells = [self._read(name) for name in names if self._sorts[name] == "Cell"]
         return self.joined("and", [*(f"((_ is number) {cell})" for cell in cells), test])
 
 
@@ -134,35 +154,3 @@ def _mended(name: str) -> str:
     if name in _TAKEN or not name[0].isalnum() or re.match(f"{_THEORIES}|{_COMMANDS}", name):
         name = f"column {name}"
     return "".join(c if c.isprintable() and c not in "|\\" else "_" for c in name)
-
-
-def _applied(op: str, args: Sequence[str], unit: str) -> str:
-    return f"({op} {' '.join(args)})" if len(args) > 1 else [*args, unit][0]
-
-
-def _cell(value: Value) -> str:
-    kind = "text" if isinstance(value, str) else "truth" if isinstance(value, bool) else "number"
-    return f"({kind} {_value(value)})"
-
-
-def _value(value: Value) -> str:
-    if not isinstance(value, str):
-        return str(value).lower() if isinstance(value, bool) else _real(exact(value))
-    if any(c > "\U0002ffff" for c in value):
-        raise InputError(f"SMT-LIB has no string for {value!r}. Export as sympy or sql.")
-    spelt = (c if " " <= c <= "~" and c != "\\" else f"\\u{{{ord(c):x}}}" for c in value)
-    return '"' + "".join(spelt).replace('"', '""') + '"'
-
-
-def _whole(number: int) -> str:
-    return f"(- {-number})" if number < 0 else str(number)
-
-
-def _real(number: Fraction) -> str:
-    """In full, since every number here is a decimal."""
-    places = 1
-    while 10**places % number.denominator:
-        places += 1
-    whole, rest = divmod(int(abs(number) * 10**places), 10**places)
-    size = f"{whole}.{rest:0{places}}"
-    return f"(- {size})" if number < 0 else size

@@ -12,21 +12,24 @@ from nesy.errors import InputError
 from nesy.exports.decisions import Decisions, unique_names
 from nesy.exports.millionths import BOUND, condition, doubtful, in_millionths
 from nesy.exports.notation import grouped, translated
+from nesy.exports.problog.cells import reading_clauses
+from nesy.exports.problog.terms import OPERATORS, as_term
 from nesy.language.printing import value_text
 from nesy.logic.formula import MILLION, Comparison
 from nesy.logic.vocabulary import Value, is_number
 from nesy.model.model import Stored
 from nesy.programs.builtins import UNSUPPORTED
 from nesy.programs.clauses import RESERVED
-from nesy.programs.operators import INFIX, PREFIX
-from nesy.programs.printing import term_text
 
-_OPERATORS = {*INFIX, *PREFIX, "as"}
 _OWN = """query evidence consult use_module ensure_loaded unknown check_state cmd_args condition
 dbreference nocache possible primitive print_state probabilityX rational seq set_state try_call
 writenl forall"""
-_TAKEN = {*_OWN.split(), *_OPERATORS, *UNSUPPORTED, *(name for name, n in RESERVED if n == 1)}
+_TAKEN = {*_OWN.split(), *OPERATORS, *UNSUPPORTED, *(name for name, n in RESERVED if n == 1)}
 _ORDERS = {"=": "=:=", "<=": "=<"}
+_FORMS = """ProbLog cannot look inside text, so a text that is none of its column's spellings below
+gets no answer. Give a category that differs from them all, by more than letter case, spacing or
+Unicode form, as colour(other(teal)). The other cells are numbers, inf, '-inf', percent(8.6),
+date(2024, 1, 31), datetime(2024, 1, 31, 14, 30, 0) in UTC, and time(14, 30, 0)."""
 
 
 def problog_text(stored: Stored) -> str:
@@ -36,6 +39,8 @@ def problog_text(stored: Stored) -> str:
     texts = iter(translated([*required, *decisions.bodies], program))
     guards = [*map(program.fitting, doubted), *(next(texts) for _ in required)]
     lines = [f"{names[name]}(_) :- fail." for name in decisions.columns.names]
+    if reading := reading_clauses(decisions, names):
+        guards.insert(0, "\\+ unreadable")
     rules = [f"admissible :- {program.joined('and', guards)}."] * bool(guards)
     numbers = count(1)
     for output in stored.theory.outputs:
@@ -45,21 +50,24 @@ def problog_text(stored: Stored) -> str:
         for rule, text, n in zip(own, texts, numbers, strict=False):
             goals = ["admissible"] * bool(guards) + [f"\\+ {earlier}"] * bool(earlier)
             rules += ["", f"rule_{n} :- {text}."]
-            rules.append(f"{head}({_value(rule.value)}) :- {', '.join([*goals, f'rule_{n}'])}.")
+            rules.append(f"{head}({as_term(rule.value)}) :- {', '.join([*goals, f'rule_{n}'])}.")
             if rule is not own[-1]:
                 rules.append(f"up_to_{n} :- {f'{earlier}; ' * bool(earlier)}rule_{n}.")
             earlier = f"up_to_{n}"
-        rules += ["", *(f"query({head}({_value(value)}))." for value in output.values)]
+        rules += ["", *(f"query({head}({as_term(value)}))." for value in output.values)]
     usage = [
         "Add a fact for each cell, such as size(3). colour(red). insured(true). and none for a "
         "missing cell. Spell names and text as they are below. The query with probability 1 is the "
         "answer. If an output has no such query, there is no answer.",
         "ProbLog 2.3 rounds each number that it reads to 15 decimals, so a cell must have no more.",
+        *([_FORMS] if reading else []),
         *condition(doubted),
         *(f"{value_text(name)} is called {new} here." for name, new in program.renamed.items()),
     ]
-    comment = decisions.comment("%", usage, lambda name: names[name].replace("\n", "\\n"))
-    return "\n".join([*comment, *lines, *program.clauses, *rules])
+    comment = decisions.comment(
+        "%", usage, lambda name: names[name].replace("\n", "\\n"), by_name=True
+    )
+    return "\n".join([*comment, *lines, *reading, *program.clauses, *rules])
 
 
 class _Program:
@@ -69,8 +77,8 @@ class _Program:
         self._columns, self._numbers = decisions.columns, count(1)
         concepts = decisions.columns + decisions.theory.outputs
         names = unique_names(concepts.names, _mended)
-        self.renamed = {name: _value(new) for name, new in names.items() if name != new}
-        self.predicates = {name: _value(new) for name, new in names.items()}
+        self.renamed = {name: as_term(new) for name, new in names.items() if name != new}
+        self.predicates = {name: as_term(new) for name, new in names.items()}
         self.clauses: list[str] = []
         for concept in concepts:
             if both := {repr(x) for x in concept.values if is_number(x)} & {*concept.values}:
@@ -81,14 +89,14 @@ class _Program:
 
     def test(self, name: str, op: str, value: Any) -> str:
         if op == "decided":
-            return f"{self.predicates[name]}(_)"
+            return self._cell(name)[1]
         if op != "in":
             x, cell = self._cell(name)
-            return f"{cell}, {x} {_ORDERS.get(op, op)} {_value(value)}"
+            return f"{cell}, {x} {_ORDERS.get(op, op)} {as_term(value)}"
         return self.joined("or", [self._equal(name, one) for one in value])
 
     def comparison(self, node: Comparison) -> str:
-        coefficients, bound = in_millionths(node)
+        coefficients, bound = in_millionths(node, self._columns)
         cells = {name: self._cell(name) for name in coefficients}
         terms = [
             f"{k} * " * (k != 1) + f"round({cells[name][0]} * {MILLION})"
@@ -139,6 +147,8 @@ class _Program:
     def _cell(self, name: str) -> tuple[str, str]:
         """A new variable, and the goal that binds it."""
         x = f"X{next(self._numbers)}"
+        if self._columns[name].open:
+            return x, f"reading({self.predicates[name]}, {x})"
         return x, f"{self.predicates[name]}({x})"
 
     def _summed(self, total: str) -> tuple[str, str]:
@@ -149,25 +159,10 @@ class _Program:
         """A plain call would not do: in ProbLog it tells 1 from 1.0, and 'a' from a."""
         x, cell = self._cell(name)
         if not is_number(value):
-            return f"{cell}, {x} = {_value(value)}"
+            return f"{cell}, {x} = {as_term(value)}"
         checked = f", number({x})" * bool(self._columns[name].values)
-        return f"{cell}{checked}, {x} =:= {_value(value)}"
+        return f"{cell}{checked}, {x} =:= {as_term(value)}"
 
 
 def _mended(name: str) -> str:
     return f"{name}_" if name in _TAKEN else name if name[0].isalnum() else f"column{name}"
-
-
-def _value(value: Value) -> str:
-    if not isinstance(value, str):
-        if round(value, 15) != value:
-            raise InputError(
-                f"ProbLog would round {value!r} to 15 decimals. Export as smt2, sympy or sql."
-            )
-        return repr(value).lower()
-    if re.fullmatch("[a-z][a-zA-Z0-9_]*", value) and value not in _OPERATORS:
-        return value
-    spelt = term_text(f" {value}")[2:-1]  # The space makes sure of quotes.
-    # To ProbLog any backslash escapes the last quote, so an escaped line end, which is nothing,
-    # stands between them.
-    return f"'{spelt}\\\n'" if spelt.endswith("\\") else f"'{spelt}'"

@@ -1,0 +1,240 @@
+"""Rules as a SQL `CASE` expression, over the values that are read from a row's cells.
+
+A condition may be NULL where it is false. `AND`, `OR` and `WHEN` cannot tell the two apart, and
+everything else reads a condition through `WHEN`.
+"""
+
+import re
+import sqlite3
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from typing import Any
+
+from nesy.errors import InputError, LimitError, listed
+from nesy.exports.decisions import Decisions
+from nesy.exports.millionths import BOUND, condition, doubtful, in_millionths, largest_sum
+from nesy.exports.notation import grouped, translated
+from nesy.exports.spellings import Spellings
+from nesy.exports.sql.categories import label, read_category
+from nesy.exports.sql.dates import read_moment
+from nesy.exports.sql.dialects import Dialect, Postgresql, Sqlite, dialect_named, without_parameters
+from nesy.exports.sql.numbers import read_number
+from nesy.exports.sql.steps import Column, Steps, case
+from nesy.language.printing import value_text
+from nesy.logic.cells import cell_text
+from nesy.logic.dates import SPANS, moment_text
+from nesy.logic.formula import MILLION, Comparison
+from nesy.logic.vocabulary import Concept, Value
+from nesy.model.model import Stored
+
+_MOST_CHARACTERS = 10**7
+_INSTEAD = "Export as smt2, problog or sympy, which can name the parts of a formula."
+_OPPOSITES = {"=": "<>", "IN": "NOT IN", "<": ">=", "<=": ">", ">": "<=", ">=": "<"}
+
+
+def sql_text(stored: Stored, dialect: str = "sqlite") -> str:
+    decisions = Decisions.of(stored)
+    if not decisions.rules:
+        raise InputError("These rules have no output for SQL to select. Export them as smt2.")
+    sql, doubted = _Sql(decisions, dialect_named(dialect)), doubtful(decisions)
+    required = [*decisions.domains, *decisions.theory.assumptions]
+    texts = iter(translated([*required, *decisions.bodies], sql))
+    refusals = [*sql.unreadable, *(x for name in doubted for x in sql.inexact(name))]
+    refusals += [_bare(sql.negation(next(texts))) for _ in required]
+    cases = []
+    for output in stored.theory.outputs:
+        lines = [f"  WHEN {refusal} THEN NULL" for refusal in refusals]
+        for rule, text in zip(decisions.rules[output.name], texts, strict=False):
+            start = "ELSE" if rule.is_default and lines else f"WHEN {_bare(text)} THEN"
+            lines.append(f"  {start} {_answer(sql.dialect, output, rule.value)}")
+        rules = "\n".join(["CASE", *(lines or ["  WHEN 1 = 0 THEN NULL"]), "END"])
+        alias = f" AS {sql.dialect.name(output.name)}" if len(decisions.rules) > 1 else ""
+        cases.append(sql.spent(sql.steps.around(rules) + alias))
+    expression = ",\n".join(cases)
+    if isinstance(sql.dialect, Sqlite):
+        _check(expression, [sql.dialect.name(name) for name in decisions.columns.names])
+    comment = decisions.comment("--", [*_usage(decisions, sql.dialect), *condition(doubted)])
+    return "\n".join([*map(without_parameters, comment), expression])
+
+
+def _usage(decisions: Decisions, dialect: Dialect) -> Iterator[str]:
+    outputs = listed(map(value_text, decisions.rules))
+    yield (
+        f"Use in {dialect.title} as SELECT <this> FROM your_table. It gives {outputs}, or NULL for "
+        "no answer."
+    )
+    yield (
+        "The steps read each cell as the model does, whether it is text or has a type of its own. "
+        "A row with a cell that they cannot be sure of gets no answer."
+    )
+    folding = [x for x in decisions.columns.names if re.fullmatch(r"\w*[A-Z]\w*", x)]
+    if isinstance(dialect, Postgresql) and folding:
+        names = (
+            f"{dialect.name(x.encode().lower().decode())} AS {dialect.name(x)}" for x in folding
+        )
+        yield (
+            "Columns are named as in the header, with its capitals. If the table was made without "
+            "quotes, its names are in lower case. Then select"
+        )
+        yield f"FROM your_table, LATERAL (SELECT {', '.join(names)}) AS header"
+
+
+def _answer(dialect: Dialect, output: Concept, value: Value) -> str:
+    """Only in SQLite can an expression be text in one row and a number in the next."""
+    if isinstance(value, bool):
+        return dialect.truths[value]
+    if isinstance(value, str):
+        return dialect.text(value)
+    if isinstance(dialect, Sqlite) or all(isinstance(x, int) for x in output.values):
+        return dialect.number(value)
+    if output.is_numeric:
+        return f"CAST({dialect.number(value)} AS {dialect.double})"
+    return dialect.text(cell_text(value))
+
+
+class _Sql:
+    """Every `AND` and `OR` has its own brackets."""
+
+    def __init__(self, decisions: Decisions, dialect: Dialect) -> None:
+        self.dialect, self._concepts = dialect, decisions.columns
+        self.steps = Steps(dialect, decisions.columns.names)
+        self._characters = 0
+        self._opposites: dict[str, str] = {}
+        self._columns: dict[str, str] = {}
+        self._spellings: dict[str, Spellings] = {}
+        first: dict[bytes, str] = {}
+        doubts: list[str] = []
+        for place, concept in enumerate(decisions.columns, 1):
+            name, column = concept.name, Column(self.steps, concept.name, place)
+            if (other := first.setdefault(dialect.identity(name), name)) != name:
+                raise InputError(
+                    f"{dialect.title} cannot tell the column {name!r} from {other!r}. Rename one."
+                )
+            # SQLite gives a subquery's column another name than these.
+            is_truth = name.lower() in ("true", "false")
+            alias = self.steps.unused(name.lower()) if is_truth else column.cell
+            if concept.values or name in decisions.untyped:
+                self._spellings[name] = Spellings.of(decisions, concept)
+                read = read_category(column, self._spellings[name], alias)
+            elif concept.unit in SPANS:
+                read = read_moment(column, concept, alias)
+            else:
+                read = read_number(column, concept, decisions.constants(name), alias)
+            self._columns[name] = read
+            doubts += column.doubts
+        self.unreadable: list[str] = []
+        if doubts:
+            readable = self.steps.last("readable", case(((x, "0") for x in doubts), "1"))
+            self.unreadable.append(f"{readable} = 0")
+
+    def test(self, name: str, op: str, value: Any) -> str:
+        column = self._columns[name]
+        if op == "decided":
+            self._opposites[f"{column} IS NOT NULL"] = f"{column} IS NULL"
+            return f"{column} IS NOT NULL"
+        if op != "in":
+            sign, operand = op, self._constant(name, value)
+        elif not (constants := [self._constant(name, x) for x in value if self._occurs(name, x)]):
+            return "1 = 0"
+        elif len(constants) == 1:
+            sign, operand = "=", constants[0]
+        else:
+            sign, operand = "IN", f"({', '.join(constants)})"
+        text = f"{column} {sign} {operand}"
+        self._opposites[text] = f"({column} IS NULL OR {column} {_OPPOSITES[sign]} {operand})"
+        return text
+
+    def _occurs(self, name: str, value: Value) -> bool:
+        if isinstance(value, str) and "\0" in value and not self.dialect.has_nul:
+            return False
+        is_listed = name in self._spellings and not self._concepts[name].cuts
+        return not is_listed or value in self._spellings[name].values
+
+    def _constant(self, name: str, value: Any) -> str:
+        concept = self._concepts[name]
+        if concept.unit in SPANS:
+            return f"{self.dialect.number(value)} /* {moment_text(value, concept.unit)} */"
+        if concept.is_numeric:
+            return self.dialect.number(value)
+        return label(self.dialect, concept, value)
+
+    def comparison(self, node: Comparison) -> str:
+        coefficients, bound = in_millionths(node, self._concepts)
+        _check_size(largest_sum(coefficients, self._concepts))
+        terms = []
+        for name, k in coefficients.items():
+            if self._concepts[name].unit in SPANS:
+                term = f"{self.dialect.as_integer(self._columns[name])} * {MILLION}"
+            else:
+                term = self.dialect.as_integer(f"ROUND({self._columns[name]} * 1e6)")
+            terms.append(term if k == 1 else f"{k} * {term}")
+        return f"{self._chain('+', terms or ['0'])} {node.op} {bound}"
+
+    def inexact(self, name: str) -> list[str]:
+        """To be tested in order, since the second could overflow."""
+        x = self._columns[name]
+        return [f"ABS({x}) >= {BOUND}", f"ROUND({x} * 1e6) / 1e6 <> {x}"]
+
+    def negation(self, condition: str) -> str:
+        return self._opposites.get(condition) or f"{self.total(0, [1], [condition])} = 0"
+
+    def joined(self, op: str, conditions: Sequence[str]) -> str:
+        if op == "xor":
+            return f"({self.total(0, [1] * len(conditions), conditions)} & 1) = 1"
+        return self._chain(op.upper(), conditions or ["1 = 1" if op == "and" else "1 = 0"])
+
+    def total(self, constant: int, weights: Sequence[int], conditions: Sequence[str]) -> str:
+        size = abs(constant) + sum(map(abs, weights))
+        _check_size(size)
+        # A small literal may be a 32-bit integer, and one total is taken from another.
+        whole = self.dialect.as_integer if size >= 2**30 else str
+        pairs = zip(conditions, weights, strict=True)
+        terms = [f"CASE WHEN {_bare(x)} THEN {whole(str(w))} ELSE 0 END" for x, w in pairs]
+        if constant or not terms:
+            terms.insert(0, whole(str(constant)))
+        return self._chain("+", terms)
+
+    def ordered(self, total: str, op: str, other: str | int) -> str:
+        if isinstance(other, str):
+            total, other = f"{total} - {other}", 0
+        return self.spent(f"{total} {op} {other}")
+
+    def named(self, text: str, *, is_total: bool = False) -> str:
+        return text
+
+    def spent(self, text: str) -> str:
+        """The text, counted against the limit on all that is written along the way."""
+        self._characters += len(text)
+        if self._characters > 10 * _MOST_CHARACTERS or len(text) > _MOST_CHARACTERS:
+            raise LimitError(
+                "SQL repeats a shared formula at each use, and these rules would pass the limit of "
+                f"{_MOST_CHARACTERS:,} characters. {_INSTEAD}"
+            )
+        return text
+
+    def _chain(self, op: str, texts: Sequence[str]) -> str:
+        def join(some: Sequence[str]) -> str:
+            return self.spent(f"({f' {op} '.join(some)})" if len(some) > 1 else some[0])
+
+        return join(grouped(texts, join))
+
+
+def _bare(condition: str) -> str:
+    """Without outer brackets. No condition but an `AND` or `OR` has one at each end."""
+    is_chain = condition.startswith("(") and condition.endswith(")")
+    return condition[1:-1] if is_chain else condition
+
+
+def _check_size(size: int) -> None:
+    if size >= 2**62:
+        raise LimitError("A sum in these rules could overflow in SQL. Export as smt2 or sympy.")
+
+
+def _check(expression: str, columns: Sequence[str]) -> None:
+    """SQLite limits nesting and width. A level is kept spare for the user's own query."""
+    with closing(sqlite3.connect(":memory:")) as database:
+        try:
+            database.execute(f"CREATE TABLE t ({', '.join(columns) or 'unread'})")
+            database.execute(f"EXPLAIN SELECT 1 FROM (SELECT {expression} FROM t)")
+        except (sqlite3.Error, MemoryError) as error:
+            raise LimitError(f"These rules pass a limit of SQLite: {error}. {_INSTEAD}") from None

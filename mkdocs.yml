@@ -55,6 +55,7 @@ nav:
       - definitions.md
   - Reference:
       - rules.md
+      - cells.md
       - problog.md
       - commands.md
       - api.md

@@ -139,7 +139,7 @@ class RuleClassifier(ClassifierMixin, BaseEstimator):
         strict = bool(self.strict)
         start = theory = starting_theory(table, examples, target, written, required, strict=strict)
         fitted = with_other_columns(
-            Fitted(None, table.missing, decimal=table.marks.to_remember, strict=strict),
+            Fitted(None, table.missing, decimal=table.marks.to_remember(), strict=strict),
             table,
             weights > 0,
             cells,

@@ -29,18 +29,30 @@ class Marks:
         self.unread: Collection[str] = ()
         self._frame, self._missing = frame, missing
         self._has_semicolons = frame.attrs.get("separator") == ";"
-        self._used: set[str] = set()
+        self._needed: dict[str, str] = {}
+        self._has_read_commas = False
 
-    @property
-    def to_remember(self) -> str | None:
-        """What a model should know of the columns read so far, to read later tables alike."""
-        if self.given or len(self._used) != 1:
+    def note(self, name: str, mark: str) -> None:
+        """That a column's cells had this mark."""
+        self._needed[name] = mark
+
+    def to_remember(self, name: str | None = None) -> str | None:
+        """What a model should know to read a column alike later, or any column with no `name`.
+
+        The point goes without saying where no cell had a comma.
+        """
+        marks = set(self._needed.values())
+        if self.given or not self._has_read_commas:
             return self.given
-        [mark] = self._used
-        return mark if self._shown <= {mark} else None
+        return marks.pop() if len(marks) == 1 else self._needed.get(name or "")
 
     def parse(
-        self, texts: Sequence[str], typed: Collection[str], column: str, trained: str | None
+        self,
+        texts: Sequence[str],
+        typed: Collection[str],
+        name: str,
+        table: str,
+        trained: str | None,
     ) -> np.ndarray:
         """The numbers, with NaN for a text that is none. `typed` cells were stored as numbers.
 
@@ -54,6 +66,8 @@ class Marks:
         shown = self._shown if trained is None else set()
         may_be_comma = self._has_semicolons or "," in (self.given, trained) or shown == {","}
         if not (has_commas or may_be_comma or _may_group(texts)):
+            if any("." in text for text in texts):
+                self.note(name, ".")
             return point
         comma = np.where([text in typed for text in texts], point, parse_numbers(texts, ","))
         lead = int(np.isnan(comma).sum() - np.isnan(point).sum())
@@ -68,13 +82,15 @@ class Marks:
             mark = self.given or usual
         else:
             at = differing[0]
-            doubt = f"In {column}, {texts[at]!r} could be {point[at]:g} or {comma[at]:g}."
+            doubt = (
+                f"In {name!r} of {table}, {texts[at]!r} could be {point[at]:g} or {comma[at]:g}."
+            )
             if not (mark := trained or ""):
                 raise InputError(f"{doubt} Name the decimal mark with --decimal . or --decimal ,")
             if mark != usual:
                 warn(f"{doubt} Its mark is taken as {mark!r}, as in training. See --decimal.")
-        if mark == "," or has_commas:
-            self._used.add(mark)
+        self.note(name, mark)
+        self._has_read_commas |= mark == "," or has_commas
         return comma if mark == "," else point
 
     @cached_property

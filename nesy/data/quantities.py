@@ -35,10 +35,10 @@ def numbers_for(table: "Table", concept: Concept) -> np.ndarray:
     return numbers
 
 
-def numbers_in(table: "Table", name: str) -> tuple[np.ndarray, str]:
-    """A column that no model has read yet, and its unit."""
+def numbers_in(table: "Table", name: str, mark: str | None = None) -> tuple[np.ndarray, str]:
+    """A column that no model has read yet, and its unit. Written rules may give its `mark`."""
     concept = Concept(name, (), open=True, missing=table.missing)
-    numbers = _numbers(table, concept, None)
+    numbers = _numbers(table, concept, mark)
     if is_stored_as_numbers(table, name) or not any("%" in x for x in _texts(table, name)):
         return numbers, ""
     cells, typed = table.texts(name), table.typed(name)
@@ -62,13 +62,16 @@ def _numbers(table: "Table", concept: Concept, trained: str | None) -> np.ndarra
         numbers = widened(column)
     elif (decimals := _plain_decimals(table, name)) is not None:
         numbers = decimals.copy()
+        table.marks.note(name, ".")
     else:
         cells, texts = table.texts(name), _texts(table, name)
         is_present = np.array([not is_missing(concept, text) for text in texts], bool)
         present = [text for text, kept in zip(texts, is_present, strict=True) if kept]
         parsed = np.full(len(texts) + 1, np.nan)
         where = f"{name!r} of {table.name}"
-        parsed[:-1][is_present] = table.marks.parse(present, table.typed(name), where, trained)
+        parsed[:-1][is_present] = table.marks.parse(
+            present, table.typed(name), name, table.name, trained
+        )
         if len(wrong := np.flatnonzero(np.isnan(parsed[:-1]) & is_present)):
             row = int(np.isin(cells.codes, wrong).argmax())
             is_date = moment_in(texts[cells.codes[row]]) is not None and concept.gaps is None

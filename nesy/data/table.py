@@ -18,7 +18,7 @@ from nesy.data.precision import has_long_integers, widened
 from nesy.data.quantities import counts_in, numbers_for, numbers_in
 from nesy.data.unseen import check_unseen
 from nesy.errors import InputError, listed, suggestion, warn
-from nesy.logic.cells import ALWAYS_MISSING, cell_text, read_cell
+from nesy.logic.cells import ALWAYS_MISSING, cell_text, is_missing, read_cell
 from nesy.logic.dates import SPANS
 from nesy.logic.numerals import plain_number
 from nesy.logic.vocabulary import Concept, Value, folded
@@ -49,6 +49,7 @@ class Table:
         self._typed: dict[str, set[str]] = {}
         self._units: dict[str, Concept] = {}
         self._declared: dict[str, Concept] = {}
+        self._named: dict[str, tuple[Value, ...]] = {}
         self._frame, self.marks = frame, Marks(frame, self.blanks, decimal)
         names = [str(column).strip() for column in frame.columns]
         _require_unicode(names, f"A column's name in {name}")
@@ -96,8 +97,15 @@ class Table:
     def only(self, rows: np.ndarray) -> "Table":
         part = Table(self._frame.iloc[rows], self.name, missing=self.missing, folder=self.folder)
         part.marks, part.date_order = self.marks, self.date_order
-        part.row_numbers, part._declared = self.row_numbers[rows], self._declared
+        part._declared, part._named = self._declared, self._named
+        part.row_numbers = self.row_numbers[rows]
         return part
+
+    def apart(self) -> "Table":
+        """The same cells, whose reading leaves no trace in this table's `marks`."""
+        copy = self.only(np.arange(len(self)))
+        copy.marks = Marks(self._frame, self.blanks, self.marks.given)
+        return copy
 
     def has(self, name: str) -> bool:
         return len(self._matches(name)) == 1
@@ -175,8 +183,8 @@ class Table:
                 for text, x in zip(spelt, distinct, strict=True)
                 if not isinstance(x, str | bytes)
             }
-            named = self._declared[name].values if name in self._declared else ()
-            values = sorted(set(spelt) - self.blanks.difference(named))
+            blank, named = Concept(name, (), open=True, missing=self.missing), self.named(name)
+            values = sorted(x for x in set(spelt) if x in named or not is_missing(blank, x))
             position = {text: i for i, text in enumerate(values)}
             moved = np.array([*(position.get(text, MISSING) for text in spelt), MISSING], np.int32)
             self._texts[name] = Categories(tuple(values), moved[codes])
@@ -206,11 +214,16 @@ class Table:
     def numbers(self, name: str) -> np.ndarray:
         return numbers_in(self, name)[0]
 
-    def declare(self, concept: Concept) -> None:
-        """Have `inferred` read a column as rules say: as categories, or as numbers in a unit."""
+    def declare(self, concept: Concept, *, kind: bool) -> None:
+        """Keep the spelling of the categories that rules name. With `kind`, read it as they say."""
         name = self.find(concept.name)
-        self._declared[name] = replace(concept, name=name)
+        self._named[name] = concept.values
         self._texts.pop(name, None)
+        if kind:
+            self._declared[name] = replace(concept, name=name)
+
+    def named(self, name: str) -> tuple[Value, ...]:
+        return self._named.get(name, ())
 
     def is_declared(self, name: str) -> bool:
         return name in self._declared
@@ -225,7 +238,7 @@ class Table:
         elif concept.unit in SPANS:
             cells, concept = counts_in(self, concept)
         else:
-            cells, unit = numbers_in(self, name)
+            cells, unit = numbers_in(self, name, concept.decimal or None)
             concept = replace(concept, unit=unit or concept.unit)
         if concept is not None:
             self._units[name] = concept
@@ -236,7 +249,7 @@ class Table:
         if isinstance(cells, Categories):
             return Concept(name, cells.values, open=True, missing=self.missing)
         found = self._units.get(name) or Concept(name, (), open=True)
-        decimal = "" if found.unit in SPANS else self.marks.to_remember or ""
+        decimal = "" if found.unit in SPANS else found.decimal or self.marks.to_remember(name) or ""
         return replace(found, missing=self.missing, decimal=decimal)
 
     def matching(self, concept: Concept) -> Cells:
@@ -252,8 +265,9 @@ class Table:
         texts = list(map(cell_text, distinct))
         _require_unicode(texts, f"A cell of {name!r} in {self.name}")
         reader = replace(concept, missing=(*concept.missing, *self.missing))
+        for_this_table = set(self.missing) - set(concept.missing)
         read = [
-            None if text in self.missing else read_cell(reader, cell)
+            None if text in for_this_table else read_cell(reader, cell)
             for text, cell in zip(texts, distinct, strict=True)
         ]
         respelt = sorted(

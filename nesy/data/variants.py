@@ -1,7 +1,7 @@
 """One category typed in several ways, as Yes, yes and YES."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 import numpy as np
 
@@ -15,11 +15,19 @@ _MOST_LETTERS = 3
 """More labels than this that are single letters are an alphabet, in which case counts."""
 
 
-def merged_categories(name: str, cells: Categories, labels: np.ndarray) -> Categories:
-    """Each in its commonest spelling, unless the labels show that two spellings differ."""
-    from scipy.stats import chi2_contingency
+def merged_categories(
+    name: str, cells: Categories, labels: np.ndarray, named: Collection[Value]
+) -> Categories:
+    """Each as rules have `named` it, or else in its commonest spelling.
+
+    Spellings stay apart if rules name two of them, or if the labels show that they differ.
+    """
 
     def differ(codes: list[int]) -> bool:
+        from scipy.stats import chi2_contingency
+
+        if sum(folded(str(x)) == folded(str(cells.values[codes[0]])) for x in named) > 1:
+            return True
         rows = np.isin(cells.codes, codes) & (labels != MISSING)
         spelling, label = (
             np.unique(x[rows], return_inverse=True)[1] for x in (cells.codes, labels)
@@ -30,7 +38,7 @@ def merged_categories(name: str, cells: Categories, labels: np.ndarray) -> Categ
             return False
         return bool(((counts > 0).sum(axis=0) == 1).all() or chi2_contingency(counts)[1] < _LEVEL)
 
-    return _merged(name, cells, folded, differ)
+    return _merged(name, cells, folded, differ, named)
 
 
 def merged_labels(name: str, labels: Categories, *, loosely: bool = True) -> Categories:
@@ -51,7 +59,11 @@ def merged_labels(name: str, labels: Categories, *, loosely: bool = True) -> Cat
 
 
 def _merged(
-    name: str, cells: Categories, key: Callable[[str], str], differ: Callable[[list[int]], bool]
+    name: str,
+    cells: Categories,
+    key: Callable[[str], str],
+    differ: Callable[[list[int]], bool],
+    named: Collection[Value] = (),
 ) -> Categories:
     groups: dict[str, list[int]] = {}
     for code, value in enumerate(cells.values):
@@ -60,7 +72,7 @@ def _merged(
     target = np.arange(len(cells.values))
     for codes in (codes for codes in groups.values() if len(codes) > 1):
         if not differ(codes):
-            target[codes] = max(codes, key=counts.__getitem__)
+            target[codes] = max(codes, key=lambda i: (cells.values[i] in named, counts[i]))
     values: tuple[Value, ...] = cells.values
     if not (moved := [f"{values[i]!r} as {values[k]!r}" for i, k in enumerate(target) if i != k]):
         return cells

@@ -13,7 +13,7 @@ import numpy as np
 from nesy.errors import LimitError
 from nesy.explanation.advice import advisable, is_one_hot
 from nesy.explanation.decisions import Question, Reasons
-from nesy.logic.cells import missing_codes
+from nesy.logic.cells import can_hold
 from nesy.logic.dates import DAY, SPANS
 from nesy.logic.formula import Count, all_of, any_of, describing, evaluate, names_in
 from nesy.logic.theory import Theory
@@ -157,9 +157,9 @@ class Prober:
 
     def _is_advisable(self, name: str, value: Value | None) -> bool:
         concept = self._theory.vocabulary[name]
-        is_split = concept.unit in SPANS and is_number(value) and value % 1
-        fits = evaluate([advisable(concept)], {name: value})[0]
-        return fits and not is_split and value not in missing_codes(concept)
+        if not concept.values and is_number(value) and not can_hold(concept, value):
+            return False
+        return evaluate([advisable(concept)], {name: value})[0]
 
     def _values(self, name: str, world: World, start: Value | None) -> Iterator[Value | None]:
         """One from each cell, and those at which a sum meets its bound."""

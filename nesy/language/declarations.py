@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from nesy.errors import suggestion
 from nesy.language.literals import category_of, typed_text
+from nesy.language.printing import MARKS
 from nesy.language.syntax import Source, Syntax
 from nesy.logic.dates import DATE_ORDERS, SPANS
 from nesy.logic.vocabulary import Value
@@ -13,13 +14,18 @@ _UNITS = {"number": "", "percent": "percent", **{unit: unit for unit in SPANS}}
 
 @dataclass
 class Declarations:
-    """The last three are by column."""
+    """The dictionaries are by column."""
 
     missing: tuple[str, ...] = ()
     decimal: str = ""
     units: dict[str, str] = field(default_factory=dict)
+    decimals: dict[str, str] = field(default_factory=dict)
     date_orders: dict[str, str] = field(default_factory=dict)
     categories: dict[str, tuple[Value, ...]] = field(default_factory=dict)
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return tuple({**self.units, **self.decimals, **self.date_orders, **self.categories})
 
 
 def declarations_in(source: Source) -> Declarations:
@@ -38,6 +44,8 @@ def _add(source: Source, found: Declarations, kind: Syntax, items: tuple[Syntax,
         if texts not in (["."], [","]) or found.decimal not in ("", *texts):
             source.fail(kind.token, "There is one decimal mark, which is '.' or ','.")
         found.decimal = texts[0]
+    elif word in MARKS:
+        found.decimals |= dict.fromkeys(map(source.name_of, items), MARKS[word])
     elif word in DATE_ORDERS:
         found.date_orders |= dict.fromkeys(map(source.name_of, items), word)
     elif word in _UNITS or kind.args:
@@ -51,5 +59,5 @@ def _add(source: Source, found: Declarations, kind: Syntax, items: tuple[Syntax,
             else:
                 found.units[name] = _UNITS[word]
     else:
-        hint = suggestion(word, ["missing", "decimal", *_UNITS, *DATE_ORDERS])
+        hint = suggestion(word, ["missing", "decimal", *_UNITS, *MARKS, *DATE_ORDERS])
         source.fail(kind.token, f"Nothing is read as that. {hint} Or list categories in {{..}}.")

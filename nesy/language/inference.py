@@ -43,7 +43,7 @@ def infer_vocabulary(
 ) -> Vocabulary:
     """Open concepts: Boolean, numeric, or categorical with the values that the formulas name."""
     declared, uses = declared or Declarations(), _uses(source, formulas)
-    for name in (*declared.units, *declared.date_orders, *declared.categories):
+    for name in declared.columns:
         uses.setdefault(name, _Uses())
     own_units = {
         name: declared.units.get(name, _unit(source, use, name in declared.date_orders))
@@ -66,7 +66,7 @@ def infer_vocabulary(
                 open=True,
                 unit="" if values else unit or "",
                 missing=declared.missing,
-                decimal="" if values or is_dated else declared.decimal,
+                decimal="" if values or is_dated else declared.decimals.get(name, declared.decimal),
                 date_order=declared.date_orders.get(name, "") if is_dated else "",
             )
         )

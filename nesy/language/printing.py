@@ -9,6 +9,7 @@ from typing import Any
 
 from nesy.errors import LimitError
 from nesy.logic.cells import Spelt, as_cell, cell_text, missing_codes, read_cell
+from nesy.logic.dates import SPANS
 from nesy.logic.formula import (
     MILLION,
     Comparison,
@@ -31,6 +32,7 @@ WORD = r"[^\W\d]\w*"
 KEYWORDS = ("and", "assume", "if", "in", "not", "or", "otherwise", "property", "xor")
 ESCAPES = {"\\": "\\\\", "\n": "\\n", "\r": "\\r", "\t": "\\t", "'": "''"}
 COUNTS = {"at_most": "<=", "at_least": ">=", "exactly": "="}
+MARKS = {"comma": ",", "point": "."}
 
 _PREFACES = {
     "selected": "A network selects one of these rules. If it does not hold, there is no answer.",
@@ -171,7 +173,12 @@ def reading_lines(theory: Theory) -> list[str]:
     if missing := dict.fromkeys(spelling for c in columns for spelling in c.missing):
         spelt = (x if plain_number(x) is not None else value_text(x) for x in missing)
         lines.append(f"read {', '.join(spelt)} as missing.")
-    lines += (f"read '{mark}' as decimal." for mark in sorted({c.decimal for c in columns} - {""}))
+    marks = {c.name: c.decimal for c in columns if not c.values and c.unit not in SPANS}
+    if len(set(marks.values())) == 1:
+        lines += (f"read '{mark}' as decimal." for mark in set(marks.values()) if mark)
+    else:
+        words = {mark: word for word, mark in MARKS.items()}
+        lines += (f"read {value_text(x)} as {words[mark]}." for x, mark in marks.items() if mark)
     for concept in (c for c in theory.vocabulary if c.cuts and c.name in theory.names_read):
         intervals = ", ".join(map(value_text, concept.values))
         lines.append(f"read {value_text(concept.name)} as {{{intervals}}}.")

@@ -97,7 +97,16 @@ def is_blank(concept: Concept, cell: Any) -> bool:
     if not isinstance(cell, str | bytes) and str(cell) in _NULLS:
         return True
     text = cell_text(cell)
-    return is_missing(concept, text) or number_in(text) in missing_codes(concept)
+    if is_missing(concept, text):
+        return True
+    if not concept.missing:
+        return False
+    # A code has other spellings too, as -9,0 or 31 Dec 9999.
+    marks = ",." if concept.decimal == "," and isinstance(cell, str) else ".,"
+    number = next((x for mark in marks if not math.isnan(x := number_in(text, mark))), None)
+    moment = moment_in(text) or moment_in(text, "mdy")
+    is_dated = moment is not None and moment in map(moment_in, concept.missing)
+    return is_dated or number in missing_codes(concept)
 
 
 def missing_codes(concept: Concept) -> tuple[int | float, ...]:
@@ -109,6 +118,13 @@ def missing_codes(concept: Concept) -> tuple[int | float, ...]:
         counts = (count_of(moment, concept.unit) for moment in moments)
         return tuple(count for count in counts if count is not None)
     return tuple(tidy(x) for x in map(number_in, concept.missing) if not math.isnan(x))
+
+
+def can_hold(concept: Concept, number: float) -> bool:
+    """Whether some cell of a numeric column is read as the number."""
+    first, last = SPANS.get(concept.unit, (-LARGEST, LARGEST))
+    is_split = concept.unit in SPANS and number % 1
+    return first <= number <= last and not is_split and number not in missing_codes(concept)
 
 
 def _category(concept: Concept, text: str, is_text: bool) -> Value | None:

@@ -163,6 +163,11 @@ def can_abstain(theory: Theory) -> bool:
     return len(theory.assumptions) > len(theory.filled) or len(closed) < len(theory.outputs)
 
 
+def spellings_of_missing(theory: Theory, fitted: Fitted | None) -> tuple[str, ...]:
+    own = (spelling for concept in theory.vocabulary for spelling in concept.missing)
+    return tuple(dict.fromkeys([*(fitted.missing if fitted else ()), *own]))
+
+
 def table_for(theory: Theory, fitted: Fitted | None, source: Any, **reading: Any) -> "Table":
     """A file, a DataFrame or a mapping of columns, read as the training table was."""
     import pandas as pd
@@ -175,7 +180,7 @@ def table_for(theory: Theory, fitted: Fitted | None, source: Any, **reading: Any
     if unknown := reading.keys() - set(_READING):
         raise InputError(f"reading has no {min(unknown)!r}. {suggestion(min(unknown), _READING)}")
     cells: dict[str, Any] = {
-        "missing": (*(fitted.missing if fitted else ()), *reading.pop("missing", ())),
+        "missing": (*spellings_of_missing(theory, fitted), *reading.pop("missing", ())),
         "decimal": reading.pop("decimal", None),
         "date_order": reading.pop("date_order", None),
     }

@@ -1,19 +1,18 @@
 """A table's rows as the model reads them, and those that violate a property."""
 
 import math
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import islice, pairwise, product
 from typing import Any
 
 import numpy as np
 
 from nesy.data.cells import Categories, Cells
-from nesy.logic.cells import missing_codes
-from nesy.logic.dates import SPANS
+from nesy.logic.cells import can_hold, read_cell
 from nesy.logic.formula import Comparison, Formula, Literal, all_of, compared_in, names_in, walk
 from nesy.logic.properties import Claim, Independent, Monotone
-from nesy.logic.vocabulary import Concept, Value, World, another
+from nesy.logic.vocabulary import Concept, Value, World, another, folded
 from nesy.model.crisp import cells_of, deciding_rules, heads_of, holding, row_of
 from nesy.model.tabular import column_for, columns_read, decide_table
 from nesy.proofs.pairs import Obligation, named_values
@@ -41,6 +40,7 @@ class Rows:
         self.theory, self.table, fitted = setting.theory, setting.table, setting.fitted
         theory, table, self.count = self.theory, self.table, len(self.table)
         self.cells: dict[str, Cells] = {}
+        self._as_read: dict[str, Cells] = {}
         self._compared = compared_in([*(r.body for r in theory.rules), *theory.assumptions])
         rejected, self._is_read = np.zeros(self.count, int), np.ones(self.count, bool)
         if fitted and fitted.inputs:
@@ -78,6 +78,8 @@ class Rows:
                 self.cells.pop(name, None)  # For an earlier property, it was read as mere text.
         self.need(names_in([duty.broken, *duty.assumptions]))
         self.need(c.name for c in self.theory.vocabulary if not c.open and self.table.has(c.name))
+        for name in names_in([duty.broken, *duty.assumptions]) & set(self.theory.vocabulary.names):
+            self._match_spellings(self.theory.vocabulary[name], [duty.broken, *duty.assumptions])
         found, changes = Violations(), [{}]  # type: ignore[var-annotated]
         if isinstance(claim, Independent | Monotone):
             if self.theory.relation != "exact":
@@ -95,6 +97,26 @@ class Rows:
                 found.answers = [row_of(x, self.theory.outputs.names, found.row) for x in sides]
         found.count = int(violating.sum())
         return found
+
+    def _match_spellings(self, concept: Concept, formulas: Sequence[Formula]) -> None:
+        """Unlisted categories match the claim's, and one another, as the model's own do."""
+        if not concept.open or not concept.values:
+            return
+        cells = self._as_read.setdefault(concept.name, self.cells[concept.name])
+        assert isinstance(cells, Categories)
+        named = replace(concept, values=named_values(concept, formulas))
+        first: dict[str, Value] = {}
+
+        def matched(value: Value) -> Value:
+            read = value if concept.lists(value) else read_cell(named, value)
+            if read is not None and named.lists(read):
+                return read
+            return first.setdefault(folded(str(value)), value)
+
+        values = [matched(value) for value in cells.values]
+        places = {value: place for place, value in enumerate(dict.fromkeys(values))}
+        codes = np.array([*map(places.get, values), -1])[cells.codes]
+        self.cells[concept.name] = Categories(tuple(places), codes)
 
     def _changes(
         self, claim: Independent | Monotone, duty: Obligation, notes: list[str]
@@ -130,8 +152,7 @@ class Rows:
         points = sorted(cuts) or [0]
         between = [min(a + 1, (a + b) / 2) for a, b in pairwise(points)]
         options = sorted([points[0] - 1, *points, *between, points[-1] + 1])
-        is_whole, codes = concept.unit in SPANS, missing_codes(concept)
-        return [*(x for x in options if x not in codes and not (is_whole and x % 1)), *gap]
+        return [*(x for x in options if can_hold(concept, x)), *gap]
 
     def _changed(self, change: Mapping[str, Value | None]) -> dict[str, Cells]:
         cells, theory = dict(self.cells), self.theory

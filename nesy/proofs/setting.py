@@ -1,5 +1,6 @@
 """A model and some properties, read together."""
 
+import contextlib
 import difflib
 import os
 from collections.abc import Callable, Collection, Mapping
@@ -16,11 +17,12 @@ from nesy.language.reading import source_of
 from nesy.language.syntax import Source
 from nesy.logic.blanks import with_blanks
 from nesy.logic.cells import as_cells
+from nesy.logic.dates import SPANS
 from nesy.logic.formula import Formula
 from nesy.logic.properties import Property
 from nesy.logic.rejection import with_rejection
 from nesy.logic.theory import Theory, theory_of
-from nesy.logic.vocabulary import Concept, Vocabulary, World
+from nesy.logic.vocabulary import Concept, Vocabulary, World, is_number
 from nesy.model.model import Stored
 from nesy.model.program_atoms import theory_with_atoms
 from nesy.model.rejection import rejection_name
@@ -138,7 +140,7 @@ def read_setting(
     own, replay = setting.theory, setting.replay
     unread, untyped = _unread(setting, source, dict(mentioned)), own.untyped
     if unread or untyped:
-        told = untyped | {c.name for c in unread if not c.values and not setting.fitted}
+        told = untyped | {c.name for c in unread if not c.values and c.gaps is None}
         concepts = [
             _typed(c, source, setting.table) if c.name in told else c
             for c in (*own.vocabulary, *unread)
@@ -161,14 +163,23 @@ def read_setting(
 
 def _typed(concept: Concept, source: Source, table: "Table | None") -> Concept:
     """A column of which the rules do not say what it holds, as a table or the properties do."""
-    if table is not None and table.has(concept.name):
-        return replace(_as_in(table, concept.name), missing=concept.missing)
+    name, used = concept.name, Vocabulary({})
     claims = [x.args[-1] for x in source.statements() if x.kind != "read"]
-    try:
+    with contextlib.suppress(InputError):
         used = infer_vocabulary(source, [x for x in claims if not is_paired(x)])
-    except InputError:
-        return concept
-    return replace(used[concept.name], missing=concept.missing) if concept.name in used else concept
+    orders = (x for own, x in paired_columns(source) if own == name and not all(map(is_number, x)))
+    if name in used and used[name].is_boolean:
+        found = used[name]
+    elif table is not None and table.has(name):
+        found = _as_in(table, name)
+    elif order := next(orders, ()):
+        found = Concept(name, order, open=True)
+    elif name in used:
+        found = used[name]
+    else:
+        found = concept
+    is_plain = not found.values and found.unit not in SPANS
+    return replace(found, missing=concept.missing, decimal=concept.decimal if is_plain else "")
 
 
 def _as_in(table: "Table", name: str) -> Concept:

@@ -25,6 +25,7 @@ from nesy.logic.formula import (
     negation,
     walk,
 )
+from nesy.logic.numerals import LARGEST
 from nesy.logic.vocabulary import Concept, Value, Vocabulary, another, tidy
 
 Cube = dict[int, int]
@@ -128,7 +129,8 @@ class Ranges:
         if op in ("=", "in"):
             mask = mask_of(set(map(self.cell, test.value if op == "in" else [test.value])))
         elif op != "decided":
-            below = (2 << bisect_left(self.edges, _edge(self.concept, test.value, *_SIDES[op]))) - 1
+            edge = _edge(self.concept, test.value, *_SIDES[op])
+            below = (2 << bisect_left(self.edges, edge)) - 1 if edge > _ends(self.concept)[0] else 0
             mask = below if op[0] == "<" else self.present ^ below
         return self.full ^ mask if test.negated else mask
 
@@ -266,6 +268,12 @@ def decimals(number: float) -> int:
     return max(0, -int(Decimal(repr(tidy(float(number)))).as_tuple().exponent))
 
 
+def _ends(concept: Concept) -> tuple[Edge, Edge]:
+    """The cuts below and above all that a column can hold."""
+    first, last = SPANS.get(concept.unit, (-LARGEST, LARGEST))
+    return _edge(concept, first, False), (last, True)
+
+
 def _edge(concept: Concept, number: float, above: bool) -> Edge:
     """No date lies between two days, so the cut below one is the cut above the day before."""
     return (number - 1, True) if concept.unit in SPANS and not above else (number, above)
@@ -280,7 +288,8 @@ def _axis(concept: Concept, tests: list[Literal], has_gap: bool) -> Values | Ran
     ]
     if not concept.values:
         sides = ((x, above) for x, op in named for above in _SIDES.get(op, (False, True)))
-        edges = {_edge(concept, *side) for side in sides}
+        low, high = _ends(concept)
+        edges = {edge for side in sides if low < (edge := _edge(concept, *side)) < high}
         return Ranges(concept, tuple(sorted(edges)), has_gap)
     if has_other := concept.open and not concept.is_boolean:
         values = dict.fromkeys([*concept.values, *(value for value, _ in named)])

@@ -184,3 +184,66 @@ def test_no_file_holds_a_cell_of_an_unread_column(more, command, write, tmp_path
     written = [path for path in tmp_path.rglob("*") if path.is_file() and path != rows]
     assert {"m.nesy", "r.html"} <= {path.name for path in written}
     assert [x.name for x in written if b"secret" in (y := x.read_bytes()) or b"765432" in y] == []
+
+
+def fitted(columns, labels, **options):
+    X = pd.DataFrame({name: cells * 6 for name, cells in columns.items()})
+    return RuleClassifier(**options).fit(X, pd.Series([*labels] * 6, name="y"))
+
+
+def test_training_reads_spellings_as_prediction_does():
+    model = fitted({"t": ["09:00", "12:00", "14:30", "NOT KNOWN"]}, "aabb", missing="not known")
+    column = model.theory().vocabulary["t"]
+    assert (column.unit, column.gaps) == ("time", True)
+    for more in ("", "read c as {red, blue}."):
+        rules = f"y = a if c = red. y = b otherwise. {more}"
+        model = fitted({"c": ["RED", "red", "RED", "blue"]}, "aaab", rules=rules, learn=False)
+        assert model.predict(pd.DataFrame({"c": ["RED", "Red"]})).tolist() == ["a", "a"]
+
+
+@pytest.mark.parametrize("test", ["t < 00:00:00", "t > 23:59:59", "t > inf", "t < -inf"])
+def test_no_cell_lies_past_the_ends_of_a_column(test):
+    theory = nesy.parse_theory(f"y = a if {test}. y = b otherwise.")
+    cell = "12:00" if ":" in test else 5
+    assert nesy.verify(theory, "property p: independent(y, t).", table={"t": [cell]})[0].proved
+    assert nesy.explain(theory, {"t": cell}).contrastive is None
+    assert str(nesy.shorten(theory)) == "y = b otherwise."
+
+
+@pytest.mark.parametrize(
+    ("rules", "claim", "cells"),
+    [
+        ("y = a if c = red.", "c = green -> y = a", ["green", "GREEN", "red"]),
+        ("y = a if missing(c). read none as missing.", "y != a", ["red", "none", "NONE"]),
+        ("y = a if missing(c). read none as missing.", "c > 1 -> y = a", ["2", "3", "none"]),
+    ],
+)
+def test_a_table_breaks_a_claim_as_the_model_reads_it(rules, claim, cells):
+    [found] = nesy.verify(nesy.parse_theory(rules), f"property p: {claim}.", table={"c": cells})
+    assert found.violations == 2
+
+
+def test_a_property_says_what_an_unread_column_holds():
+    columns = {"x": [1, 2], "r": ["NA", "EU"], "k": ["1", "2"]}
+    rules = "y = a if x > 1. y = b otherwise. read r as {NA, EU}."
+    model = fitted(columns, "ab", rules=rules, learn=False, categorical="k")
+    for premise in ("r = NA", "k = '1'", "k > 1"):
+        assert nesy.verify(model, f"property p: {premise} -> y = a.")[0].verdict == "refuted"
+    theory = nesy.parse_theory("y = a if missing(c). y = b otherwise.")
+    assert nesy.verify(theory, "property p: monotone(y = a, c, [small, large]).")[0].proved
+
+
+@pytest.mark.parametrize("options", [{}, {"categorical": "z"}, {"ignore": "z"}])
+def test_each_column_keeps_its_own_decimal_mark(options, write, tmp_path):
+    columns = {"x": ["2,5", "950", "1250"], "z": ["0.5", "1.5", "0.5"]}
+    rules = "y = b if x > 1000. y = a otherwise."
+    rules = rules if options else f"y = c if z > 1000. {rules}"
+    nesy.save(fitted(columns, "abc", rules=rules, learn=False, **options), tmp_path / "m.nesy")
+    rows = [{"x": "1.250"} | ({} if options else {"z": "1.250"})]
+    assert answers_everywhere(nesy.load(tmp_path / "m.nesy"), rows, write) == ["b"]
+
+
+def test_a_missing_code_has_other_spellings_in_a_column_of_anything(write):
+    text = "y = a if missing(x). y = b otherwise. read -9, 9999-12-31 as missing."
+    rows = [{"x": cell} for cell in ("-9,0", -9.0, "31 Dec 9999", "9", "red")]
+    assert answers_everywhere(nesy.load(write("m.rules", text)), rows, write) == [*"aaabb"]

@@ -224,7 +224,9 @@ class Request:
         """What the model is to remember of the table, besides what learning gives."""
         names = tuple(table.names) if self.reading["names"] else ()
         return with_other_columns(
-            Fitted(None, table.missing, names, decimal=table.marks.to_remember, strict=self.strict),
+            Fitted(
+                None, table.missing, names, decimal=table.marks.to_remember(), strict=self.strict
+            ),
             table,
             examples.weights > 0,
             examples.cells,

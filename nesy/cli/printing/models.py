@@ -11,6 +11,7 @@ from nesy.logic.cells import HOLDS
 from nesy.logic.theory import theory_of
 from nesy.logic.vocabulary import Concept
 from nesy.model.origins import reads_table
+from nesy.model.tabular import spellings_of_missing
 from nesy.proofs.bounds.models import require_probabilities
 from nesy.proofs.results import Verdict
 from nesy.report.origin import Origin
@@ -23,10 +24,6 @@ def described(model: Any, path: Path) -> dict[str, Any]:
     theory, overview = theory_of(model), overview_of(model)
     fitted = getattr(getattr(model, "_stored", None), "fitted", None)
     unread = [name for name in theory.vocabulary.names if name not in overview.read]
-    spellings = [
-        *(fitted.missing if fitted else ()),
-        *(x for c in theory.vocabulary for x in c.missing),
-    ]
     return {
         "file": asdict(Origin.of(path)),
         **asdict(overview),
@@ -38,7 +35,7 @@ def described(model: Any, path: Path) -> dict[str, Any]:
         },
         "inputs": fitted.inputs.columns.names if fitted and fitted.inputs else (),
         "unread": [*unread, *(fitted.ignored.names if fitted else ())],
-        "missing": tuple(dict.fromkeys(spellings)),
+        "missing": spellings_of_missing(theory, fitted),
         "held_out": dict(theory.measured),
         "trained_on": [digest.to_json() for digest in trained_on(model)],
         "commands": _commands(model, overview),

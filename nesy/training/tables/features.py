@@ -30,7 +30,7 @@ def features_of(
     for_rules: bool = True,
 ) -> dict[str, Cells]:
     ignored, forced = set(map(table.find, ignore)), set(map(table.find, categorical))
-    features, table.marks.unread = {}, ignored
+    features, table.marks.unread = {}, ignored | forced
     for name in table.names:
         if name in ignored:
             continue
@@ -45,8 +45,8 @@ def features_of(
                     "left out. To keep it, name it as categorical."
                 )
                 continue
-            if name not in forced and not table.is_declared(name):
-                cells = merged_categories(name, cells, labels)
+            if name not in forced:
+                cells = merged_categories(name, cells, labels, table.named(name))
             if for_rules and len(cells.values) > MOST_BINS:
                 warn(
                     f"{name!r} has {len(cells.values):,} categories, and learnt rules name only "

@@ -12,6 +12,7 @@ import pandas as pd
 from nesy.data.cells import Categories, Cells
 from nesy.data.table import Table
 from nesy.errors import InputError, InputWarning
+from nesy.logic.cells import ALWAYS_MISSING
 from nesy.logic.vocabulary import UNLISTED, Concept, Vocabulary, is_number
 from nesy.model.tabular import Fitted
 from nesy.training.tables.features import vocabulary_of
@@ -34,6 +35,7 @@ def with_other_columns(
     `taken` are the columns that the model takes, and `roles` name its target and its concepts.
     """
     forced, others = set(map(table.find, categorical)), {}
+    table = table.apart()  # These columns have no say in how the model's own are read.
     for name in table.names:
         if name not in taken and name not in roles:
             others[name] = _cells(table, name, name in forced)
@@ -60,8 +62,9 @@ def without_cells(column: Concept) -> Concept:
     if not column.values or column.is_boolean:
         return column
     if all(map(is_number, column.values)):
-        return replace(column, values=())
-    return replace(column, values=(UNLISTED,), gaps=None)
+        return replace(column, values=(), gaps=None)  # A property may take them either way.
+    named = (x for x in column.values if x in ALWAYS_MISSING)  # Written rules made it a category.
+    return replace(column, values=(UNLISTED, *named), gaps=None)
 
 
 def _unlisted(name: str) -> Concept:

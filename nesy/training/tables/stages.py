@@ -14,7 +14,6 @@ from nesy.language.literals import is_name
 from nesy.language.reading import formulas_in, read_theory
 from nesy.language.syntax import Source
 from nesy.logic.blanks import allowing_blanks, refusing_blanks
-from nesy.logic.cells import ALWAYS_MISSING
 from nesy.logic.dates import SPANS
 from nesy.logic.formula import Formula, Literal, fold, names_in, walk, with_args
 from nesy.logic.properties import Independent, Monotone
@@ -29,15 +28,13 @@ from nesy.training.tables.thresholds import roundest_moment
 
 
 def declare_columns(table: Table, written: Source) -> None:
-    """Have the table read as the written rules say: by their `read` statements, and NA as named."""
+    """Have the table read as the written rules say, in `read` statements and by their spelling."""
     declared = declarations_in(written)
-    names = {*declared.units, *declared.date_orders, *declared.categories}
     # Some rules make sense only once the table has said what their columns hold.
     with contextlib.suppress(InputError):
         for concept in infer_vocabulary(written, formulas_in(written), declared):
-            names_a_blank = any(value in ALWAYS_MISSING[1:] for value in concept.values)
-            if (concept.name in names or names_a_blank) and table.has(concept.name):
-                table.declare(concept)
+            if table.has(concept.name):
+                table.declare(concept, kind=concept.name in declared.columns)
 
 
 def starting_theory(

@@ -17,6 +17,8 @@ from nesy.simplify.juntas import by_chance, cells_in, junta, needed
 MOST_CELLS = 4096
 _MARGIN = math.log(1000)
 """Chance shortens a code by this much at most once in a thousand times."""
+_MOST_ARBITRARY = 256
+"""Past this many cells, labels with no pattern at all are taken for noise."""
 _FEWEST_SLIPS = 4
 """Fewer exceptions than this cannot be seen to fall at random."""
 
@@ -107,10 +109,17 @@ def _tabulated(evidence: Evidence, columns: list[int], *, is_repeated: bool) -> 
 
 
 def _has_noise(table: TruthTable) -> bool:
-    """Whether some columns are idle but for random exceptions. They then act as repeated trials."""
+    """Whether columns are idle but for random exceptions. They then act as repeated trials."""
     if table.is_repeated:
         return False
     rows, labels, width = table.rows, table.labels.ravel(), len(table.columns)
+    uncommon = table.labels != np.bincount(labels).argmax()
+    if (
+        len(labels) > _MOST_ARBITRARY
+        and uncommon.sum() >= _FEWEST_SLIPS
+        and _are_scattered(uncommon)
+    ):
+        return True
     kept, fits = list(range(width)), []
     while len(kept) > 1:
         options = [[c for c in kept if c != left_out] for left_out in kept]

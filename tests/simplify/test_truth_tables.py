@@ -58,6 +58,7 @@ def test_noise_makes_no_truth_table(rows, width):
 def test_scattered_exceptions_are_noise_and_those_that_make_a_pattern_are_not():
     X = every_row(*[2] * 9)
     assert columns(X, flipped(majority(X), 0.05)) is None
+    assert columns(X, flipped(np.zeros(512, int), 0.5)) is None
     for y in (X.sum(axis=1) > 4, X[:, 0] | parity(9)(X), X[:, 0] | X[:, 1:].all(axis=1)):
         assert columns(X, y.astype(int)) == [*range(9)]
 

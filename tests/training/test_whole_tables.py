@@ -65,6 +65,13 @@ def test_a_latin_square(levels):
     assert fitted(X, y, class_weight={0: 3}).score(X, y) == 1
 
 
+@pytest.mark.parametrize("drop_first", [False, True])
+def test_a_latin_square_in_one_hot_columns(drop_first):
+    rows = every_row(3, 3)
+    X = pd.get_dummies(pd.DataFrame(rows).astype(str), drop_first=drop_first)
+    assert fitted(X, rows.sum(axis=1) % 3).score(X, rows.sum(axis=1) % 3) == 1
+
+
 def test_a_parity_among_idle_columns():
     X, new = random_rows(150, 43), random_rows(500, 43, 1)
     assert fitted(X, parity(3)(X)).score(new, parity(3)(new)) == 1
@@ -121,6 +128,17 @@ def assert_computes(model, X, y):
 def test_a_reasoner_learns_a_whole_table_and_holds_none_of_it_out(kind):
     X = every_row(*[2] * 5)
     assert_computes(trained(kind, X, drawn(5, 0)(X)), X, drawn(5, 0)(X))
+
+
+def test_a_dcr_makes_no_rule_with_an_exception_among_many_classes():
+    rows, letters = every_row(4, 4), list("abcd")
+    x, y = (
+        torch.eye(4)[rows].flatten(1),
+        torch.tensor(np.random.default_rng(202).integers(4, size=16)),
+    )
+    model = ConceptModel(Given(), DCR({"p": letters, "q": letters}, {"y": letters}))
+    nesy.fit(model, x, {"y": y}, progress=False)
+    assert torch.equal(RuleLayer(model.reasoner.exact_theory()).predict(10 * x)["y"], y)
 
 
 @pytest.mark.parametrize("kind", [CMR, DCR, LEN])

@@ -139,10 +139,11 @@ class DCR(Summarising):
             precision = (hits + same.mean(dim=-1)) / (holds.sum(dim=-1) + 1)
             cost = self._brevity * own.sigmoid().sum(dim=-1) - precision.log()
             if self._has_whole_table:
-                # By precision alone, a rule for one row is no better than a rule with no test.
+                # An exception must cost more than the precision that a wider rule could gain.
                 tested = (own > 0).to(bits.dtype)
                 is_met = columns.by_value(tested) * bits @ bits.T == tested.sum(-1, keepdim=True)
-                cost = cost + (holds * is_met * (1 - same)).sum(dim=-1).log1p()
+                exceptions = (holds * is_met * (1 - same)).sum(dim=-1)
+                cost = cost + (1 - 2 * same.mean(dim=-1).log()) * exceptions.log1p()
             # A relevance that is far out on the sigmoid could never be changed again.
             own = own[:, ~self._is_idle(own.device)] if self._idle else own
             excess = own - own.detach().clamp(-2 - math.log(own.shape[-1]), 3)

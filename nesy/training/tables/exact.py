@@ -17,7 +17,7 @@ _MOST_LEVELS = 10
 
 
 def table_in(columns: Sequence[Bins], labels: np.ndarray, weights: np.ndarray) -> TruthTable | None:
-    """The truth table that the rows hold, if any."""
+    """The truth table that the rows hold, if any. One of its axes may stand for several columns."""
     # A number with many values, or few rows to each, is a measurement: later rows fall between.
     most = min(_MOST_LEVELS, max(2, weights.sum() / 2))
     listable = [
@@ -27,9 +27,27 @@ def table_in(columns: Sequence[Bins], labels: np.ndarray, weights: np.ndarray) -
     ]
     if not listable:
         return None
-    evidence = Evidence(np.stack([columns[c].rows for c in listable], axis=1), labels, weights)
-    table = truth_table(evidence, unread=len(columns) - len(listable))
-    return table and replace(table, columns=[listable[c] for c in table.columns])
+    bins = np.stack([column.rows for column in columns], axis=1)
+    groups = _one_hot_groups(columns, listable)
+    rows = np.stack([cells_in(bins, g) if len(g) > 1 else bins[:, g[0]] for g in groups], axis=1)
+    table = truth_table(Evidence(rows, labels, weights), unread=len(columns) - len(listable))
+    return table and replace(table, columns=[c for g in table.columns for c in groups[g]])
+
+
+def _one_hot_groups(columns: Sequence[Bins], places: list[int]) -> list[list[int]]:
+    """Neighbouring columns of two values that exclude each other are one category's."""
+    groups: list[list[int]] = []
+    taken = None
+    for place in places:
+        rows = columns[place].rows
+        ones = rows == 1 if rows.max() == 1 else None
+        if ones is None or taken is None or (ones & taken).any():
+            groups.append([place])
+            taken = ones
+        else:
+            groups[-1].append(place)
+            taken = taken | ones
+    return groups
 
 
 def exact_rules(

@@ -9,8 +9,9 @@ import numpy as np
 import pandas as pd
 from scipy.stats import rankdata
 
-from nesy.data.cells import MISSING, Categories, Cells
+from nesy.data.cells import MISSING, Categories, Cells, finite
 from nesy.data.table import Table
+from nesy.data.variants import merged_labels
 from nesy.errors import InputError, counted
 
 MOST_FACTORS, MOST_CODES, MOST_VALUES, MOST_CELLS = 500, 5_000, 1_000, 200_000_000
@@ -109,7 +110,7 @@ class Sample:
         """A code of categories becomes a column for each. A row that lacks a code is left out."""
         columns: dict[str, np.ndarray] = {}
         for name, cells in codes.items():
-            columns |= _code_columns(name, cells)
+            columns |= _code_columns(name, finite(name, cells))
         rows = len(next(iter(columns.values())))
         if factors and len(factors[0].levels) != rows:
             raise InputError(
@@ -201,9 +202,12 @@ def factors_in(
     for name in table.names if names is None else names:
         if name not in unordered and (cells := table.ordered(name)) is not None:
             factors.append(Factor.of(name, cells, ordered=True))
+        elif name in unordered:
+            factors.append(Factor.of(name, table.categories(name)))
+        elif isinstance(read := table.inferred(name), Categories):
+            factors.append(Factor.of(name, merged_labels(name, read, loosely=False)))
         else:
-            read = table.categories if name in unordered else table.inferred
-            factors.append(Factor.of(name, read(name)))
+            factors.append(Factor.of(name, finite(name, read)))
     return factors
 
 

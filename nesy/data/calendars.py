@@ -45,7 +45,7 @@ def moments_in(
     if doubtful and not order:
         raise InputError(
             f"In {column}, {doubtful[0]!r} could start with the day or the month. Say which with "
-            "--date-order dmy or mdy, or write the dates as 2024-01-31."
+            "--date-order dmy or mdy, write the dates as 2024-01-31, or leave the column out."
         )
     return [moment_in(text, order or "dmy") for text in texts], order if readings else ""
 

@@ -13,6 +13,7 @@ from nesy.explanation.rows import explanations
 from nesy.logic.cells import read_cell
 from nesy.logic.vocabulary import Value
 from nesy.model.model import Model, Stored
+from nesy.model.unread import without_unread_cells
 from nesy.proofs.setting import Setting, setting_for
 from nesy.proofs.shortening import shortened
 from nesy.proofs.verdicts import check_seconds
@@ -93,5 +94,6 @@ def shorten(model: Any, *, seconds: float = SECONDS) -> Model:
     short, finished = shortened(theory, time.monotonic() + seconds)
     if not finished:
         warn(f"These rules decide alike, but more than {seconds:g} seconds may find shorter ones.")
+    short = without_unread_cells(short) if setting.fitted else short
     fitted = setting.fitted and replace(setting.fitted, counts=None, inputs=None)
     return model_of(Stored(short, fitted=fitted))

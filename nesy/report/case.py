@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from nesy.data.cells import MISSING, Categories
+from nesy.data.cells import MISSING, Categories, finite
 from nesy.data.table import Table
 from nesy.errors import InputError, counted, listed, suggestion, warn
 from nesy.explanation.readings import Readings, readings_for
@@ -227,7 +227,7 @@ def _numbers(table: Table, name: str) -> np.ndarray:
     if isinstance(cells, Categories) and cells.values == (False, True):
         numbers = np.array([0, 1, np.nan])[cells.codes]
     else:
-        numbers = table.numbers(name)
+        numbers = finite(name, table.numbers(name))
     if np.isnan(numbers).any():
         raise InputError(f"The model's network needs a number in every row of {name!r}.")
     return numbers

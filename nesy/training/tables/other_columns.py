@@ -12,9 +12,9 @@ import pandas as pd
 from nesy.data.cells import Categories, Cells
 from nesy.data.table import Table
 from nesy.errors import InputError, InputWarning
-from nesy.logic.cells import ALWAYS_MISSING
-from nesy.logic.vocabulary import UNLISTED, Concept, Vocabulary, is_number
+from nesy.logic.vocabulary import UNLISTED, Concept, Vocabulary
 from nesy.model.tabular import Fitted
+from nesy.model.unread import without_cells
 from nesy.training.tables.features import vocabulary_of
 from nesy.training.tables.one_hot import one_hot_groups
 
@@ -55,16 +55,6 @@ def _cells(table: Table, name: str, categorical: bool) -> Cells | None:
             except InputError:
                 continue
     return None
-
-
-def without_cells(column: Concept) -> Concept:
-    """Only what kind of value it holds, since a model keeps no cell of an unread column."""
-    if not column.values or column.is_boolean:
-        return column
-    if all(map(is_number, column.values)):
-        return replace(column, values=(), gaps=None)  # A property may take them either way.
-    named = (x for x in column.values if x in ALWAYS_MISSING)  # Written rules made it a category.
-    return replace(column, values=(UNLISTED, *named), gaps=None)
 
 
 def _unlisted(name: str) -> Concept:

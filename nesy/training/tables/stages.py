@@ -21,8 +21,8 @@ from nesy.logic.theory import Theory
 from nesy.logic.vocabulary import Concept, Vocabulary
 from nesy.model.model import Stored
 from nesy.model.tabular import Fitted
+from nesy.model.unread import without_unread_cells
 from nesy.training.tables.features import vocabulary_of
-from nesy.training.tables.other_columns import without_cells
 from nesy.training.tables.rulebooks import Examples
 from nesy.training.tables.thresholds import roundest_moment
 
@@ -74,9 +74,7 @@ def finished_theory(
         tested = names_in(x for x in claims if not isinstance(x, Independent | Monotone))
     # A requirement has a say in the thresholds, and they must not move after it.
     theory = theory if required else _with_round_dates(theory, written, examples)
-    theory = refusing_blanks(theory, tested)
-    concepts = (c if c.name in theory.names_read else without_cells(c) for c in theory.vocabulary)
-    return replace(theory, vocabulary=Vocabulary(concepts))
+    return without_unread_cells(refusing_blanks(theory, tested))
 
 
 def _with_round_dates(theory: Theory, written: Theory, examples: Examples) -> Theory:

@@ -89,3 +89,13 @@ def test_a_file_without_weights_opens_and_says_where_it_goes_against_them(tmp_pa
     model = nesy.load(tmp_path / "m.nesy")
     np.testing.assert_allclose(model.predict_proba(X[:1])["y"], [[70.5 / 101, 30.5 / 101, 0]])
     assert "precision 30.0%, against the frequencies: a is likelier" in str(model)
+
+
+@pytest.mark.parametrize("options", [[], ["--concepts", "x", "--epochs", "20"]])
+def test_the_command_names_a_class_that_is_never_predicted(command, tmp_path, options):
+    X.assign(z=X.x, y=Y).to_csv(path := tmp_path / "table.csv", index=False)
+    fit = "fit", path, "--target", "y", "-o", tmp_path / "m.nesy", *options
+    errors = command(*fit)[2]
+    assert "'b', so it is never predicted" in errors
+    assert "--class-weight 'balanced'" in errors
+    assert "never predicted" not in command(*fit, "--class-weight", "balanced")[2]

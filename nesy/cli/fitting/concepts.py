@@ -38,7 +38,7 @@ from nesy.training.processes.ranks import is_first
 from nesy.training.requirements.learning import Requirements, certified
 from nesy.training.screening import sparing_truth_tables
 from nesy.training.tables.concept_columns import concepts_of
-from nesy.training.tables.rulebooks import Examples
+from nesy.training.tables.rulebooks import Examples, warn_of_unpredicted
 
 
 def fit_and_save(
@@ -170,6 +170,9 @@ def fit_and_save(
         stored, verdicts = certified(stored, source, Model(stored, partial(restore, networks={})))
     stored.write(request.output)
     checkpoint.unlink(missing_ok=True)
+    if stored.theory.rules:
+        option = "--class-weight " if request.learns else None
+        warn_of_unpredicted(stored.theory, labelled, by_class, option)
 
     predicted = model.predict(other[0])[target.name].numpy()
     if request.validation is not None:

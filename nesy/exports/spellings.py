@@ -197,8 +197,8 @@ def _folds() -> dict[str, str]:
 
 @cache
 def _decompositions() -> dict[str, str]:
-    """Of the characters that folding changes."""
+    """Of the characters that folding changes. A spacing accent's starts with a space."""
     changed = (
         c for c in _characters() if c in _folds() or not unicodedata.is_normalized("NFKC", c)
     )
-    return {c: _decomposed(c) for c in changed}
+    return {c: _decomposed(c).strip() for c in changed if not c.isspace()}

@@ -7,7 +7,6 @@ port, and stop when the process ends. A test that needs one that is not installe
 import atexit
 import os
 import shutil
-import signal
 import sqlite3
 import subprocess
 import tempfile
@@ -76,7 +75,7 @@ def _postgresql():
         place = {"host": str(folder), "hostaddr": "", "port": 5432}
         return psycopg.connect(**place, user="nesy", dbname="postgres", autocommit=True)
 
-    return _served(command, folder, owner, connect, signal.SIGQUIT)
+    return _served(command, folder, owner, connect, "QUIT")
 
 
 def _mariadb():
@@ -90,7 +89,7 @@ def _mariadb():
     def connect():
         return pymysql.connect(unix_socket=socket, user="nesy", autocommit=True)
 
-    found = _served(command, folder, owner, connect, signal.SIGKILL)
+    found = _served(command, folder, owner, connect, "KILL")
     found.cursor().execute("CREATE DATABASE nesy CHARACTER SET utf8mb4")
     found.select_db("nesy")
     return found
@@ -114,15 +113,17 @@ def _folder():
 
 
 def _served(command, folder, owner, connect, stop):
+    """The server stops when its shell's input ends, which it does even if pytest is killed."""
+    script = f'"$@" & read -r _; kill -s {stop} $!; wait'
     with (folder / "log").open("w") as log:
-        server = subprocess.Popen(command, stdout=log, stderr=log, cwd=folder, **owner)
-    atexit.register(server.wait)
-    atexit.register(server.send_signal, stop)
-    for _ in range(1200):
+        streams = {"stdin": subprocess.PIPE, "stdout": log, "stderr": log}
+        shell = subprocess.Popen(
+            ["sh", "-c", script, "sh", *command], cwd=folder, **streams, **owner
+        )
+    atexit.register(shell.communicate)
+    for _ in range(600):
         try:
             return connect()
         except (psycopg.OperationalError, pymysql.OperationalError):
-            if server.poll() is not None:
-                break
             time.sleep(0.05)
     raise RuntimeError(f"{command[0]} did not start:\n{(folder / 'log').read_text()}")

@@ -153,12 +153,23 @@ def written(cell):
     return str(cell) if isinstance(cell, date | time) else cell
 
 
+def numeral_pattern(concept):
+    """The texts that anyone would write as the same number in a program."""
+    return r"-?[0-9]{1,15}" if concept.decimal == "," else r"-?[0-9]{1,15}(\.[0-9]{1,15})?"
+
+
+def smt_cell(concept, cell, *, is_untyped):
+    is_quantity = concept.open and not concept.values and not is_untyped
+    is_numeral = isinstance(cell, str) and re.fullmatch(numeral_pattern(concept), cell.strip())
+    return float(cell) if is_quantity and is_numeral and cell not in concept.missing else cell
+
+
 def prolog_cell(concept, cell, *, is_untyped):
     """In the form that the comment asks for. A cell that has no such form is left as text."""
     cell = written(cell)
     if not isinstance(cell, str) or not concept.open:
         return prolog(cell)
-    numeral, bare = r"-?[0-9]{1,15}" + r"(\.[0-9]{1,15})?" * (concept.decimal != ","), cell.strip()
+    numeral, bare = numeral_pattern(concept), cell.strip()
     if concept.values or is_untyped:
         known = [*map(str, concept.values), *concept.missing, "", "?", "NA"]
         is_known = likeness(cell) in map(likeness, known)
@@ -231,7 +242,8 @@ def smt(value, *, is_cell):
 
 
 def by_solver(model, rows, run):
-    text, outputs = export(model, "smt2"), theory_of(model).outputs
+    text, theory = export(model, "smt2"), theory_of(model)
+    outputs = theory.outputs
     declared = re.findall(r"^\(declare-const (.*) (\w+)\)$", text, re.M)
     sorts = {symbol.strip("|"): sort for symbol, sort in declared}
 
@@ -246,9 +258,10 @@ def by_solver(model, rows, run):
         lines.append(f"(declare-const place{i} Int) (assert (= place{i} {place}))")
     for row in rows:
         lines.append("(push 1)")
-        for name in (theory_of(model).vocabulary + theory_of(model).choices).names:
-            if sort := sorts.get(symbol(name)):
-                cell = smt(row.get(name), is_cell=sort == "Cell")
+        for concept in theory.vocabulary + theory.choices:
+            if sort := sorts.get(symbol(name := concept.name)):
+                cell = smt_cell(concept, row.get(name), is_untyped=name in theory.untyped)
+                cell = smt(cell, is_cell=sort == "Cell")
                 lines.append(f"(assert (= |{symbol(name)}| {cell}))")
         lines += [
             "(check-sat)",

@@ -16,15 +16,18 @@ from tests.exports.engines import (
     DATABASES,
     ENGINES,
     by_cvc5,
+    by_duckdb,
     by_nesy_query,
     by_postgresql,
     by_problog,
     by_sympy,
     by_z3,
+    z3_says,
 )
 
 each_engine = pytest.mark.parametrize("run", ENGINES, ids=lambda run: run.__name__)
 SOLVERS = [by_z3, by_cvc5]
+PROGRAMS = [by_problog, by_nesy_query]
 BLANKS = [None, math.nan, "", "?", "NA"]
 PADDED_BLANKS = ["  ", "\t?", "NA\xa0", "\u2003"]
 
@@ -104,7 +107,7 @@ def test_categories_that_are_numbers(run):
         theory_on([*tests, "missing(x)"], values, missing=("-9",)),
         everywhere=[*values, *BLANKS, "1", "1.0", 1.0, "2.5", 7, "7", 250.1, "01", "1.00", -9, 3]
         + [2.5000000000001, -0.0, "-0.0", 123456789012345.0, "123456789012345"],
-        in_text=[" 1 ", "007\t", math.nextafter(2.5, 3)] if run not in ENGINES[5:7] else [],
+        in_text=[" 1 ", "007\t", *([] if run in PROGRAMS else [math.nextafter(2.5, 3)])],
     )
 
 
@@ -128,8 +131,20 @@ def test_numbers(run):
         everywhere=[12, 12.0, "12", "0.1", 0.1, 0.09, -9, -9.0, "-9", "-9.00", "UNKNOWN", *BLANKS]
         + [math.inf, -math.inf, "inf", "-inf", 1e300, -4, Decimal("0.1"), "007"]
         + ["twelve", "12 apples", "8.6%", "1,250", "nan", "0x10", "1_000", "--4", "1e", "$$5", "."],
-        in_text=[*PADDED_BLANKS, " Unknown ", "12.", "+12", "Infinity", math.nextafter(0.1, 0)],
-        in_sql=[" 12\t", "\xa012", "1.2E1", ".1", "1,5", "1,200.5", "1.200,5", "1,200,000", "$12"]
+        in_text=[*PADDED_BLANKS, " Unknown ", "Infinity", math.nextafter(0.1, 0)],
+        in_sql=[
+            "12.",
+            "+12",
+            " 12\t",
+            "\xa012",
+            "1.2E1",
+            ".1",
+            "1,5",
+            "1,200.5",
+            "1.200,5",
+            "1,200,000",
+            "$12",
+        ]
         + ["12 €", "-∞", "1,2,3", "1,20.5", "1.5,000", "$", "1e-05", "0,100", "1.200.000"],
         in_python=["1 200,5", "\u22124", "-$4", "1'201", "1e999", "1,23,456", "１２"],
     )
@@ -142,7 +157,6 @@ def test_the_decimal_mark(run, mark):
         run,
         theory_on(["x > 1000", "x > 1.2"], decimal=mark),
         everywhere=[1.125, 1.25, 1250, "1", "1250"],
-        in_text=[f"1{mark}250", f"1{mark}125"],
         in_sql=["1.250", "1,250", "1.25", "1,25", "1.250,5", "1,250.5", "-1.250", "+1.250"],
     )
 
@@ -193,7 +207,7 @@ def test_dates_with_times(run):
     )
 
 
-@pytest.mark.parametrize("run", [DATABASES[1], DATABASES[3]], ids=lambda run: run.__name__)
+@pytest.mark.parametrize("run", [by_postgresql, by_duckdb], ids=lambda run: run.__name__)
 def test_a_timestamp_with_a_zone(run):
     theory = theory_on(["x = 2024-01-31T14:30:00"], unit="datetime")
     rows = [{"x": datetime(2024, 1, 31, hour, 30, tzinfo=UTC)} for hour in (14, 15)]
@@ -241,7 +255,7 @@ def test_a_number_is_put_into_its_interval(run):
     check(run, theory, everywhere=[30, 30.5, "40.5", 41, "UP TO 30", "old", None, math.nan])
 
 
-@pytest.mark.parametrize("run", [by_problog, by_nesy_query], ids=lambda run: run.__name__)
+@pytest.mark.parametrize("run", PROGRAMS, ids=lambda run: run.__name__)
 def test_problog_does_not_guess_at_a_text(run):
     theory = theory_on(["x = red"], ["red"])
     assert run(theory, [{"x": " rEd"}, {"x": "teal"}]) == [{"y": None}, {"y": 0}]
@@ -255,3 +269,25 @@ def test_sympy_reads_names_as_decide_does():
     rows = [{"Colour": "red"}]
     assert by_sympy(theory, rows) == [theory.decide(rows[0])] == [{"y": 1}]
     assert by_sympy(twin, rows) == [twin.decide(rows[0])] == [{"y": 0}]
+
+
+@each_engine
+def test_an_accent_that_stands_alone(run):
+    check(
+        run,
+        theory_on(["x = '´'", "x = 'O´Neil'"], ["´", "O´Neil"]),
+        everywhere=["´", "O´Neil", "O"],
+    )
+
+
+def test_a_solver_can_search_for_a_row():
+    theory = nesy.parse_theory(
+        "read -9 as missing. y = 1 if n > -10 and n < -8 and paid > 2024-01-31 and rate > 120%."
+    )
+    script = f"""{nesy.export(theory, "smt2")}
+    (declare-const day Real) (assert (= paid (amount day)))
+    (declare-const share Real) (assert (= rate (amount share)))
+    (assert (= y (number 1.0)))"""
+    assert z3_says(f"{script} (check-sat)").strip() == "sat"
+    for barred in ("(= n (number (- 9.0)))", "(< day 19754.0)"):
+        assert z3_says(f"{script} (assert {barred}) (check-sat)").strip() == "unsat"

@@ -101,6 +101,10 @@ class Reader:
             texts.append((_among(number, missing_codes(concept)), "missing"))
             texts.append((f"((_ is number) {number})", other))
             texts.append((f"(str.in_re {text} {_MAYBE_NUMERAL})", UNREADABLE))
+            if LARGEST in map(abs, missing_codes(concept)):
+                either = " ".join(_any_case(word, {}) for word in ("inf", "\u221e"))
+                pattern = f"(re.++ re.all (re.union {either}) re.all)"
+                texts.append((f"(str.in_re {text} {pattern})", UNREADABLE))
         numbers = [(_among(cell, xs), term(v)) for v, xs in inverted(spellings.numbers).items()]
         if spellings.codes:
             numbers.append((_among(cell, spellings.codes), UNREADABLE))
@@ -122,9 +126,9 @@ class Reader:
                 self._need(_DAYS, _MOMENT)
                 parsed = f"(cell-moment {text} {as_term(concept.unit == 'datetime')})"
         else:
-            self._need(_DECIMAL, _LARGEST)
-            mark = as_term(concept.decimal or ".")
-            parsed, given = f"(cell-decimal {text} {mark})", cell
+            self._need(_LARGEST)
+            # Digits in text are left unread, since they stall a solver's search for a row.
+            parsed, given = UNREADABLE, cell
             for sign, end in (("+", "cell-largest"), ("-", "(- cell-largest)")):
                 words = [f"{sign}{word}" for word in ("inf", "Inf", "infinity", "Infinity")]
                 words += [word[1:] for word in words if sign == "+"]
@@ -132,12 +136,23 @@ class Reader:
                 is_beyond = f"({'>' if sign == '+' else '<'} (number-in {cell}) {end})"
                 numbers.append((f"(and ((_ is number) {cell}) {is_beyond})", f"(number {end})"))
             if concept.unit == "percent":
+                self._need(_DECIMAL)
+                mark = as_term(concept.decimal or ".")
                 digits = f"(cell-decimal (str.substr {text} 0 (- (str.len {text}) 1)) {mark})"
                 is_percent = f'(and (str.suffixof "%" {text}) ((_ is number) {digits}))'
                 texts.append((is_percent, f"(number (/ (number-in {digits}) 100.0))"))
-                parsed, given = (_fraction(x, concept) for x in (parsed, given))
+                given = _fraction(cell, concept)
         branches = [(f"((_ is text) {cell})", _chain(texts, parsed, "    ")), *numbers]
         branches += [(f"((_ is number) {cell})", given), (f"(= {cell} missing)", "missing")]
+        if concept.unit:
+            amount = f"(amount-in {cell})"
+            tests = [f"((_ is amount) {cell})"]
+            if concept.unit in SPANS:
+                first, last = map(as_term, SPANS[concept.unit])
+                tests += [f"(is_int {amount})", f"(<= {first} {amount} {last})"]
+            else:
+                tests.append(f"(<= (- cell-largest) {amount} cell-largest)")
+            branches.insert(0, (applied("and", tests, "true"), f"(number {amount})"))
         value = _chain(branches, UNREADABLE)
         if codes := missing_codes(concept):
             return f"(let ((value {value}))\n  (ite {_among('value', codes)} missing value))"

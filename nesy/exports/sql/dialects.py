@@ -27,6 +27,8 @@ class Dialect(ABC):
     truths = ("FALSE", "TRUE")
     fence = ""
     """Keeps the planner from copying a step's expressions to each of their uses."""
+    most_columns = 2000
+    """In one subquery."""
     has_nan = False
     has_nul = True
     lowers_unicode = False
@@ -176,7 +178,7 @@ class Sqlite(Dialect):
 class Postgresql(Dialect):
     title = "PostgreSQL"
     double, position = "float8", "strpos"
-    fence = "OFFSET 0"
+    fence, most_columns = "OFFSET 0", 1664
     has_nan, has_nul, normalises = True, False, True
 
     def identity(self, value: str) -> bytes:
@@ -214,7 +216,7 @@ class Postgresql(Dialect):
         return f"btrim({text}, {trimmable})"
 
     def lower(self, text: str) -> str:
-        return f"lower(normalize({text}, NFKC))"
+        return f"lower(btrim(normalize({text}, NFKC)))"
 
     def search(self, text: str, value: str) -> str:
         return f"{text} ~ {self.text(value)}"

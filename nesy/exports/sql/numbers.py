@@ -85,6 +85,9 @@ def is_missing_code(column: Column, concept: Concept, text: str, stored: str) ->
     is_word = dialect.like(bare, "*[a-df-z:/]*")
     has_digit = dialect.like(bare, "*[0-9]*")
     column.doubts.append(f"{number} IS NULL AND {is_rare} AND {has_digit} AND NOT ({is_word})")
+    if LARGEST in map(abs, codes):
+        is_infinite = " OR ".join(dialect.like(bare, glob) for glob in ("*inf*", "*\u221e*"))
+        column.doubts.append(f"{number} IS NULL AND {is_rare} AND ({is_infinite})")
     signs = {LARGEST: ">=", -LARGEST: "<="}
     return " OR ".join(f"{number} {signs.get(x, '=')} {dialect.number(x)}" for x in codes)
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import count
 
+from nesy.errors import LimitError
 from nesy.exports.spellings import SPACES
 from nesy.exports.sql.dialects import Dialect, Duckdb, Mysql
 
@@ -74,6 +75,11 @@ class Steps:
             words = set(re.findall(r"\w+", later))
             kept = [x for x in earlier if x in words or (not x.isidentifier() and x in later)]
             own = [f"{x.sql} AS {x.name}" for x in self._steps[step]]
+            if len(kept) + len(own) > self.dialect.most_columns:
+                raise LimitError(
+                    f"These rules read too many columns for {self.dialect.title}. Export them for "
+                    "DuckDB, or as smt2, problog or sympy."
+                )
             items = ",\n  ".join([*_lines(kept), *own])
             end = f"{f'FROM step_{step - 1} ' if step else ''}{self.dialect.fence}".strip()
             query = f"step_{step} AS (SELECT\n  {items}\n{end}){', ' if query else ''}{query}"

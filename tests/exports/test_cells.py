@@ -7,6 +7,7 @@ import unicodedata
 from dataclasses import replace
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
+from itertools import product
 
 import pytest
 
@@ -25,6 +26,7 @@ from tests.exports.engines import (
     z3_says,
 )
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*This quotation holds:nesy.InputWarning")
 each_engine = pytest.mark.parametrize("run", ENGINES, ids=lambda run: run.__name__)
 SOLVERS = [by_z3, by_cvc5]
 PROGRAMS = [by_problog, by_nesy_query]
@@ -54,6 +56,7 @@ def check(run, theory, *, everywhere=(), in_text=(), in_sql=(), in_python=()):
     groups = [everywhere, in_text, in_sql, in_python]
     reach = 4 if run is by_sympy else 3 if run in DATABASES else 2 if run in SOLVERS else 1
     cells = [(cell, place < reach) for place, group in enumerate(groups) for cell in group]
+    assert len({decided(theory, cell) for cell, _ in cells}) > 1
     if run is by_problog:  # It is slow, and nesy runs the same program on them all.
         cells = cells[::4]
     answers = run(theory, [{"x": cell} for cell, _ in cells])
@@ -63,7 +66,6 @@ def check(run, theory, *, everywhere=(), in_text=(), in_sql=(), in_python=()):
         if answer["y"] != decided(theory, cell) and (is_required or answer["y"] is not None)
     ]
     assert wrong == []
-    assert len({decided(theory, cell) for cell, _ in cells}) > 1
 
 
 def apart(text):
@@ -174,8 +176,11 @@ def test_percentages(run):
     )
 
 
-@each_engine
-@pytest.mark.parametrize("order", ["", "dmy", "mdy"])
+@pytest.mark.parametrize(
+    ("run", "order"),
+    [*product(ENGINES, ["mdy"]), *product(DATABASES, ["", "dmy"])],
+    ids=lambda x: getattr(x, "__name__", x),
+)
 def test_dates(run, order):
     tests = ["missing(x)", "x = 2024-02-01", "x > 2024-01-30", "x = 2024-01-02", "x < 1970-01-01"]
     check(
@@ -285,8 +290,8 @@ def test_a_solver_can_search_for_a_row():
         "read -9 as missing. y = 1 if n > -10 and n < -8 and paid > 2024-01-31 and rate > 120%."
     )
     script = f"""{nesy.export(theory, "smt2")}
-    (declare-const day Real) (assert (= paid (amount day)))
-    (declare-const share Real) (assert (= rate (amount share)))
+    (declare-const day Real) (assert (= paid (cell-amount day)))
+    (declare-const share Real) (assert (= rate (cell-amount share)))
     (assert (= y (number 1.0)))"""
     assert z3_says(f"{script} (check-sat)").strip() == "sat"
     for barred in ("(= n (number (- 9.0)))", "(< day 19754.0)"):

@@ -1,6 +1,7 @@
 """The entry point, what each export says of itself, and what it refuses."""
 
 import json
+import re
 import shutil
 import subprocess
 from dataclasses import replace
@@ -96,6 +97,21 @@ def test_latex_escapes_text_and_names_shared_formulas():
     assert r"\text{100\%}" in text
     assert r"\text{\$x\textasciicircum{}2\_\#\&\textasciitilde{}}" in text
     assert len(export(doubling(60), "latex")) < 20_000
+
+
+def test_latex_spells_constants_as_the_rules_do():
+    rule = "y = a if paid > 2024-01-31 and rate <= 8.6% and size > -inf and rate + fee > 5%."
+    text = export(nesy.parse_theory(rule), "latex")
+    for part in (r"> \text{2024-01-31}", r"\le 8.6\%", r"> -\infty", r"\text{fee} > 5\%"):
+        assert part in text
+
+
+def test_sympy_needs_no_nesy():
+    text = export(nesy.load(RULES / "loan.rules"), "sympy")
+    assert not re.search(r"^(from|import) nesy", text, re.MULTILINE)
+    # Several modules are copied into one, where a repeated name would replace the first.
+    names = re.findall(r"^(?:def |class )?(\w+)(?: =|\(|:)", text, re.MULTILINE)
+    assert len(names) == len(set(names))
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")

@@ -145,8 +145,8 @@ class Reader:
         branches = [(f"((_ is text) {cell})", _chain(texts, parsed, "    ")), *numbers]
         branches += [(f"((_ is number) {cell})", given), (f"(= {cell} missing)", "missing")]
         if concept.unit:
-            amount = f"(amount-in {cell})"
-            tests = [f"((_ is amount) {cell})"]
+            amount = f"(cell-amount-in {cell})"
+            tests = [f"((_ is cell-amount) {cell})"]
             if concept.unit in SPANS:
                 first, last = map(as_term, SPANS[concept.unit])
                 tests += [f"(is_int {amount})", f"(<= {first} {amount} {last})"]

@@ -15,8 +15,9 @@ from nesy.model.model import Stored
 
 _CELL = """(declare-datatype Cell
   ((missing) (number (number-in Real)) (text (text-in String)) (truth (truth-in Bool))
-   (amount (amount-in Real)) (unreadable)))"""
-_WORDS = """amount amount-in unreadable
+   (cell-amount (cell-amount-in Real)) (unreadable)))"""
+_WORDS = """cell-amount cell-amount-in cell-days cell-decimal cell-largest cell-moment cell-seconds
+cell-space unreadable
 missing number text truth number-in text-in truth-in true false not and or xor ite
 iff if distinct let forall exists match par as lambda is update div mod rem abs divisible to_real
 to_int is_int select store const map default concat extract repeat exp sqrt pi euler sin cos tan csc
@@ -27,12 +28,12 @@ RNE RNA RTP RTN RTZ NaN BINARY DECIMAL HEXADECIMAL NUMERAL STRING Bool Int Real 
 implies Seq Set RegLan Tuple Relation Table RoundingMode"""
 _TAKEN = frozenset(_WORDS.split())
 _THEORIES = r"(str|re|seq|set|bag|rel|table|tuple|fp|int|real|ff|nullable|sep)\.|bv|round[NT]|is-"
-_COMMANDS = r"(declare|define|get|set|check|reset|block|find)-|(part|read)-\d+$|cell-"
+_COMMANDS = r"(declare|define|get|set|check|reset|block|find)-|(part|read)-\d+$"
 _FORMS = """Each read-N is a cell as the model reads it. A category or a spelling of missing may be
 in any letter case and spacing. Other text has no padding, and is inf, 8.6%, 2024-01-31,
-2024-01-31T14:30:00 or 14:30:00. A percentage, date or time may also be (amount N): a fraction, days
-or seconds from 1970, or seconds from midnight. Any other number is (number N). A row with a cell
-that cannot be read for sure gets no answer."""
+2024-01-31T14:30:00 or 14:30:00. A percentage, date or time may also be (cell-amount N): a fraction,
+days or seconds from 1970, or seconds from midnight. Any other number is (number N). A row with a
+cell that cannot be read for sure gets no answer."""
 
 
 def smt2_text(stored: Stored) -> str:
@@ -83,7 +84,7 @@ class _Script:
             elif concept.open:
                 self.lines.append(f"(assert (distinct {symbol} {UNREADABLE}))")
                 if not concept.unit:
-                    self.lines.append(f"(assert (not ((_ is amount) {symbol})))")
+                    self.lines.append(f"(assert (not ((_ is cell-amount) {symbol})))")
         reader, definitions = Reader(decisions), []
         for concept in decisions.columns:
             if concept.open:

@@ -119,6 +119,15 @@ class Spellings:
         return frozenset(c for c in found if not (c.isascii() and c.isprintable()))
 
     @cached_property
+    def deceptive(self) -> list[str]:
+        """Capitals with an accent that look like a piece of a key once lowered, but fold otherwise.
+
+        An iota with two accents folds to three characters, and its capital to two.
+        """
+        pairs = (a + b for key in self.loose for a, b in pairwise(key) if unicodedata.combining(b))
+        return sorted({x.upper() for x in pairs if folded(x.upper()) != x})
+
+    @cached_property
     def foreign(self) -> list[tuple[str, str]]:
         """Runs of ASCII letters and digits that no key has. A text with one is not in doubt."""
         absent = set(ascii_lowercase + digits) - set(_decomposed("".join(self.loose)))

@@ -94,6 +94,11 @@ def test_a_dotted_capital_i_is_not_an_i(run):
     check(run, theory, everywhere=["izmir", "IZMIR", "İzmir", "ızmir", "İÇEL", "içel"])
 
 
+@each_engine
+def test_a_capital_that_folds_unlike_its_small_letter(run):
+    check(run, theory_on(["x = 'ΐ'"], ["ΐ"]), everywhere=["ΐ", "a"], in_python=["ΐ".upper()])
+
+
 def test_postgresql_reads_every_unicode_form():
     theory = theory_on(["x = 'fine wine'", "x = 'ミカン'"], ["fine wine", "ミカン"])
     cells = ["ﬁne\u2003ＷＩＮＥ", "fine\u2028\x0bwine", "ﾐｶﾝ"]

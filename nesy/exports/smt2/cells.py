@@ -87,7 +87,8 @@ class Reader:
         def term(value: Value | None) -> str:
             return other if value is not None and value == spellings.other else cell_term(value)
 
-        texts = [(_matches(text, xs), term(value)) for value, xs in _patterns(spellings)]
+        texts = [(f"(str.contains {text} {as_term(x)})", UNREADABLE) for x in spellings.deceptive]
+        texts += [(_matches(text, xs), term(value)) for value, xs in _patterns(spellings)]
         if concept.open and (doubtful := spellings.doubtful | _overlapping(spellings)):
             pattern = f"(re.++ re.all {_class(ranges(doubtful - set(SPACES)))} re.all)"
             is_foreign = f"(re.++ re.all {_class(spellings.foreign)} re.all)"

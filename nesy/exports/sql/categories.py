@@ -79,6 +79,9 @@ def _doubts(column: Column, spellings: Spellings, text: str, key: str) -> Iterab
         if odd := [x for x in spellings.exact if not spellings.doubtful.isdisjoint(x)]:
             tests.append(f"NOT ({column.among(text, odd)})")
         yield "\n      AND ".join(tests)
+    if not dialect.normalises:
+        for piece in spellings.deceptive:
+            yield f"{dialect.position}({text}, {dialect.text(piece)}) > 0"
     listed = set(map(folded, spellings.concept.spellings[0]))
     is_boolean = dialect.is_boolean(column.cell)
     if is_boolean and listed & _TRUTHS and not listed & {"true", "false"}:

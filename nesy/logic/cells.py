@@ -8,6 +8,7 @@ import re
 from bisect import bisect_left
 from collections.abc import Iterable
 from datetime import datetime
+from decimal import Decimal
 from typing import Any
 
 from nesy.errors import InputError
@@ -49,6 +50,9 @@ def cell_text(value: Any) -> str:
         return value.decode(errors="backslashreplace").strip()
     if isinstance(value, datetime):
         return re.sub(r" 00:00:00([+-][0-9:]+)?$", "", str(value))
+    if isinstance(value, Decimal) and value.is_finite():  # A database pads 2 to 2.00.
+        whole, _, fraction = f"{value:f}".partition(".")
+        return f"{whole}.{fraction.rstrip('0')}".removesuffix(".")
     if isinstance(value, float) and value % 1 == 0 and abs(value) < 2**53:
         return str(int(value))
     return str(value).strip()

@@ -23,7 +23,7 @@ def from_format_1(theory: Theory, fitted: Fitted) -> tuple[Theory, Fitted]:
         )
 
     tests = walk(rule.body for rule in theory.rules)
-    declared = {x.concept for x in tests if isinstance(x, Literal) and x.op == "missing"}
+    declared = {x.concept for x in tests if isinstance(x, Literal) and x.value is None}
     names = theory.vocabulary.names if fitted.strict else declared
     theory = replace(theory, vocabulary=allowing_blanks(reading(theory.vocabulary), names))
     if isinstance(inputs := fitted.inputs, Inputs):

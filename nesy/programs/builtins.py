@@ -229,6 +229,7 @@ CHOICES: dict[tuple[str, int], Choices] = {
     ("arg", 3): _arg,
     ("$nth", 3): _nth,
     ("atom_number", 2): _atom_number,
+    ("str2lst", 2): lambda term, _: iter([(term, list_of([*term_text(term)]))]),
     ("copy_term", 2): lambda term, _: iter([(term, *renamed([term]))]),
     ("compare", 3): lambda _, a, b: iter([("=><"[order(a, b)], a, b)]),
     ("msort", 2): lambda term, _: iter([(term, list_of(_sorted(term)))]),
@@ -236,8 +237,8 @@ CHOICES: dict[tuple[str, int], Choices] = {
 }
 WALKS = {"is_list": 5, "length": 5, "$nth": 5, "=..": 5, "sort": 1, "msort": 1}
 """These read a whole list, at a cost of one step for each 2^n symbols."""
-ADDED = {("string", 1), ("copy_term", 2), ("msort", 2)}
-"""ProbLog lacks these, so a program may have its own."""
+ADDED = {("string", 1), ("copy_term", 2), ("msort", 2), ("str2lst", 2)}
+"""ProbLog lacks these or keeps them in a library, so a program may have its own."""
 
 _UNSUPPORTED = {
     "!": "Write (Condition -> Then ; Else), or guard the later clauses with \\+.",

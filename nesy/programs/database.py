@@ -184,8 +184,10 @@ class Database:
 
     def _consult(self, file: Term, place: Place, number: int) -> None:
         if is_a(file, "library", 1):
-            if file.args[0] not in LIBRARIES:
-                place.fail(f"{brief(file)} is not supported. The libraries are lists and apply.")
+            if file.args[0] not in (*LIBRARIES, "string"):  # Its one predicate is built in.
+                place.fail(
+                    f"{brief(file)} is not supported. The libraries are lists, apply and string."
+                )
             return
         if not isinstance(file, str):
             place.fail(f"A file's name is an atom, such as 'facts.pl', not {brief(file)}.")

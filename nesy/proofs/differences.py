@@ -269,14 +269,17 @@ class _Comparison:
             if not (cells := ambiguous_cells(self._own, name)):
                 continue
             reason = f"The rules agree, but the models read some cells of {name!r} differently."
-            found = replace(unknown, reason=reason)
             for example in self._examples(name, cells):
-                if said := self._replayed(example):
+                found = replace(unknown, reason=reason)
+                if example is not None and (said := self._replayed(example)):
                     return replace(found, equivalent=False, example=example, answers=said)
         return found
 
-    def _examples(self, name: str, cells: Sequence[str]) -> Iterator[World]:
-        """Rows with one of the cells, in which the rules tell its two readings apart."""
+    def _examples(self, name: str, cells: Sequence[str]) -> Iterator[World | None]:
+        """Rows with one of the cells, in which the rules tell its two readings apart.
+
+        None stands for the rows that other cells may give, where the column matters at all.
+        """
         theory = self._theories[0]
         for output in theory.outputs.names:
             pair = doubled(theory, Independent(output, (name,)), [])
@@ -287,6 +290,9 @@ class _Comparison:
                     world = solver.find(all_of([broken, given]), self._deadline)
                     if not isinstance(world, Core):
                         yield as_cells(self._vocabulary, pair.rows(world)[0]) | {name: cell}
+            is_complete = any(name in own.untyped for own in self._own)
+            if not is_complete and solver.allows(broken, self._deadline):
+                yield None
 
     def _described(self, found: Difference) -> Difference:
         """Prime implicants of each change of an answer."""

@@ -126,7 +126,8 @@ class Encoding:
         if concept.unit in SPANS:
             constant = self.flag("Int", f"{name}, as a count of {_COUNTED[concept.unit]}")
             number, self.logic = f"(to_real {constant})", "QF_LIRA"
-            self._bound(number, *SPANS[concept.unit])
+            first, last = map(_integer, SPANS[concept.unit])
+            self.lines.append(f"(assert (<= {first} {constant} {last}))")
         else:
             self.numbers.append(constant := self.flag("Real", name))
             number = constant
@@ -141,9 +142,6 @@ class Encoding:
             return tidy(float(found)) if model.get(present) else None
 
         return _Cell(present, equals, lambda: number, read, constant if constant != number else "")
-
-    def _bound(self, number: str, low: float, high: float) -> None:
-        self.lines.append(f"(assert (<= {_real(exact(low))} {number} {_real(exact(high))}))")
 
     def _categories(self, concept: Concept, present: str) -> _Cell:
         """Values get flags as they are named. Each leaves room for those after it, or another."""
@@ -248,7 +246,12 @@ class Encoding:
             return cell.present
         values = literal.value if op == "in" else [literal.value]
         if concept.open and not concept.values and LARGEST in map(abs, values):
-            self._bound(cell.number(), -LARGEST, LARGEST)  # Nothing lies beyond an infinity.
+            # Nothing lies beyond an infinity, nor between it and the next float64.
+            x, finite = cell.number(), exact(math.nextafter(LARGEST, 0))
+            ends = (f"(= {x} {_real(end)})" for end in (-_LARGEST, _LARGEST))
+            self.lines.append(
+                f"(assert (or (<= {_real(-finite)} {x} {_real(finite)}) {' '.join(ends)}))"
+            )
         if op in ("=", "in"):
             return _any([*map(cell.equals, values)])
         if concept.open:

@@ -150,8 +150,8 @@ class Rows:
         if summed and isinstance(numbers, np.ndarray) and not np.isnan(numbers).all():
             cuts.update(np.nanquantile(numbers, np.linspace(0, 1, 21), method="nearest").tolist())
         points = sorted(cuts) or [0]
-        between = [min(a + 1, (a + b) / 2) for a, b in pairwise(points)]
-        options = sorted([points[0] - 1, *points, *between, points[-1] + 1])
+        between = [min(_beside(a, 1), a / 2 + b / 2) for a, b in pairwise(points)]
+        options = sorted([_beside(points[0], -1), *points, *between, _beside(points[-1], 1)])
         return [*(x for x in options if can_hold(concept, x)), *gap]
 
     def _changed(self, change: Mapping[str, Value | None]) -> dict[str, Cells]:
@@ -166,3 +166,8 @@ class Rows:
             deciding = deciding_rules(theory, y.name, cells, self.count)
             cells[y.name] = Categories(y.values, heads_of(theory, y.name)[deciding])
         return cells
+
+
+def _beside(number: float, step: int) -> float:
+    """A step away or, where a float64 is too coarse for that, the next one."""
+    return number + step if abs(number) < 2**53 else math.nextafter(number, step * math.inf)

@@ -168,10 +168,10 @@ def _typed(concept: Concept, source: Source, table: "Table | None") -> Concept:
     with contextlib.suppress(InputError):
         used = infer_vocabulary(source, [x for x in claims if not is_paired(x)])
     orders = (x for own, x in paired_columns(source) if own == name and not all(map(is_number, x)))
-    if name in used and used[name].is_boolean:
+    if name in used and used[name].values:
         found = used[name]
     elif table is not None and table.has(name):
-        found = _as_in(table, name)
+        found = table.concept(name, table.inferred(name))
     elif order := next(orders, ()):
         found = Concept(name, order, open=True)
     elif name in used:
@@ -180,10 +180,6 @@ def _typed(concept: Concept, source: Source, table: "Table | None") -> Concept:
         found = concept
     is_plain = not found.values and found.unit not in SPANS
     return replace(found, missing=concept.missing, decimal=concept.decimal if is_plain else "")
-
-
-def _as_in(table: "Table", name: str) -> Concept:
-    return table.concept(name, table.inferred(name))
 
 
 def _unread(setting: Setting, source: Source, mentioned: Collection[str]) -> list[Concept]:
@@ -202,7 +198,7 @@ def _unread(setting: Setting, source: Source, mentioned: Collection[str]) -> lis
             if name in mentioned and not any(
                 map(table.find(name).__eq__, _spellings(table, taken))
             ):
-                found[name] = found.get(name) or _as_in(table, name)
+                found.setdefault(name, Concept(name, (), open=True, missing=table.missing))
     # A .rules file lists only the columns that it reads.
     folded = [name.casefold() for name in taken]
     for name, order in paired_columns(source) if is_bare and table is None else ():

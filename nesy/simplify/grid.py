@@ -113,6 +113,9 @@ class Ranges:
     def nearest(self, cell: int, start: float | None = None) -> int | float:
         """The cell's number that is nearest to `start`, with no more decimals than it takes."""
         low, high = [None, *self.edges][cell], [*self.edges, None][cell]
+        # Beside an infinity, a finite number is best found from the cell's other end.
+        low = None if low == (-LARGEST, True) else low
+        high = None if high == (LARGEST, False) else high
         edge = high if low is None or (high and start is not None and start >= high[0]) else low
         if edge is None:
             return next(x for x in itertools.count() if x not in missing_codes(self.concept))

@@ -150,3 +150,11 @@ def test_a_failed_fit_names_the_cause_and_leaves_the_old_model(text, options, me
     status, _, errors = fit(text, *options)
     assert (status, old.read_text()) == (2, "")
     assert message in errors
+
+
+def test_a_whole_truth_table_is_fitted_and_its_held_out_figure_explained(command, write, tmp_path):
+    rows = [",".join([*f"{n:04b}", str(n.bit_count() % 2)]) for n in range(16)]
+    table = write("t.csv", "\n".join(["a,b,c,d,y", *rows]))
+    status, output, _ = command("fit", table, "--target", "y", "-o", tmp_path / "m.nesy")
+    assert (status, "a whole truth table" in output) == (0, True)
+    assert nesy.load(tmp_path / "m.nesy").predict(table)["y"] == [int(row[-1]) for row in rows]

@@ -174,7 +174,9 @@ def prolog_cell(concept, cell, *, is_untyped):
         known = [*map(str, concept.values), *concept.missing, "", "?", "NA"]
         is_known = likeness(cell) in map(likeness, known)
         might_be_code = is_untyped and concept.missing and re.search("[0-9]", cell)
-        return prolog(cell) if is_known or might_be_code else f"other({prolog(cell)})"
+        is_plain = cell.isascii() and cell.isprintable() and "\\" not in cell
+        is_plain = is_plain and bare_letters(cell) not in map(bare_letters, [*known, True, False])
+        return prolog(cell) if is_known or might_be_code or is_plain else f"other({prolog(cell)})"
     if bare in concept.missing:
         return prolog(bare)
     if re.fullmatch(numeral, bare):
@@ -186,6 +188,10 @@ def prolog_cell(concept, cell, *, is_untyped):
         if re.fullmatch(pattern, bare):
             return f"{form}({', '.join(str(int(x)) for x in re.findall('[0-9]+', bare))})"
     return prolog(cell)
+
+
+def bare_letters(text):
+    return re.sub(r"[^!-&(-\[\]-~]", "", unicodedata.normalize("NFKD", str(text).casefold()))
 
 
 def likeness(text):

@@ -268,7 +268,10 @@ def test_a_number_is_put_into_its_interval(run):
 @pytest.mark.parametrize("run", PROGRAMS, ids=lambda run: run.__name__)
 def test_problog_does_not_guess_at_a_text(run):
     theory = theory_on(["x = red"], ["red"])
-    assert run(theory, [{"x": " rEd"}, {"x": "teal"}]) == [{"y": None}, {"y": 0}]
+    respelt = [" rEd", "\tred", "red\xa0", "\uff52ed", "nA"]
+    unseen = ["teal", "Re-d", "re", "Dark Red", "it's", "7a"]
+    answers = run(theory, [{"x": cell} for cell in [*respelt, *unseen]])
+    assert [answer["y"] for answer in answers] == [None] * len(respelt) + [0] * len(unseen)
 
 
 def test_sympy_reads_names_as_decide_does():

@@ -247,3 +247,25 @@ def test_a_missing_code_has_other_spellings_in_a_column_of_anything(write):
     text = "y = a if missing(x). y = b otherwise. read -9, 9999-12-31 as missing."
     rows = [{"x": cell} for cell in ("-9,0", -9.0, "31 Dec 9999", "9", "red")]
     assert answers_everywhere(nesy.load(write("m.rules", text)), rows, write) == [*"aaabb"]
+
+
+def test_a_reading_that_cannot_matter_leaves_models_equivalent():
+    for test, more in (("missing(c)", "void as missing"), ("c > 2", "',' as decimal")):
+        rules = f"y = a if {test}. y = a otherwise."
+        assert nesy.diff(*map(nesy.parse_theory, [rules, f"{rules} read {more}."])).equivalent
+
+
+def test_finite_numbers_are_tried_beside_an_infinity():
+    theory = nesy.parse_theory("y = a if x in {-inf, inf}. y = b otherwise. read x as number.")
+    claim = "property p: monotone(y = a, x, decreasing)."
+    assert nesy.verify(theory, claim)[0].verdict == "refuted"
+    assert nesy.verify(theory, claim, table={"x": ["inf"]})[0].violations == 1
+    assert nesy.explain(theory, {"x": "-inf"}).contrastive == {"x": 0}
+
+
+def test_a_test_for_blanks_survives_printing():
+    rules = "y = a if not missing(c). y = b otherwise."
+    for _ in range(2):
+        model = fitted({"c": ["u", "v"]}, "ab", rules=rules, learn=False)
+        assert model.decide({"c": None}) == {"y": "b"}
+        rules = str(model.rules_)

@@ -27,6 +27,7 @@ from nesy.training.processes.ranks import is_first
 from nesy.training.tables.rulebooks import (
     Examples,
     Goal,
+    is_truth_table,
     learn,
     literal_count,
     warn_of_unpredicted,
@@ -35,6 +36,10 @@ from nesy.training.tables.rulebooks import (
 from nesy.training.tables.stages import finished_theory, starting_theory
 
 _FEWEST_TO_SPLIT = 10
+_WHOLE = (
+    "The rows are a whole truth table, and the saved rules fit every one. The held-out figures are "
+    "of rules that lacked part of it, so they matter only if the labels are noisy."
+)
 
 
 def run(request: Request) -> tuple[str, dict[str, Any]]:
@@ -127,4 +132,8 @@ def _fit_and_save(
     stored.write(request.output)
     option = "--class-weight " if request.learns else None
     warn_of_unpredicted(theory, examples, goal.class_weights, option)
-    return Outcome(stored, Scores.of(labels, predicted, weights), measure, verdicts=verdicts)
+    scores, lines = Scores.of(labels, predicted, weights), []
+    is_exact = request.learns and (examples.predicted(theory) == examples.labels).all()
+    if is_exact and validation is None and scores.rows and scores.accuracy < 1:
+        lines = [_WHOLE] if is_truth_table(examples) else []
+    return Outcome(stored, scores, measure, lines, verdicts=verdicts)

@@ -1,10 +1,13 @@
-"""Reading a cell in ProbLog, which cannot look inside an atom.
+"""Reading a cell in ProbLog.
 
 `means(Column, Cell, Meaning)` holds of each cell that is understood, where the meaning is
-`value(V)` or `missing`. A text must be one of the `spelling`s, or be marked as `other(Text)`.
+`value(V)` or `missing`. A text is understood if it is one of the `spelling`s, or surely none of
+them respelt, or marked as `other(Text)`.
 """
 
+import unicodedata
 from collections.abc import Iterator
+from string import ascii_letters, digits, punctuation
 
 from nesy.exports.decisions import Decisions
 from nesy.exports.problog.terms import as_term
@@ -12,11 +15,30 @@ from nesy.exports.spellings import Spellings
 from nesy.logic.cells import missing_codes
 from nesy.logic.dates import DAY, SPANS
 from nesy.logic.numerals import LARGEST
-from nesy.logic.vocabulary import Concept, Value
+from nesy.logic.vocabulary import Concept, Value, folded
 
 _SHARED = [
     "understood(C, X) :- means(C, X, _).",
     "means(C, X, M) :- \\+ number(X), spelling(C, S, M), X = S.",
+]
+_LETTERS = (ascii_letters + digits + punctuation).replace("'", "").replace("\\", "")
+_RESPELT = [
+    ":- use_module(library(string)).",
+    "% A letter stands for its lower case, and a space or a quote for nothing. Any other",
+    "% character could stand for any letters, and after a backslash anything could follow.",
+    "gap(C, gap) :- str2lst(' ', Cs), Cs = [Quote, Space|_], (C = Quote; C = Space).",
+    "odd(C, odd) :- \\+ letter(C, _), \\+ gap(C, _).",
+    "may_spell([], []).",
+    "may_spell([C|Cs], [L|Ls]) :- letter(C, K), K = L, may_spell(Cs, Ls).",
+    "may_spell([C|Cs], Ls) :- \\+ letter(C, _), may_spell(Cs, Ls).",
+    "may_spell([C|_], _) :- C @> '[', C @< ']'.",
+    "may_spell([C|Cs], [_|Ls]) :- odd(C, _), may_spell([C|Cs], Ls).",
+    "respelt(Column, X) :- str2lst(X, Cs), letters(Column, Ls), may_spell(Cs, Ls).",
+    " ".join(f"letter({as_term(c)}, {as_term(c.lower())})." for c in _LETTERS),
+]
+_ANY_DIGIT = [
+    "has_digit([C|_], yes) :- letter(C, _), C @>= '0', C @=< '9'.",
+    "has_digit([_|Cs], yes) :- has_digit(Cs, yes).",
 ]
 _DAYS = """days(Y, M, D, N) :-
     integer(Y), integer(M), integer(D), Y >= 1, Y =< 9999, M >= 1, M =< 12, D >= 1,
@@ -53,6 +75,10 @@ def reading_clauses(decisions: Decisions, predicates: dict[str, str]) -> list[st
     columns = [concept for concept in decisions.columns if concept.open]
     units = {concept.unit for concept in columns}
     clauses = list(_SHARED) if columns else []
+    if any(c.name in decisions.untyped or (c.values and not c.is_boolean) for c in columns):
+        clauses += _RESPELT
+    if any(c.name in decisions.untyped and c.missing for c in columns):
+        clauses += _ANY_DIGIT
     if units & {"date", "datetime"}:
         clauses.append(_DAYS)
     if units & set(SPANS):
@@ -81,6 +107,16 @@ def _category(name: str, spellings: Spellings) -> Iterator[str]:
         goals = ["number(X)", *(f"X =\\= {as_term(number)}" for number in known)]
         yield f"means({name}, X, {other}) :- {', '.join(goals)}."
         yield f"means({name}, other(_), {other})."
+        yield f"means({name}, X, {other}) :- atom(X), \\+ respelt({name}, X)."
+        for letters in dict.fromkeys(map(_letters_of, [*spellings.texts, "true", "false"])):
+            yield f"letters({name}, [{', '.join(map(as_term, letters))}])."
+        if spellings.is_untyped and any(map(str.isdigit, "".join(spellings.concept.missing))):
+            yield f"respelt({name}, X) :- str2lst(X, Cs), has_digit(Cs, yes)."  # As -9,0 is of -9.
+
+
+def _letters_of(text: str) -> str:
+    """What all the spellings of a text have in common, as far as ASCII shows it."""
+    return "".join(c for c in unicodedata.normalize("NFKD", folded(text)) if c in _LETTERS)
 
 
 def _quantity(name: str, concept: Concept) -> Iterator[str]:

@@ -26,9 +26,9 @@ dbreference nocache possible primitive print_state probabilityX rational seq set
 writenl forall"""
 _TAKEN = {*_OWN.split(), *OPERATORS, *UNSUPPORTED, *(name for name, n in RESERVED if n == 1)}
 _ORDERS = {"=": "=:=", "<=": "=<"}
-_FORMS = """ProbLog cannot look inside text, so a text that is none of its column's spellings below
-gets no answer. Give a category that differs from them all, by more than letter case, spacing or
-Unicode form, as colour(other(teal)). The other cells are numbers, inf, '-inf', percent(8.6),
+_FORMS = """A text that is none of its column's spellings below, and could be one of them in another
+letter case, spacing or Unicode form, gets no answer. If it is an unseen category, give it as
+colour(other(teal)). The other cells are numbers, inf, '-inf', percent(8.6),
 date(2024, 1, 31), datetime(2024, 1, 31, 14, 30, 0) in UTC, and time(14, 30, 0)."""
 
 

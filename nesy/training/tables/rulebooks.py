@@ -153,6 +153,13 @@ def learn(
     return replace(theory, rules=first + theory.rules)
 
 
+def is_truth_table(examples: Examples) -> bool:
+    """Whether the rows hold every combination of the columns that matter."""
+    labels, evidence = examples.labels, evidence_of(examples.weights)
+    columns = [bins_of(name, cells, labels, evidence) for name, cells in examples.cells.items()]
+    return table_in(columns, labels, evidence) is not None
+
+
 def with_counts(
     fitted: Fitted, theory: Theory, examples: Examples, class_weights: np.ndarray | None
 ) -> Fitted:

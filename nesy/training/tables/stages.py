@@ -8,6 +8,7 @@ import numpy as np
 
 from nesy.data.table import Table
 from nesy.errors import InputError
+from nesy.language.binding import PRESENCE
 from nesy.language.declarations import declarations_in
 from nesy.language.inference import infer_vocabulary
 from nesy.language.literals import is_name
@@ -54,12 +55,16 @@ def starting_theory(
 
 
 def _tested_for_blanks(source: Source) -> Iterator[str]:
-    """The columns of `missing(c)` and `not decided(c)`, outside assumptions."""
-    stated = (x.args[-1] for x in source.statements() if x.kind in ("rule", "property"))
-    for node in walk(stated):
-        call, wanted = (node.args[0], "decided") if node.kind == "not" else (node, "missing")
-        if call.kind == "call" and call.token.lower() == wanted and is_name(call.args[0]):
-            yield source.name_of(call.args[0])
+    """The columns of `missing(c)` and `not decided(c)` or, in a rule, of `decided(c)` too.
+
+    A property that asks for `decided(c)` wants no answer on a blank, and so declares none.
+    """
+    for statement in (x for x in source.statements() if x.kind in ("rule", "property")):
+        for node in walk([statement.args[-1]]):
+            call, wanted = (node.args[0], "decided") if node.kind == "not" else (node, "missing")
+            tests = PRESENCE if statement.kind == "rule" else (wanted,)
+            if call.kind == "call" and call.token.lower() in tests and is_name(call.args[0]):
+                yield source.name_of(call.args[0])
 
 
 def finished_theory(

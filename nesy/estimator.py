@@ -241,6 +241,8 @@ class RuleClassifier(ClassifierMixin, BaseEstimator):
             if named and hasattr(self, "feature_names_in_"):
                 return Table(X, "X", **reading)
         else:
+            if isinstance(X, np.ma.MaskedArray):
+                X = np.where(np.ma.getmaskarray(X), np.nan, X.data.astype(object))
             options = {"dtype": object if isinstance(X, list) else None, "ensure_all_finite": False}
             cells = validate_data(self, X, reset=reset, **options)
             X = pd.DataFrame(cells, copy=False)

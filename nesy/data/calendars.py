@@ -27,7 +27,7 @@ def moments_in(
 ) -> tuple[list[Moment | None], str]:
     """Each text's moment or None, and the order of day and month if that mattered.
 
-    It is the `given` order, or else that which the cells show, or else the model's.
+    It is the `given` order, or else the model's, or else that which the cells show.
     """
     readings = [
         (text, moment_in(text, "dmy"), moment_in(text, "mdy"))
@@ -42,12 +42,33 @@ def moments_in(
             "month. Write the dates in one way, best as 2024-01-31."
         )
     order = given or next(iter(shown), trained)
+    if doubtful and not given and trained not in ("", order):
+        raise InputError(
+            f"In {column}, {shown[order]!r} has day and month in another order than the model's, "
+            f"so {doubtful[0]!r} is in doubt. Say which with --date-order dmy or mdy."
+        )
+    if not given and not trained and _may_start_with_year([text for text, _, _ in readings]):
+        raise InputError(
+            f"In {column}, {readings[0][0]!r} could start with the year. Write years with four "
+            "digits or, if the year comes last, give --date-order dmy or mdy."
+        )
     if doubtful and not order:
         raise InputError(
             f"In {column}, {doubtful[0]!r} could start with the day or the month. Say which with "
-            "--date-order dmy or mdy, write the dates as 2024-01-31, or leave the column out."
+            "--date-order dmy or mdy, write the dates as 2024-01-31 (in Python, convert them with "
+            "pandas.to_datetime), or leave the column out."
         )
     return [moment_in(text, order or "dmy") for text in texts], order if readings else ""
+
+
+def _may_start_with_year(texts: Sequence[str]) -> bool:
+    """As in 22-01-31. A column has fewer different years than days."""
+    fields = [re.match(r"([0-9]{2})[-/]([0-9]{2})[-/]([0-9]{2})(?![0-9])", x) for x in texts]
+    dates = [found.groups() for found in fields if found]
+    if not dates or len(dates) < len(texts):
+        return False
+    first, middle, last = map(set, zip(*dates, strict=True))
+    return max(middle) <= "12" and "01" <= min(last) <= max(last) <= "31" and len(first) < len(last)
 
 
 def unit_for(moments: Sequence[Moment | None]) -> str:

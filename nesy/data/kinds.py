@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import compress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from nesy.logic.vocabulary import Concept
 if TYPE_CHECKING:
     from nesy.data.table import Table
 
+_RARE = 0.02
 _FEW = 10
 """Up to this many numbers or dates beside a word, as in 2, 3, 4, 5more, are categories."""
 
@@ -36,7 +38,7 @@ def inferred(table: "Table", name: str) -> tuple[Cells, Concept | None]:
     if {text.casefold() for text in texts} == {"false", "true"}:
         truths = np.array([*(text.casefold() == "true" for text in texts), MISSING])
         return Categories((False, True), truths[cells.codes]), None
-    if isinstance(dtype, pd.CategoricalDtype) or any(map(has_leading_zero, texts)):
+    if isinstance(dtype, pd.CategoricalDtype) or _are_codes(cells):
         return table.categories(name), None
     blank = [text for text in texts if text.casefold() in MAYBE_MISSING]
     if _are_moments([text for text in texts if text not in blank]):
@@ -62,12 +64,32 @@ def inferred(table: "Table", name: str) -> tuple[Cells, Concept | None]:
     return cells, None
 
 
+def _are_codes(cells: Categories) -> bool:
+    """Leading zeros make a code, unless they pad varied decimals or are a slip among numbers."""
+    texts = list(map(str, cells.values))
+    is_padded = np.array([*map(has_leading_zero, texts), False])
+    if not is_padded.any() or len(texts) <= _FEW:
+        return bool(is_padded.any())
+    rows = (cells.codes != MISSING).sum()
+    are_amounts = len(texts) > rows / 2 and all("." in x for x in compress(texts, is_padded))
+    # Codes have one width, which their zeros are there to fill.
+    widths = {len(text) for text in compress(texts, ~is_padded)}
+    is_slip = is_padded[cells.codes].sum() <= _RARE * rows and len(widths) > 1
+    return not (are_amounts or is_slip)
+
+
 def _are_moments(texts: Sequence[str]) -> bool:
     """All of them or, so that a mistyped one is reported, most of many full dates."""
-    if share_of_moments(texts) <= 0.5:
+    if share_of_moments(texts) <= 0.5 or all(map(_is_season, texts)):
         return False
     full = (text for text in texts[:1000] if len(re.findall(r"[0-9]+|[A-Za-z]{3,}", text)) > 2)
     return sum(map(is_moment, full)) > _FEW or all(map(is_moment, texts))
+
+
+def _is_season(text: str) -> bool:
+    """As 2010-11 is, beside 2011-12."""
+    found = re.fullmatch(r"[0-9]{2}([0-9]{2})[-/]([0-9]{2})", text)
+    return found is not None and (int(found[1]) + 1) % 100 == int(found[2])
 
 
 def _numbers_or_codes(table: "Table", name: str) -> tuple[Cells, Concept | None]:

@@ -76,6 +76,13 @@ class Marks:
             mark = ","
         elif lead:
             mark = "." if lead > 0 else ","
+            if trained and mark != trained and (either := abs(point - comma) > 0).any():
+                shows = int(np.isnan(comma if mark == "." else point).argmax())
+                raise InputError(
+                    f"In {name!r} of {table}, {texts[shows]!r} has another decimal mark than the "
+                    f"model's, so {texts[either.argmax()]!r} is in doubt. Name the table's mark "
+                    "with --decimal . or --decimal ,"
+                )
         elif not len(differing := np.flatnonzero(abs(point - comma) > 0)):
             return point
         elif self.given or shown == {usual}:

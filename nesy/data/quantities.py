@@ -60,7 +60,7 @@ def _numbers(table: "Table", concept: Concept, trained: str | None) -> np.ndarra
     name, column = concept.name, table.column(concept.name)
     if column.dtype.kind in "iuf":
         numbers = widened(column)
-    elif (decimals := _plain_decimals(table, name)) is not None:
+    elif trained != "," and (decimals := _plain_decimals(table, name)) is not None:
         numbers = decimals.copy()
         table.marks.note(name, ".")
     else:
@@ -120,7 +120,7 @@ def counts_in(table: "Table", concept: Concept) -> tuple[np.ndarray, Concept]:
         concept = replace(concept, unit=concept.unit or unit_for(moments), date_order=order)
         parsed = counts_of(moments, concept.unit)
         if len(wrong := np.flatnonzero(np.isnan(parsed) & np.array([*map(bool, texts)], bool))):
-            example = "14:30:00" if concept.unit == "time" else "2024-01-31"
+            example = "14:30:00" if concept.unit == "time" else "2024-01-31, with all of its year"
             _refuse(table, concept, int(np.isin(codes, wrong).argmax()), f"Write it as {example}")
         counts = np.append(parsed, np.nan)[codes]
     counts[np.isin(counts, missing_codes(concept))] = np.nan
@@ -128,10 +128,12 @@ def counts_in(table: "Table", concept: Concept) -> tuple[np.ndarray, Concept]:
 
 
 def _refuse(table: "Table", concept: Concept, row: int, remedy: str) -> NoReturn:
+    name = concept.name
     raise InputError(
-        f"The column {concept.name!r} of {table.name} holds {HOLDS[concept.unit]}, but row "
-        f"{table.row_numbers[row]} has {cell_text(table.column(concept.name).iloc[row])!r:.80}. "
-        f"{remedy}, or use --missing if it means no value, or --categorical for categories."
+        f"The column {name!r} of {table.name} holds {HOLDS[concept.unit]}, but row "
+        f"{table.row_numbers[row]} has {cell_text(table.column(name).iloc[row])!r:.80}. {remedy}, "
+        "or use --missing if it means no value. If these are categories, fit with --categorical, "
+        f"or list some in the rules: read {name} as {{..}}."
     )
 
 

@@ -18,7 +18,7 @@ from nesy.data.precision import has_long_integers, widened
 from nesy.data.quantities import counts_in, numbers_for, numbers_in
 from nesy.data.unseen import check_unseen
 from nesy.errors import InputError, listed, suggestion, warn
-from nesy.logic.cells import ALWAYS_MISSING, cell_text, is_missing, read_cell
+from nesy.logic.cells import ALWAYS_MISSING, before_cuts, cell_text, is_missing, read_cell
 from nesy.logic.dates import SPANS
 from nesy.logic.numerals import plain_number
 from nesy.logic.vocabulary import Concept, Value, folded
@@ -214,16 +214,19 @@ class Table:
     def numbers(self, name: str) -> np.ndarray:
         return numbers_in(self, name)[0]
 
-    def declare(self, concept: Concept, *, kind: bool) -> None:
-        """Keep the spelling of the categories that rules name. With `kind`, read it as they say."""
+    def declare(self, concept: Concept) -> None:
+        """Have `inferred` read a column as rules say: as categories, or as numbers in a unit."""
         name = self.find(concept.name)
-        self._named[name] = concept.values
-        self._texts.pop(name, None)
-        if kind:
-            self._declared[name] = replace(concept, name=name)
+        self._declared[name] = replace(concept, name=name)
+
+    def keep(self, name: str, values: Iterable[Value]) -> None:
+        """Keep these categories of a column as they are spelt, even NA."""
+        name = self.find(name)
+        self._named[name] = (*self.named(name), *values)
+        self._texts.clear()
 
     def named(self, name: str) -> tuple[Value, ...]:
-        return self._named.get(name, ())
+        return self._named.get(self.find(name), ())
 
     def is_declared(self, name: str) -> bool:
         return name in self._declared
@@ -257,7 +260,8 @@ class Table:
         if not concept.values:
             return numbers_for(self, concept)
         if concept.cuts and not set(self.texts(concept.name).values) <= set(concept.values):
-            numbers = self.numbers(concept.name)
+            column = before_cuts(concept)
+            numbers = numbers_for(self, column) if concept.unit else self.numbers(concept.name)
             places = np.where(np.isnan(numbers), MISSING, np.searchsorted(concept.cuts, numbers))
             check_unseen(self, concept, intervals := Categories(concept.values, places))
             return intervals

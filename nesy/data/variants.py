@@ -1,12 +1,14 @@
 """One category typed in several ways, as Yes, yes and YES."""
 
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
 
 import numpy as np
 
 from nesy.data.cells import MISSING, Categories
 from nesy.errors import listed, warn
+from nesy.logic.cells import cell_text
 from nesy.logic.numerals import plain_number
 from nesy.logic.vocabulary import Value, folded
 
@@ -24,21 +26,46 @@ def merged_categories(
     """
 
     def differ(codes: list[int]) -> bool:
-        from scipy.stats import chi2_contingency
-
         if sum(folded(str(x)) == folded(str(cells.values[codes[0]])) for x in named) > 1:
             return True
-        rows = np.isin(cells.codes, codes) & (labels != MISSING)
-        spelling, label = (
-            np.unique(x[rows], return_inverse=True)[1] for x in (cells.codes, labels)
-        )
-        counts = np.zeros((spelling.max(initial=0) + 1, label.max(initial=0) + 1))
-        np.add.at(counts, (spelling, label), 1)
-        if min(counts.shape) < 2:
-            return False
-        return bool(((counts > 0).sum(axis=0) == 1).all() or chi2_contingency(counts)[1] < _LEVEL)
+        counts = _counts(cells.codes, codes, labels)
+        return _differ(counts, _LEVEL) or (len(counts) > 1 and (counts > 0).sum(axis=0).max() == 1)
 
     return _merged(name, cells, folded, differ, named)
+
+
+def has_telling_spellings(texts: Categories, numbers: np.ndarray, labels: np.ndarray) -> bool:
+    """Whether the labels tell two spellings of one number apart, such as 250.1 and 250.10."""
+    spellings: dict[float, list[int]] = {}
+    for code, row in zip(*np.unique(texts.codes, return_index=True), strict=True):
+        if code != MISSING and not np.isnan(numbers[row]):
+            spellings.setdefault(numbers[row], []).append(code)
+    groups = [codes for codes in spellings.values() if len(codes) > 1]
+    return any(_differ(_counts(texts.codes, x, labels), _LEVEL / len(groups)) for x in groups)
+
+
+def is_na_a_category(codes: np.ndarray, cells: Sequence[Any], labels: np.ndarray) -> bool:
+    """Whether a column has empty cells as well, and the labels tell them from NA."""
+    kinds = np.array([*({"": 0, "NA": 1}.get(cell_text(cell), 2) for cell in cells), 0])[codes]
+    return _differ(_counts(kinds, [0, 1], labels), _LEVEL)
+
+
+def _counts(codes: np.ndarray, among: list[int], labels: np.ndarray) -> np.ndarray:
+    """`[spellings, labels]`, with no empty row or column."""
+    rows = np.isin(codes, among) & (labels != MISSING)
+    spelling, label = (np.unique(x[rows], return_inverse=True)[1] for x in (codes, labels))
+    counts = np.zeros((spelling.max(initial=0) + 1, label.max(initial=0) + 1))
+    np.add.at(counts, (spelling, label), 1)
+    return counts
+
+
+def _differ(counts: np.ndarray, level: float) -> bool:
+    """By Pearson's chi-squared test."""
+    if min(counts.shape) < 2:
+        return False
+    from scipy.stats import chi2_contingency
+
+    return bool(chi2_contingency(counts)[1] < level)
 
 
 def merged_labels(name: str, labels: Categories, *, loosely: bool = True) -> Categories:

@@ -1,5 +1,6 @@
 """Syntax trees to formulas: deciding which words are names and which are values."""
 
+import difflib
 import re
 from collections.abc import Container, Iterator
 from contextlib import contextmanager
@@ -7,6 +8,7 @@ from typing import NoReturn
 
 from nesy.errors import InputError, listed, suggestion
 from nesy.language.literals import (
+    FEWEST_LETTERS,
     TRUTHS,
     category_of,
     is_code,
@@ -22,7 +24,7 @@ from nesy.language.literals import (
 )
 from nesy.language.printing import COUNTS, value_text
 from nesy.language.syntax import Source, Syntax
-from nesy.logic.cells import HOLDS, as_cell, cell_text, is_missing, misread
+from nesy.logic.cells import HOLDS, as_cell, before_cuts, cell_text, is_missing, misread
 from nesy.logic.checks import check_node
 from nesy.logic.dates import SPANS, moment_in
 from nesy.logic.formula import (
@@ -50,8 +52,6 @@ PAIRED = ("independent", "monotone")
 FUNCTIONS = (*COUNTS, *PRESENCE, *PAIRED)
 _MIRRORED = {"=": "=", "<": ">", "<=": ">=", ">": "<", ">=": "<="}
 _GROUP = re.compile(r"[0-9],0[0-9]{2}\b")
-_FEWEST_LETTERS = 5
-"""Shorter words are often one letter apart on purpose, as red and rod are."""
 
 
 def is_constant(source: Source, node: Syntax, names: Container[str]) -> bool:
@@ -146,8 +146,11 @@ class Binder:
             check_node(Literal(concept.name, "=", value), Vocabulary([concept]))
         if (read := misread(concept, [value]).get(value, value)) != value:
             self._never_read(concept, node, value, read)
-        if concept.open and node.kind == "word" and not concept.lists(value):
-            self._refuse_slip(concept, node)
+        if concept.open and concept.values and not concept.lists(value):
+            if concept.gaps is not None:
+                self._refuse_unseen(concept, node, text)
+            elif node.kind == "word":
+                self._refuse_slip(concept, node)
         return value
 
     def _number(self, concept: Concept, node: Syntax) -> Value:
@@ -176,10 +179,21 @@ class Binder:
         shown = as_cell(concept, value)
         self._source.fail(node.token, f"No cell is read as {shown!r}. Did you mean {meant}?")
 
+    def _refuse_unseen(self, concept: Concept, node: Syntax, text: str) -> None:
+        """Training listed the categories, so another must be in quotes, and unlike any of them."""
+        known = {str(value).casefold(): value for value in concept.values}
+        is_near = difflib.get_close_matches(text.casefold(), known, 1, 0.8)
+        if node.kind != "quoted" or is_near or any(is_slip(text, x) for x in known if len(x) > 2):
+            quotes = "" if node.kind == "quoted" else " Put an unseen category in single quotes."
+            hint = suggestion(text, concept.values)
+            self._source.fail(
+                node.token, f"{text!r} is not a value of {concept.name!r}. {hint}{quotes}"
+            )
+
     def _refuse_slip(self, concept: Concept, node: Syntax) -> None:
         """A word that no rule names is one more category, of which a claim could be proved."""
         for known in concept.values:
-            is_long = isinstance(known, str) and len(known) >= _FEWEST_LETTERS
+            is_long = isinstance(known, str) and len(known) >= FEWEST_LETTERS
             if is_long and known != UNLISTED and is_slip(node.token, str(known)):
                 self._source.fail(
                     node.token,
@@ -253,7 +267,7 @@ class Binder:
                     return Literal(concept.name, op, self.value(concept, right))
                 with self.at(left):
                     check_node(Literal(concept.name, op, 0), self._names)
-                return Literal(concept.name, op, quantity_of(self._source, right, concept))
+                return Literal(concept.name, op, quantity_of(self._source, right, concept, op))
             if op == "=" and right.kind in ("word", "quoted"):
                 if not self._means_a_name(concept, right):
                     return Literal(concept.name, op, self.value(concept, right))
@@ -305,12 +319,13 @@ class Binder:
         return {c.name[len(start) :]: c for c in self._names if c.name.startswith(start)}
 
     def _intervals(self, concept: Concept, op: str, number: Syntax) -> Literal:
-        cut = number_of(self._source, number)
+        column = before_cuts(concept)
+        cut = quantity_of(self._source, number, column, op)
         if op not in (">", "<=") or cut not in concept.cuts:
             self._source.fail(
                 number.token,
                 f"The model knows only which interval {concept.name!r} is in. Test it with > or <= "
-                f"and one of {listed(concept.cuts)}.",
+                f"and one of {listed(as_cell(column, x) for x in concept.cuts)}.",
             )
         place = concept.cuts.index(cut) + 1
         return Literal(

@@ -1,13 +1,15 @@
 """The vocabulary of a rulebook that comes without one, told from how it uses each name."""
 
-import math
+import contextlib
 import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from itertools import pairwise
+from typing import Any
 
+from nesy.errors import InputError
 from nesy.language.binding import CONNECTIVES, ambiguity, is_constant, refuse_hyphen
 from nesy.language.declarations import Declarations
 from nesy.language.literals import (
@@ -21,9 +23,9 @@ from nesy.language.literals import (
 )
 from nesy.language.printing import COUNTS
 from nesy.language.syntax import Source, Syntax
+from nesy.logic.cells import HOLDS, read_cell
 from nesy.logic.dates import SPANS, moment_in, unit_of
 from nesy.logic.formula import ORDERS, walk
-from nesy.logic.numerals import number_in, plain_number
 from nesy.logic.vocabulary import Concept, Value, Vocabulary
 
 
@@ -76,13 +78,17 @@ def infer_vocabulary(
 def _intervals(name: str, values: tuple[Value, ...]) -> Concept | None:
     """The concept whose intervals have just these names, as a model behind an encoder prints."""
     ends = [str(value).rpartition(" ")[2] for value in values[:-1]]
-    if not ends or any(math.isnan(number_in(end)) for end in ends):
-        return None
-    cuts = [number_in(end) if (x := plain_number(end)) is None else x for end in ends]
-    if any(low >= high for low, high in pairwise(cuts)):
-        return None
-    concept = Concept.of_intervals(name, cuts)
-    return concept if concept.values == values else None
+    for unit in HOLDS if ends else ():
+        with contextlib.suppress(InputError):
+            cuts: list[Any] = [read_cell(Concept(name, (), True, unit=unit), end) for end in ends]
+            # A name keeps the spelling of its cut, and 2.0 is read as 2.
+            cuts = [
+                float(x) if end.endswith(".0") else x for x, end in zip(cuts, ends, strict=True)
+            ]
+            rise = None not in cuts and all(low < high for low, high in pairwise(cuts))
+            if rise and (concept := Concept.of_intervals(name, cuts, unit)).values == values:
+                return concept
+    return None
 
 
 def _uses(source: Source, formulas: Sequence[Syntax]) -> dict[str, _Uses]:

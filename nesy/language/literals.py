@@ -6,15 +6,18 @@ Among numbers, `007` is 7. Among categories it is the text 007, and so are `3-9`
 import math
 import re
 from dataclasses import replace
+from datetime import datetime
 
 from nesy.errors import InputError
 from nesy.language.syntax import Source, Syntax
 from nesy.logic.cells import HOLDS, cell_text, check_scale, read_cell
-from nesy.logic.dates import SPANS, moment_in, unit_of
+from nesy.logic.dates import DAY, SPANS, days_in, moment_in, unit_of
 from nesy.logic.numerals import LARGEST, has_leading_zero, is_rounded, number_in
 from nesy.logic.vocabulary import Concept, Value
 
 TRUTHS = {"true": True, "false": False}
+FEWEST_LETTERS = 5
+"""Of a word that can be mistyped. Shorter ones are often one letter apart, as red and rod are."""
 
 
 def is_name(node: Syntax) -> bool:
@@ -89,9 +92,11 @@ def number_of(source: Source, node: Syntax) -> int | float:
 
 
 def is_code(source: Source, node: Syntax) -> bool:
-    """Whether a numeral is surely no quantity: 007, 3-9, or more digits than a float64 holds."""
+    """Whether a numeral is surely no quantity: 007, 3-9, +4420, or one of over 15 digits."""
     text = typed_text(source, node)
-    is_long = text.isdecimal() and len(text) > 15
+    is_long = (text.isdecimal() and len(text) > 15) or re.fullmatch(
+        r"\+[0-9]{4,}", text
+    ) is not None
     return leaf_of(node).kind == "joined" or has_leading_zero(text) or is_long
 
 
@@ -107,8 +112,11 @@ def category_of(source: Source, node: Syntax) -> Value:
     return text
 
 
-def quantity_of(source: Source, node: Syntax, concept: Concept) -> int | float:
-    """A constant that a numeric concept is compared with, in the concept's unit."""
+def quantity_of(source: Source, node: Syntax, concept: Concept, op: str = "=") -> int | float:
+    """A constant that a numeric concept is compared with by `op`, in the concept's unit.
+
+    A period counts whole: after 2024-01 is after its last day, and before it is before its first.
+    """
     text = typed_text(source, node)
     moment = moment_in(text) or moment_in(text, "mdy")
     try:
@@ -120,7 +128,12 @@ def quantity_of(source: Source, node: Syntax, concept: Concept) -> int | float:
             count = read_cell(replace(concept, missing=()), text)
             if not isinstance(count, int):
                 raise InputError(f"{concept.name!r} holds {HOLDS[concept.unit]}, not {text!r}.")
-            return count
+            span = 1
+            if concept.unit != "time" and not isinstance(moment, datetime):
+                span = days_in(text) * (DAY if concept.unit == "datetime" else 1)
+            if op == "=" and span > 1:
+                raise InputError(f"{text} spans many values. Test it with >= {text} and <= {text}.")
+            return count + span - 1 if op in (">", "<=") else count
         if moment is not None:
             raise InputError(f"{concept.name!r} holds numbers, so it cannot be {text!r}.")
     except InputError as error:

@@ -3,6 +3,7 @@
 It depends on the cell and its concept alone, so prediction, proofs and exports can all go by it.
 """
 
+import contextlib
 import math
 import re
 from bisect import bisect_left
@@ -124,6 +125,11 @@ def missing_codes(concept: Concept) -> tuple[int | float, ...]:
     return tuple(tidy(x) for x in map(number_in, concept.missing) if not math.isnan(x))
 
 
+def before_cuts(concept: Concept) -> Concept:
+    """The column of numbers whose intervals are the concept's values."""
+    return Concept(concept.name, (), True, unit=concept.unit, missing=concept.missing)
+
+
 def can_hold(concept: Concept, number: float) -> bool:
     """Whether some cell of a numeric column is read as the number."""
     first, last = SPANS.get(concept.unit, (-LARGEST, LARGEST))
@@ -145,8 +151,10 @@ def _category(concept: Concept, text: str, is_text: bool) -> Value | None:
         return value
     if is_missing(concept, text):
         return None
-    if concept.cuts and not math.isnan(amount := number_in(text)):
-        return concept.values[bisect_left(concept.cuts, amount)]
+    if concept.cuts:
+        with contextlib.suppress(InputError):
+            if is_number(amount := read_cell(before_cuts(concept), text)):
+                return concept.values[bisect_left(concept.cuts, amount)]
     if not is_text and number is not None:
         for code in (x for x in exact if re.fullmatch(r"[0-9.]+", x) and number_in(x) == number):
             raise InputError(

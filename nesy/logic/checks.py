@@ -59,8 +59,6 @@ def _check_literal(literal: Literal, concept: Concept) -> None:
                 )
             if concept.checked(value) is None:
                 raise InputError(f"Test for no value with missing({concept.name}).")
-            if concept.gaps is not None and concept.values:
-                concept.position(value)
     elif op in ORDERS:
         _require_numeric(concept)
         if not is_number(literal.value):

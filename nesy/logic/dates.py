@@ -29,7 +29,7 @@ _CLOCK = (
     r"(?P<hour>[0-9]{1,2})(?::(?P<minute>[0-9]{2})(?::(?P<second>[0-9]{2})(?:[.,][0-9]+)?)?"
     r"|(?= ?[ap]\.?m))(?: ?(?P<half>[ap])\.?m\.?)?"
 )
-_ZONE = r"(?: ?(?P<zone>z|utc|gmt|[+-][0-9]{2}(?::?[0-9]{2})?))?"
+_ZONE = r"(?: ?(?P<zone>z|utc|gmt|[+-][0-9]{2}(?::?[0-9]{2})?)(?: utc)?)?"
 _DAY, _YEAR = r"(?P<day>[0-9]{1,2})(?:st|nd|rd|th)?", r"(?P<year>[0-9]{4}|[0-9]{2})"
 _MONTH = r"(?P<month>[a-z]{3,9})\.?"
 _DATES = (
@@ -42,19 +42,31 @@ _DATES = (
     rf"{_MONTH}[-/ ]{_DAY},?[-/ ]{_YEAR}",
 )
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
-_FORMS = [re.compile(rf"{_WEEKDAY}{form}(?:(?:t|,? ){_CLOCK}{_ZONE})?") for form in _DATES]
-_MONTHS_ALONE = [
-    re.compile(r"(?P<year>[12][0-9]{3})[-/](?P<month>[0-9]{2})"),
-    re.compile(r"(?P<month>[0-9]{2})/(?P<year>[12][0-9]{3})"),
-    re.compile(rf"{_MONTH}[-/ ](?P<year>[12][0-9]{{3}})"),
+_FORMS = [re.compile(rf"{_WEEKDAY}{form}(?:(?:t|:|,? ){_CLOCK}{_ZONE})?") for form in _DATES]
+_FULL_YEAR = r"(?P<year>[12][0-9]{3})"
+_PERIODS = [
+    re.compile(rf"{_FULL_YEAR}[-/](?P<month>[0-9]{{2}})"),
+    re.compile(rf"(?P<month>[0-9]{{2}})/{_FULL_YEAR}"),
+    re.compile(rf"{_MONTH}[-/ ]{_FULL_YEAR}"),
+    re.compile(r"(?P<month>[a-z]{3})-(?P<year>[0-9]{2})"),  # A spreadsheet's Jan-24.
+    re.compile(rf"{_FULL_YEAR}[- ]?q(?P<quarter>[1-4])"),
+    re.compile(rf"q(?P<quarter>[1-4])[-/ ]{_FULL_YEAR}"),
+    re.compile(rf"{_FULL_YEAR}-?w(?P<week>[0-9]{{2}})"),
 ]
-_ALL_FORMS = [*_FORMS, *_MONTHS_ALONE, re.compile(_CLOCK)]
+_STAMPS = [
+    re.compile(rf"{_WEEKDAY}{_MONTH} {_DAY} {_CLOCK}{_ZONE} {_FULL_YEAR}"),
+    re.compile(
+        rf"{_FULL_YEAR}(?P<month>[0-9]{{2}})(?P<day>[0-9]{{2}})t(?P<hour>[0-9]{{2}})"
+        rf"(?P<minute>[0-9]{{2}})(?P<second>[0-9]{{2}}){_ZONE}"
+    ),
+]
+_ALL_FORMS = [*_FORMS, *_PERIODS, *_STAMPS, re.compile(_CLOCK)]
 _ISO = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}(?:[T ][0-9]{2}:[0-9]{2}:[0-9]{2})?")
 _LONGEST = 60
 
 
 def moment_in(text: str, order: str = "dmy") -> Moment | None:
-    """What the text stands for, if it is a date or a time. A month stands for its first day.
+    """The date or time that the text is, if any. A week, month or quarter is its first day.
 
     `order` says whether 01/02/2024 starts with the day or the month.
     """
@@ -74,7 +86,7 @@ def _moment(parts: dict[str, str | None], order: str) -> Moment:
     clock = None
     if parts.get("hour"):
         hour, minute, second = (int(parts[name] or 0) for name in ("hour", "minute", "second"))
-        if parts["half"]:
+        if parts.get("half"):
             if not 1 <= hour <= 12:
                 raise ValueError("no such hour")
             hour = hour % 12 + (12 if parts["half"] == "p" else 0)
@@ -82,6 +94,10 @@ def _moment(parts: dict[str, str | None], order: str) -> Moment:
     if not (year := parts.get("year")):
         assert clock is not None
         return clock
+    if week := parts.get("week"):
+        return date.fromisocalendar(int(year), int(week), 1)
+    if quarter := parts.get("quarter"):
+        return date(int(year), 3 * int(quarter) - 2, 1)
     month, day = parts["month"] or "", parts.get("day") or "1"
     if parts.get("either") and order == "mdy":
         month, day = day, month
@@ -103,6 +119,17 @@ def _zone(text: str | None) -> timezone | None:
         return None
     offset = timedelta(hours=int(text[1:3]), minutes=int(text[3:].lstrip(":") or 0))
     return timezone(-offset if text[0] == "-" else offset)
+
+
+def days_in(text: str) -> int:
+    """How many days a text spans, of which `moment_in` gives the first."""
+    found = next(filter(None, (form.fullmatch(text.lower()) for form in _PERIODS)), None)
+    if not found or not isinstance(first := moment_in(text), date):
+        return 1
+    if found.groupdict().get("week"):
+        return 7
+    months = first.month - 1 + (3 if found.groupdict().get("quarter") else 1)
+    return (date(first.year + months // 12, months % 12 + 1, 1) - first).days
 
 
 def unit_of(moment: Moment) -> str:

@@ -12,6 +12,8 @@ from itertools import accumulate, pairwise
 from typing import Any, TypeGuard
 
 from nesy.errors import InputError, suggestion
+from nesy.logic.dates import SPANS, moment_text
+from nesy.logic.numerals import percent_text
 
 Value = bool | int | float | str
 World = Mapping[str, Value | None]
@@ -103,9 +105,14 @@ class Concept:
         object.__setattr__(self, "values", values)
 
     @staticmethod
-    def of_intervals(name: str, cuts: Sequence[int | float]) -> "Concept":
-        inner = (f"{low} to {high}" for low, high in pairwise(cuts))
-        return Concept(name, (f"up to {cuts[0]}", *inner, f"over {cuts[-1]}"), cuts=tuple(cuts))
+    def of_intervals(name: str, cuts: Sequence[int | float], unit: str = "") -> "Concept":
+        ends = [
+            moment_text(cut, unit) if unit in SPANS else percent_text(cut) if unit else str(cut)
+            for cut in cuts
+        ]
+        inner = (f"{low} to {high}" for low, high in pairwise(ends))
+        values = f"up to {ends[0]}", *inner, f"over {ends[-1]}"
+        return Concept(name, values, cuts=tuple(cuts), unit=unit)
 
     @property
     def is_boolean(self) -> bool:

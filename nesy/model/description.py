@@ -112,7 +112,8 @@ def check_concepts(concepts: Any, place: str) -> None:
     _check(concepts, _CONCEPTS, place)
     for concept in concepts:
         for field, known in (("unit", HOLDS), ("decimal", (".", ",")), ("date_order", DATE_ORDERS)):
-            fits = not (given := concept.get(field)) or (given in known and not concept["values"])
+            is_numeric = not concept["values"] or bool(concept.get("cuts"))
+            fits = not (given := concept.get(field)) or (given in known and is_numeric)
             _require(fits, f"{concept['name']!r} cannot have the {field} {given!r:.20}")
         if cuts := concept.get("cuts"):
             fits = len(cuts) + 1 == len(concept["values"]) and not concept["open"]

@@ -194,13 +194,17 @@ def table_for(theory: Theory, fitted: Fitted | None, source: Any, **reading: Any
             namings.append([name for name in namings[1] if name not in theory.vocabulary])
             wanted = list(fitted.inputs.columns.names)
         frame = read_frame(source, Layout(wanted, namings if names else [], **reading))
-        return Table(frame, str(source), folder=os.path.dirname(source), **cells)
-    if not isinstance(source, pd.DataFrame | Mapping):
+        table = Table(frame, str(source), folder=os.path.dirname(source), **cells)
+    elif isinstance(source, pd.DataFrame | Mapping):
+        table = Table.of(source, **cells)
+    else:
         raise InputError(
             "This model reads a table: a DataFrame, a mapping of columns by name, or a file's "
             f"path, not {type(source).__name__}."
         )
-    return Table.of(source, **cells)
+    for output in (y for y in theory.outputs if table.has(y.name)):
+        table.keep(output.name, output.values)  # A class may be called NA.
+    return table
 
 
 def concept_labels(table: "Table", vocabulary: Vocabulary) -> np.ndarray:

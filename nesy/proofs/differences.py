@@ -122,7 +122,13 @@ def diff(
     taken = [n for x in settings for n in (x.theory.vocabulary + x.theory.outputs).names]
     shared = max((rejection_name(x.theory, x.fitted, taken) for x in settings), key=len)
     settings = [setting.spelt_out(shared) for setting in settings]
-    comparison = _Comparison(settings, time.monotonic() + seconds)
+    outputs = _paired(*(setting.theory.outputs for setting in settings))
+    try:
+        comparison = _Comparison(settings, outputs, time.monotonic() + seconds)
+    except InputError as error:  # Their columns are of different kinds.
+        if table is None:
+            raise InputError(f"{error} Give a table, to compare them on its rows.") from None
+        return _on_rows(Difference(None, "the table's rows", str(error)), settings, outputs)
     result = Difference(None, comparison.covers, notes=tuple(comparison.notes()))
     try:
         result = comparison.decided(result)
@@ -137,19 +143,24 @@ def diff(
         else:
             rest = "The encoders were compared only on the table's rows."
         result = replace(result, reason=f"That is their rules, on equal {equal}. {rest}")
-    if table is None:
-        return result
+    return result if table is None else _on_rows(result, settings, outputs)
+
+
+def _on_rows(
+    result: Difference, settings: Sequence[Setting], outputs: Sequence[tuple[Concept, Concept]]
+) -> Difference:
     sides = [Rows(setting) for setting in settings]
     differing = np.zeros(sides[0].count, bool)
-    for pair in comparison.outputs:
+    for pair in outputs:
         cells: list[Any] = [side.cells[y.name] for side, y in zip(sides, pair, strict=True)]
         old, new = (np.array([*map(_spelt, x.values), None], object)[x.codes] for x in cells)
         differing |= old != new
     result = replace(result, affected=int(differing.sum()), rows=len(differing))
     if result.affected and result.equivalent is not False:
-        cause = "The models read their cells differently."
-        cause = "The networks read them differently." if comparison.has_encoder else cause
-        reason = f"Some rows of the table get different answers. {cause}"
+        readers = "networks" if any(map(_has_encoder, settings)) else "models"
+        reason = (
+            f"Some rows of the table get different answers. The {readers} read them differently."
+        )
         return replace(result, equivalent=False, complete=False, reason=reason)
     return result
 
@@ -169,10 +180,12 @@ def _spelt(value: Value | None) -> str | None:
 
 
 class _Comparison:
-    def __init__(self, settings: Sequence[Setting], deadline: float) -> None:
+    def __init__(
+        self, settings: Sequence[Setting], outputs: list[tuple[Concept, Concept]], deadline: float
+    ) -> None:
         self._settings, self._deadline = settings, deadline
         self._own = own = [setting.theory for setting in settings]
-        self.outputs = _paired(*(theory.outputs for theory in own))
+        self.outputs = outputs
         read = (
             Vocabulary(c for c in x.vocabulary if not c.open or c.name in x.names_read) for x in own
         )
@@ -189,6 +202,7 @@ class _Comparison:
             for side, theory in enumerate(own)
         ]
         self._scope = [formula for column in columns.values() for formula in column.scope]
+        self._is_sampled = any(column.is_sampled for column in columns.values())
         self.has_encoder = any(map(_has_encoder, settings))
         self.is_one_model = _are_one(*(setting.model for setting in settings))
         choices: list[Concept] = []
@@ -249,7 +263,8 @@ class _Comparison:
             if said := self._replayed(world):
                 example = as_cells(self._vocabulary, world)
                 found = replace(unknown, equivalent=False, example=example, answers=said)
-                return self._described(found) if set(relations) == {"exact"} else found
+                is_printable = set(relations) == {"exact"} and not self._is_sampled
+                return self._described(found) if is_printable else found
             tried.append(negation(describing(world)))
         is_same = not tried and (replays or self._find(differ) is None)
         if is_same and set(relations) <= {"exact", "selected"}:

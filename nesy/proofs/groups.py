@@ -17,7 +17,7 @@ from nesy.model.tabular import columns_read
 if TYPE_CHECKING:
     from nesy.proofs.rows import Rows
 
-_MOST_SHOWN, _TELLING = 12, 0.05
+_MOST_SHOWN, _FEWEST_ROWS, _TELLING = 12, 10, 0.05
 
 
 @dataclass(frozen=True)
@@ -94,7 +94,7 @@ def groups_for(rows: "Rows", claim: Independent) -> tuple[Groups, ...]:
             answers = dict(enumerate(map(value_text, output.values)))
             answers |= {MISSING: "abstains"} if (said.codes == MISSING).any() else {}
             groups = []
-            for code in np.unique(codes):
+            for code in _reported(codes):
                 own, truth = said.codes[codes == code], labels[codes == code]
                 errors = (own != truth)[truth != MISSING]
                 shares = {name: float((own == k).mean()) for k, name in answers.items()}
@@ -103,8 +103,15 @@ def groups_for(rows: "Rows", claim: Independent) -> tuple[Groups, ...]:
                         names[code], len(own), shares, float(errors.mean()) if len(errors) else None
                     )
                 )
-            found.append(Groups(column, output.name, tuple(groups), proxies))
+            if groups:
+                found.append(Groups(column, output.name, tuple(groups), proxies))
     return tuple(found)
+
+
+def _reported(codes: np.ndarray) -> np.ndarray:
+    """Among many groups, a small one is rather a person, whose cell must not be shown."""
+    groups, sizes = np.unique(codes, return_counts=True)
+    return groups if len(groups) <= _MOST_SHOWN else groups[sizes >= _FEWEST_ROWS]
 
 
 def _binned(cells: Cells, concept: Concept, most: int) -> tuple[list[str], np.ndarray]:

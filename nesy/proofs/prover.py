@@ -6,8 +6,10 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import product
 
 from nesy.errors import LimitError, listed
+from nesy.language.literals import FEWEST_LETTERS, is_slip
 from nesy.language.printing import (
     REJECTION,
     claim_text,
@@ -37,7 +39,7 @@ from nesy.model.tabular import columns_read
 from nesy.programs.claims import Subject
 from nesy.proofs.encoding import Encoding
 from nesy.proofs.groups import groups_for
-from nesy.proofs.pairs import Obligation, obligation_for
+from nesy.proofs.pairs import Obligation, named_values, obligation_for
 from nesy.proofs.results import Verdict
 from nesy.proofs.rows import Rows
 from nesy.proofs.setting import Setting
@@ -103,7 +105,7 @@ class Prover:
             text,
             "unknown",
             covers(theory, rejection=rejection),
-            notes=tuple(self._notes(claim)),
+            notes=(*self._near_misses(duty), *self._notes(claim)),
             _export=partial(_exported, f"{value_text(stated.name)}: {text}", duty),
         )
         real = None
@@ -292,6 +294,15 @@ class Prover:
         return verdict, self._refuted(
             replace(verdict, row=found.row), duty, found.inputs, found.answers
         )
+
+    def _near_misses(self, duty: Obligation) -> Iterator[str]:
+        """Quotes let a word past the check for slips, and some categories cannot do without."""
+        formulas = [duty.broken, *self._setting.assumed]
+        for name in sorted(names_in(formulas) & self._read):
+            named = named_values(concept := self._theory.vocabulary[name], formulas)
+            for new, known in product(named[len(concept.values) :], concept.values):
+                if len(str(known)) >= FEWEST_LETTERS and is_slip(str(new), str(known)):
+                    yield f"No rule names {new!r}, so it counts as another category than {known!r}."
 
     def _notes(self, claim: Claim) -> Iterator[str]:
         if getattr(self._setting.model, "_expects_rejections", 0) and not self._setting.rejection:

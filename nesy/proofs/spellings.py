@@ -26,6 +26,8 @@ class SharedColumn:
     concept: Concept
     readings: tuple[_Reading, ...]
     scope: tuple[Formula, ...] = ()
+    is_sampled: bool = False
+    """Whether one value stands for all other numbers, so that no condition on it can be printed."""
 
 
 def shared_column(merged: Concept, theories: Sequence[Theory]) -> SharedColumn:
@@ -73,7 +75,7 @@ def _categories(
         concept = replace(concept, values=(*cells, spare))
         taken = (*(cell for cell, way in cells.items() if _REFUSED not in way), spare)
         scope = (any_of([Literal(name, "in", taken), Literal(name, "missing")]),)
-    return SharedColumn(concept, readings, scope)
+    return SharedColumn(concept, readings, scope, is_sampled=bool(scope))
 
 
 def _read(theory: Theory, name: str, cell: Value) -> object:
@@ -97,8 +99,8 @@ def _respellings(merged: Concept, own: Sequence[Concept]) -> Iterator[str]:
         # In full width, any text with an ASCII character has a spelling that nobody lists.
         wide = "".join(chr(ord(c) + 0xFEE0) if "!" <= c <= "~" else c for c in text)
         yield from (text, text.upper(), text.lower(), text.title(), text.swapcase(), wide)
-        if text.removeprefix("-").isdecimal():
-            yield from (f"{text}.0", f"{text}.00")
+        if text.removeprefix("-").isdecimal() and len(text) < 16:
+            yield from (str(int(text)), f"{text}.0", f"{text}.00")
 
 
 def _constants(theory: Theory, name: str) -> Iterator[Value]:

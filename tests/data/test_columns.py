@@ -17,7 +17,17 @@ DAYS = pd.date_range("2022-01-01", periods=100, freq="4D")
 LABELS = ["old"] * 40 + ["new"] * 60
 SPELLINGS = [
     *("%Y-%m-%d", "%Y/%m/%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d-%m-%Y", "%m/%d/%y"),
-    *("%d %b %Y", "%d-%b-%y", "%B %d, %Y", "%a, %d %b %Y", "%d%b%Y", "%m/%d/%Y %I:%M %p"),
+    *(
+        "%d %b %Y",
+        "%d-%b-%y",
+        "%B %d, %Y",
+        "%a, %d %b %Y",
+        "%d%b%Y",
+        "%m/%d/%Y %I:%M %p",
+        "%a %b %d %H:%M:%S %Y",
+        "%Y%m%dT%H%M%S",
+        "%d%b%Y:%H:%M:%S",
+    ),
 ]
 
 
@@ -56,7 +66,9 @@ def test_the_order_of_day_and_month_is_asked_for_and_then_remembered(command, wr
     printed = write("m.rules", command("rules", model)[1])
     for path in (model, printed):
         assert nesy.load(path).predict({"day": ["02/11/2023", "11/02/2023"]})["y"] == ["b", "a"]
-        assert nesy.load(path).predict({"day": ["02/11/2023", "11/25/2023"]})["y"] == ["a", "b"]
+        assert nesy.load(path).predict({"day": ["11/25/2023"]})["y"] == ["b"]
+        with pytest.raises(InputError, match="another order than the model's"):
+            nesy.load(path).predict({"day": ["02/11/2023", "11/25/2023"]})
 
 
 def test_a_mistyped_date_is_reported():
@@ -159,3 +171,67 @@ def test_labels_typed_in_several_ways_stray_rows_and_ids(command, write, tmp_pat
     assert (status, "Learning from 40 rows of 1 column" in errors) == (0, True)
     assert [x.lower() for x in model.theory().outputs["y"].values] == ["no", "yes"]
     assert model.theory().names_read == {"x"}
+
+
+def test_a_year_that_may_come_first_is_asked_about():
+    with pytest.raises(InputError, match="could start with the year"):
+        RuleClassifier().fit(pd.DataFrame({"built": DAYS.strftime("%y-%m-%d")}), LABELS)
+
+
+@pytest.mark.parametrize(
+    "periods",
+    [
+        ("Dec-21", "Jan-22", "Feb-22"),
+        ("2021Q4", "Q1 2022", "2022-Q2"),
+        ("2021-W52", "2022W01", "2022-W10"),
+    ],
+)
+def test_months_quarters_and_weeks_are_ordered(periods):
+    model = RuleClassifier().fit(pd.DataFrame({"p": periods[:2] * 9}), ["old", "new"] * 9)
+    assert model.predict(pd.DataFrame({"p": periods})).tolist() == ["old", "new", "new"]
+
+
+@pytest.mark.parametrize(
+    ("cells", "is_numeric"),
+    [
+        (["250.1", "250.10", "401.9", "401.90"] * 15, False),
+        (["250.1", "250.2", "250.10", "250.20"] * 15, True),
+        ([*map(str, range(59)), "07"], True),
+        ([f"{n * 0.37:06.2f}" for n in range(60)], True),
+        ([*map(str, range(10000, 10020))] * 2 + ["10000"] * 19 + ["01234"], False),
+        (["2009-10", "2010-11"] * 30, False),
+    ],
+)
+def test_what_is_a_code(cells, is_numeric):
+    model = RuleClassifier(rules="class = a if missing(x).", learn=False)
+    column = model.fit(pd.DataFrame({"x": cells}), [*"ab"] * 30).theory().vocabulary["x"]
+    assert column.is_numeric == is_numeric
+
+
+def test_na_is_a_category_or_a_label_where_the_table_or_the_user_shows_it(command, write, tmp_path):
+    rows = ["NA,1,NA", "EU,1,EU", ",1,EU"] * 12
+    table, path = write("t.csv", "\n".join(["region,k,y", *rows])), tmp_path / "m.nesy"
+    assert "add --categorical y" in command("fit", table, "--target", "y", "-o", path)[2]
+    assert command("fit", table, "--target", "y", "--categorical", "y", "-o", path)[0] == 0
+    _, output, errors = command("predict", path, table)
+    assert (output.split()[1:4], "36 rows with a label" in errors) == (["NA", "EU", "EU"], True)
+
+
+def test_a_masked_cell_is_blank():
+    model = RuleClassifier().fit(np.arange(100.0)[:, None], LABELS)
+    with pytest.raises(InputError, match="blank in row 2"):
+        model.predict(np.ma.masked_array([[1.0], [99.0]], [[False], [True]]))
+
+
+def test_a_concept_of_dates_or_percentages_has_intervals(command, write, tmp_path):
+    table = pd.DataFrame({"x": range(100), "on": DAYS, "use": [f"{n % 50}%" for n in range(100)]})
+    table["y"] = np.where((table.x >= 40) & (table.x % 50 > 20), "a", "b")
+    table.to_csv(path := tmp_path / "t.csv", index=False)
+    options = "--concepts", "on,use", "--epochs", 1, "-o", tmp_path / "m.nesy"
+    assert command("fit", path, "--target", "y", *options)[0] == 0
+    on, use = nesy.load(tmp_path / "m.nesy").theory().vocabulary
+    assert (on.values[0][:11], use.values[0]) == ("up to 2022-", "up to 20%")
+    text = f"y = a if on <= {on.values[0][6:]} and use > 20%. y = b otherwise."
+    printed = write("m.rules", nesy.export(nesy.parse_theory(text, [on, use]), "text"))
+    rows = {"on": ["1 Jan 2020", "2030-01-01"], "use": ["99%"] * 2}
+    assert nesy.load(printed).predict(rows)["y"] == ["a", "b"]

@@ -19,6 +19,14 @@ LONG = "9007199254740993"
         ("x = 007", ["007", " 007"], ["7", "0007"]),
         ("x in {250.10, 250.1} and x != 250.1", ["250.10"], ["250.1", "250.100"]),
         ("x in {+44, UK}", ["+44"], ["44"]),
+        ("x = +4412345", ["+4412345"], ["4412345"]),
+        ("x > 2024-01", ["2024-02-01"], ["2024-01-31"]),
+        (
+            "x >= 2024-02 and x <= 2024-02",
+            ["2024-02-01", "2024-02-29"],
+            ["2024-01-31", "2024-03-01"],
+        ),
+        ("x <= 2024-01-31 and x > 2024-01-01 09:00", ["2024-01-31 23:59"], ["2024-02-01"]),
         ("x in {1e5, none}", ["1e5", "1E5"], ["100000"]),
         ("x in {true, maybe}", ["TRUE", "maybe"], ["1", "false"]),
         ("x = 3-9", ["3-9"], ["-6", "3"]),
@@ -64,6 +72,7 @@ def test_what_a_test_holds_of(test, holding, failing, write):
         ("y = a if x in {1,007}.", "no commas"),
         ("y = a if x > 1 or x = NA.", r"Did you mean missing\(x\)"),
         ("y = a if x = ''.", r"Did you mean missing\(x\)"),
+        ("y = a if x > 2020-01-01 and x = 2024-01.", "spans many values"),
         ("y = a if x > 2024-02-30.", "2024-02-30 is no number"),
         ("y = a if x > 01/02/2024.", "day or the month"),
         ("y = a if x > 2024-01-31 or x < 5.", "holds dates, so it cannot be '5'"),
@@ -133,3 +142,9 @@ def test_slips_are_the_words_one_edit_away():
         near = {a + c + b[k:] for a, b in cuts for c in ("", *"abc") for k in (0, 1)}
         near |= {a + b[1::-1] + b[2:] for a, b in cuts}
         assert {x for x in words if is_slip(x, word)} == near.intersection(words) - {word}
+
+
+def test_a_quoted_slip_gets_a_note():
+    theory = nesy.parse_theory("y = a if job = 'self-employed'. y = b otherwise.")
+    [found] = nesy.verify(theory, "property p: job = 'self employed' -> y = b.")
+    assert "another category than 'self-employed'" in str(found)

@@ -269,3 +269,41 @@ def test_a_test_for_blanks_survives_printing():
         model = fitted({"c": ["u", "v"]}, "ab", rules=rules, learn=False)
         assert model.decide({"c": None}) == {"y": "b"}
         rules = str(model.rules_)
+
+
+def test_another_row_never_overrides_the_models_mark(write):
+    model = nesy.load(write("m.rules", "read ',' as decimal. y = a if x > 9. y = b otherwise."))
+    assert [model.predict({"x": [x]})["y"] for x in ("1.250", "2.5")] == [["a"], ["b"]]
+    with pytest.raises(nesy.InputError, match="'2.5' has another decimal mark than the model's"):
+        model.predict({"x": ["1.250", "2.5"]})
+
+
+def test_an_unseen_category_is_named_in_quotes():
+    model = fitted({"job": ["nurse", "self-employed"]}, "ab", rules="y = a if job = nurse.")
+    assert nesy.verify(model, "property p: job = 'pilot' -> y = b.")[0].proved
+    for word in ("pilot", "'self-emplyed'", "'nurses'"):
+        with pytest.raises(nesy.InputError, match="is not a value of 'job'"):
+            nesy.verify(model, f"property p: job = {word} -> y = b.")
+    model = fitted({"job": ["nurse", "cook"]}, "ab", require="property p: job = 'pilot' -> y = a.")
+    assert [model.decide({"job": x})["y"] for x in ("PILOT", "cook")] == ["a", "b"]
+
+
+def test_models_that_read_a_column_as_different_kinds():
+    numbers, codes, dates = (
+        nesy.parse_theory(f"y = a if x {x}.") for x in ("= 1234", "= 01234", "> 09:00")
+    )
+    found = nesy.diff(numbers, codes)
+    assert (found.equivalent, found.rules) == (False, ())
+    assert numbers.decide(found.example) != codes.decide(found.example)
+    named = nesy.parse_theory("y = a if x = '10:00'.")
+    with pytest.raises(nesy.InputError, match="Give a table"):
+        nesy.diff(dates, named)
+    found = nesy.diff(dates, named, {"x": ["08:00", "10:00", "11:00"]})
+    assert (found.equivalent, found.affected) == (False, 1)
+
+
+def test_an_identifier_is_no_group_in_a_report(tmp_path):
+    X = pd.DataFrame({"x": range(40), "mail": [f"secret{n // 2}" for n in range(40)]})
+    model = RuleClassifier(ignore="mail", require="property p: independent(class, mail).")
+    nesy.write_report(model.fit(X, X.x.to_numpy() > 9), X, tmp_path / "r.html")
+    assert "secret" not in (tmp_path / "r.html").read_text()

@@ -157,8 +157,11 @@ class Request:
     def examples(self, table: Table) -> tuple[Concept, Examples]:
         """Every row. One that is not to be learnt from has the weight 0."""
         name = table.find(self.target)
+        is_categorical = name in map(table.find, self.categorical)
+        if is_categorical and "NA" not in table.missing:
+            table.keep(name, ["NA"])
         labels = table.categories(name)
-        if name not in map(table.find, self.categorical):
+        if not is_categorical:
             _refuse_continuous(name, labels)
             labels = merged_labels(name, labels)
         kept = labels.codes != MISSING
@@ -166,7 +169,9 @@ class Request:
             raise InputError(f"No row of {table.name} has a label in {name!r}.")
         if unlabelled := int((~kept).sum()) - len(table.empty_rows()):
             fate = "teach only the concepts" if self.concepts else "are left out"
-            warn(f"Rows with no label in {name!r} {fate}: {unlabelled:,} of {len(table):,}.")
+            has_na = table.column(name).isin(["NA"]).any()
+            hint = f" If NA is a label, add --categorical {shlex.quote(name)}." if has_na else ""
+            warn(f"Rows with no label in {name!r} {fate}: {unlabelled:,} of {len(table):,}.{hint}")
         if self.concepts:
             kept[:] = True
             kept[table.empty_rows()] = False

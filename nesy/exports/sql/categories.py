@@ -53,7 +53,7 @@ def read_category(column: Column, spellings: Spellings, name: str) -> str:
     if spellings.codes:
         column.doubts.append(is_in(stored, [dialect.number(x) for x in spellings.codes]))
     branches += [*lookup(text, spellings.exact), *lookup(key, spellings.loose)]
-    if concept.cuts:
+    if concept.cuts and not concept.unit:  # One of dates or percentages goes by its name.
         amount = f"COALESCE({stored}, {numeral(dialect, text, '.')})"
         amount = column.then("number", amount, is_number=True)
         tests = [*(f"<= {dialect.number(cut)}" for cut in concept.cuts), "IS NOT NULL"]

@@ -8,6 +8,7 @@ from nesy.data.cells import Categories, Cells
 from nesy.data.table import Table
 from nesy.data.variants import merged_labels
 from nesy.errors import InputError, listed, warn
+from nesy.logic.cells import as_cell
 from nesy.logic.dates import SPANS
 from nesy.logic.formula import Literal, walk
 from nesy.logic.theory import Theory
@@ -41,8 +42,11 @@ def concepts_of(
         if not cuts:
             distinct = np.unique(np.asarray(cells[name]))
             cuts = [roundest(*np.nanquantile(distinct, [0.4, 0.6]))]
-        warn(f"{name!r} is a number. It is learnt as intervals, cut at {listed(cuts)}.")
-        concepts[name] = Concept.of_intervals(name, cuts)
+        column = table.concept(name, cells[name])
+        cuts = [int(cut) for cut in cuts] if column.unit in SPANS else cuts
+        shown = listed(as_cell(column, cut) for cut in cuts)
+        warn(f"{name!r} is a number. It is learnt as intervals, cut at {shown}.")
+        concepts[name] = Concept.of_intervals(name, cuts, column.unit)
     return Vocabulary(filter(None, concepts.values()))
 
 
@@ -50,8 +54,8 @@ def _labels(table: Table, name: str) -> Cells:
     cells = table.inferred(name)
     if isinstance(cells, Categories):
         return merged_labels(name, cells, loosely=False)
-    # An interval is named by its cuts, which would be counts of days.
-    return table.categories(name) if table.concept(name, cells).unit in SPANS else cells
+    is_dated = table.concept(name, cells).unit in SPANS
+    return table.categories(name) if is_dated and len(np.unique(cells)) <= _MOST_WHOLE else cells
 
 
 def _listed(name: str, cells: Cells) -> Concept | None:

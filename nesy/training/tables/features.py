@@ -8,14 +8,16 @@ import numpy as np
 
 from nesy.data.cells import Categories, Cells, blanks_in
 from nesy.data.table import Table
-from nesy.data.variants import merged_categories
+from nesy.data.variants import has_telling_spellings, is_na_a_category, merged_categories
 from nesy.errors import InputError, listed, warn
+from nesy.logic.numerals import looks_numeric
 from nesy.logic.vocabulary import Concept, Vocabulary
 from nesy.training.tables.binning import bins_of
 from nesy.training.tables.conditions import MOST_BINS
 from nesy.training.tables.rulebooks import Examples
 
 MOST_CLASSES = 1000
+_MOST_CODES = 5000
 _ENOUGH_ROWS = 20
 """Below this, distinct or telling values are no sign of anything."""
 _CALLED_ID = re.compile(r"(?i:(\b|_)id)$|[a-z]I[dD]$")
@@ -34,7 +36,7 @@ def features_of(
     for name in table.names:
         if name in ignored:
             continue
-        cells = table.categories(name) if name in forced else table.inferred(name)
+        cells = table.categories(name) if name in forced else _inferred(table, name, labels)
         if not (present := int((~blanks_in(cells)).sum())):
             warn(f"{name!r} has no values, so it is left out.")
             continue
@@ -42,7 +44,7 @@ def features_of(
             if name not in forced and present >= _ENOUGH_ROWS and len(cells.values) > 0.9 * present:
                 warn(
                     f"{name!r} looks like an identifier: nearly every row has its own value. It is "
-                    "left out. To keep it, name it as categorical."
+                    f"left out. To keep it, name it as categorical{_or_as_numbers(name, cells)}."
                 )
                 continue
             if name not in forced:
@@ -67,6 +69,31 @@ def features_of(
     if not features:
         raise InputError(f"There is no column in {table.name} to learn from.")
     return features
+
+
+def _or_as_numbers(name: str, cells: Categories) -> str:
+    is_padded = all(looks_numeric(str(value)) for value in cells.values[:100])
+    return f", or give the rules 'read {name} as number.' for padded numbers" if is_padded else ""
+
+
+def _inferred(table: Table, name: str, labels: np.ndarray) -> Cells:
+    """Where the labels show that a spelling counts, it is kept."""
+    cells = table.inferred(name)
+    if table.is_declared(name) or table.column(name).dtype.kind not in "OU":
+        return cells
+    if isinstance(cells, Categories):
+        has_text = any(isinstance(value, str) for value in cells.values)
+        if (
+            has_text
+            and "NA" not in table.missing
+            and is_na_a_category(*table.distinct(name), labels)
+        ):
+            table.keep(name, ["NA"])
+            return table.categories(name)
+        return cells
+    is_few = not table.concept(name, cells).unit and len(np.unique(cells)) <= _MOST_CODES
+    is_coded = is_few and has_telling_spellings(table.texts(name), cells, labels)
+    return table.categories(name) if is_coded else cells
 
 
 def _may_identify(table: Table, name: str, numbers: np.ndarray) -> bool:

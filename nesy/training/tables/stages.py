@@ -23,6 +23,7 @@ from nesy.logic.vocabulary import Concept, Vocabulary
 from nesy.model.model import Stored
 from nesy.model.tabular import Fitted
 from nesy.model.unread import without_unread_cells
+from nesy.proofs.pairs import named_values
 from nesy.training.tables.features import vocabulary_of
 from nesy.training.tables.rulebooks import Examples
 from nesy.training.tables.thresholds import roundest_moment
@@ -35,7 +36,9 @@ def declare_columns(table: Table, written: Source) -> None:
     with contextlib.suppress(InputError):
         for concept in infer_vocabulary(written, formulas_in(written), declared):
             if table.has(concept.name):
-                table.declare(concept, kind=concept.name in declared.columns)
+                table.keep(concept.name, concept.values)
+                if concept.name in declared.columns:
+                    table.declare(concept)
 
 
 def starting_theory(
@@ -79,6 +82,13 @@ def finished_theory(
         tested = names_in(x for x in claims if not isinstance(x, Independent | Monotone))
     # A requirement has a say in the thresholds, and they must not move after it.
     theory = theory if required else _with_round_dates(theory, written, examples)
+    # Rules may name a category that training lacked. Listed, it matches in any letter case.
+    formulas = [*(rule.body for rule in theory.rules), *theory.assumptions]
+    concepts = (
+        replace(c, values=named_values(c, formulas)) if c.name in theory.names_read else c
+        for c in theory.vocabulary
+    )
+    theory = replace(theory, vocabulary=Vocabulary(concepts))
     return without_unread_cells(refusing_blanks(theory, tested))
 
 

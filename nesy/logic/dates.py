@@ -70,7 +70,7 @@ def moment_in(text: str, order: str = "dmy") -> Moment | None:
 
     `order` says whether 01/02/2024 starts with the day or the month.
     """
-    if len(text) > _LONGEST:
+    if len(text) > _LONGEST or text.replace(".", "", 1).isdecimal():
         return None
     try:
         if _ISO.fullmatch(text):

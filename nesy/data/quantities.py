@@ -36,7 +36,7 @@ def numbers_for(table: "Table", concept: Concept) -> np.ndarray:
 
 
 def numbers_in(table: "Table", name: str, mark: str | None = None) -> tuple[np.ndarray, str]:
-    """A column that no model has read yet, and its unit. Written rules may give its `mark`."""
+    """A column that is no concept yet, and its unit. `mark` is as `trained` in `Marks.parse`."""
     concept = Concept(name, (), open=True, missing=table.missing)
     numbers = _numbers(table, concept, mark)
     if is_stored_as_numbers(table, name) or not any("%" in x for x in _texts(table, name)):

@@ -44,6 +44,8 @@ class Table:
         self.row_numbers = np.arange(1, len(frame) + 1)
         self.missing = tuple(dict.fromkeys(spelling.strip() for spelling in missing))
         self.blanks = {*ALWAYS_MISSING, *self.missing}
+        self.trained_decimal: str | None = None
+        """For columns of labels and weights: the mark of the model that reads it, if one does."""
         self.last_decimals: dict[str, np.ndarray | None] = {}
         self._texts: dict[str, Categories] = {}
         self._typed: dict[str, set[str]] = {}
@@ -98,7 +100,7 @@ class Table:
         part = Table(self._frame.iloc[rows], self.name, missing=self.missing, folder=self.folder)
         part.marks, part.date_order = self.marks, self.date_order
         part._declared, part._named = self._declared, self._named
-        part.row_numbers = self.row_numbers[rows]
+        part.row_numbers, part.trained_decimal = self.row_numbers[rows], self.trained_decimal
         return part
 
     def apart(self) -> "Table":
@@ -212,7 +214,7 @@ class Table:
         return Categories(tuple(column.cat.categories), column.cat.codes.to_numpy(int))
 
     def numbers(self, name: str) -> np.ndarray:
-        return numbers_in(self, name)[0]
+        return numbers_in(self, name, self.trained_decimal)[0]
 
     def declare(self, concept: Concept) -> None:
         """Have `inferred` read a column as rules say: as categories, or as numbers in a unit."""

@@ -202,6 +202,7 @@ def table_for(theory: Theory, fitted: Fitted | None, source: Any, **reading: Any
             "This model reads a table: a DataFrame, a mapping of columns by name, or a file's "
             f"path, not {type(source).__name__}."
         )
+    table.trained_decimal = (fitted and fitted.decimal) or ""
     for output in (y for y in theory.outputs if table.has(y.name)):
         table.keep(output.name, output.values)  # A class may be called NA.
     return table

@@ -307,3 +307,12 @@ def test_an_identifier_is_no_group_in_a_report(tmp_path):
     model = RuleClassifier(ignore="mail", require="property p: independent(class, mail).")
     nesy.write_report(model.fit(X, X.x.to_numpy() > 9), X, tmp_path / "r.html")
     assert "secret" not in (tmp_path / "r.html").read_text()
+
+
+def test_a_concepts_labels_are_read_by_the_models_mark(command, write, tmp_path):
+    rows = [f"{n};{50 * n},5;{'ab'[n > 20]}" for n in range(40)]
+    table, path = write("t.csv", "\n".join(["x;pay;y", *rows])), tmp_path / "m.nesy"
+    command("fit", table, "--target", "y", "--concepts", "pay", "--epochs", 1, "-o", path)
+    new = write("new.csv", "pay\n1.900\n")
+    [row] = json.loads(command("predict", path, new, "--intervene", "--concepts", "--json")[1])
+    assert row["concept_pay"].startswith("over 10")

@@ -58,7 +58,8 @@ def fit_and_save(
     vocabulary = concepts_of(table, names, request.categorical, target, labels)
     test, classes = _test_rows(request, table, labels, vocabulary, kept), target.values
     inputs = inputs_for(request, table, examples[kept], str(device))
-    fitted, more = replace(fitted, inputs=inputs), dict[str, Any]()
+    fitted = replace(fitted, inputs=inputs, decimal=table.marks.to_remember())
+    more: dict[str, Any] = {}
     if request.validation is not None:
         validation = table_for(
             Theory(vocabulary, outputs), fitted, request.validation, **request.reading

@@ -220,18 +220,22 @@ class Prover:
             reached = names_in(rule.body for rule in self._theory.rules if rule.output in asked)
             unasked = frozenset(self._theory.vocabulary.names) - reached - asked
             said = [{name: x for name, x in some.items() if name in asked} for some in said]
+        columns = self._theory.vocabulary
+        idle = frozenset(c.name for c in columns if c.open) - self._read - asked
+        is_made_up = verdict.row is None and self._theory.relation == "exact"
         if verdict.row is not None:  # The other cells of a real row are nobody's business.
-            unasked |= {c.name for c in self._theory.vocabulary if c.open} - self._read - asked
+            unasked |= idle
+        elif is_made_up:  # Any value does in an idle column, and a listed one is someone's cell.
+            texts = (name for name in idle if columns[name].values and not columns[name].is_boolean)
+            hidden = dict.fromkeys(texts, UNLISTED)
+            rows = [{name: hidden.get(name, x) for name, x in row.items()} for row in rows]
         rows = [{name: x for name, x in row.items() if name not in unasked} for row in rows]
-        rows = [as_cells(self._theory.vocabulary, row) for row in rows]
+        rows = [as_cells(columns, row) for row in rows]
         if (rejection := self._setting.rejection) and any(row[rejection] for row in rows):
             note = (
                 f"{REJECTION} To leave such inputs out of the claim, add: assume not {rejection}."
             )
             verdict = replace(verdict, notes=(note, *verdict.notes))
-        # In a row that z3 made up, a column that nothing reads holds an arbitrary value.
-        is_made_up = verdict.row is None and self._theory.relation == "exact"
-        columns = (c.name for c in self._theory.vocabulary if c.open and is_made_up)
         other, other_said = (rows[1], said[1]) if duty.second else (None, None)
         return replace(
             verdict,
@@ -241,7 +245,7 @@ class Prover:
             other=other,
             other_prediction=other_said,
             _relevant=relevant,
-            _idle=frozenset(columns) - self._read - asked,
+            _idle=idle if is_made_up else frozenset(),
         )
 
     def _without_counterexample(

@@ -1,6 +1,7 @@
 """A model has one reading of a cell, and holds no cell that it does not read."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,8 @@ import pytest
 
 import nesy
 from nesy import RuleClassifier
+from nesy.logic.vocabulary import Concept, Vocabulary
+from nesy.model.model import Stored
 
 pytestmark = pytest.mark.filterwarnings("ignore::nesy.InputWarning")
 SAVED = Path(__file__).parent / "saved"
@@ -316,3 +319,13 @@ def test_a_concepts_labels_are_read_by_the_models_mark(command, write, tmp_path)
     new = write("new.csv", "pay\n1.900\n")
     [row] = json.loads(command("predict", path, new, "--intervene", "--concepts", "--json")[1])
     assert row["concept_pay"].startswith("over 10")
+
+
+def test_a_counterexample_names_no_category_of_an_idle_column():
+    """Files of format 1 list such categories."""
+    stored = Stored.read(SAVED / "format-1-table.nesy")
+    mail = Concept("mail", ("secret",), open=True, gaps=False)
+    theory = replace(stored.theory, vocabulary=Vocabulary([*stored.theory.vocabulary, mail]))
+    [verdict] = nesy.verify(theory, "property p: loan = granted.")
+    assert verdict.counterexample["mail"] == "unlisted"
+    assert theory.decide(verdict.counterexample) == {"loan": "refused"}

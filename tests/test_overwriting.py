@@ -87,6 +87,19 @@ def test_a_command_refuses_before_it_reads_its_input(
     assert f"would overwrite {target}" in errors
 
 
+@pytest.mark.parametrize("name", ["model.nesy", "report.html"])
+def test_the_demo_keeps_a_users_own_model_and_report(command, tmp_path, name):
+    path, theory = tmp_path / name, nesy.parse_theory("y = 1 if a > 1. y = 0 otherwise.")
+    if name == "model.nesy":
+        nesy.save(theory, path)
+    else:
+        nesy.write_report(theory, {"a": [1, 2]}, path)
+    before = path.read_bytes()
+    status, _, errors = command("demo", "-o", tmp_path)
+    assert (status, path.read_bytes()) == (2, before)
+    assert f"would overwrite {path}, which it did not write" in errors
+
+
 def test_obligations_are_written_again(command, write, tmp_path):
     model, notes = write("m.rules", "y = 1 if a."), write("notes.smt2", "mine")
     for claim in ("a -> y = 1", "y = 1 -> a"):

@@ -10,12 +10,13 @@ import torch
 from nesy.alignment.confusion import Confusion
 from nesy.cli.printing.terminal import block, heading, in_columns, paragraph, sketch
 from nesy.data.images import Images, handwritten_digits
+from nesy.errors import InputError
 from nesy.explanation.explain import explain
 from nesy.files import write_atomically
 from nesy.language.printing import world_text
 from nesy.logic.formula import conjuncts
 from nesy.logic.vocabulary import Vocabulary
-from nesy.model.model import MODEL_FILE
+from nesy.model.model import MODEL_FILE, Stored
 from nesy.nn import CMR, ConceptModel, RuleLayer, SharedEncoder
 from nesy.nn.encoders.images import ImageNetwork
 from nesy.proofs.verdicts import verify
@@ -29,6 +30,7 @@ DIGITS = Vocabulary({"a": range(10), "b": range(10)})
 SUM = Vocabulary({"sum": range(19)})
 TRUE_CLAIM = "property adds: sum = a + b.\n"
 FALSE_CLAIM = "property one_digit: sum <= 9.\n"
+TITLE = "Adding digits, on unseen images"
 EVEN_ODD = [(0, 6), (2, 8), (4, 6), (4, 8), (1, 5), (3, 7), (1, 9), (3, 9)]
 """With their mirror images, the pairs of MNIST-EvenOdd (Marconato et al., NeurIPS 2023)."""
 
@@ -36,8 +38,7 @@ EVEN_ODD = [(0, 6), (2, 8), (4, 6), (4, 8), (1, 5), (3, 7), (1, 9), (3, 9)]
 def run(folder: Path, seed: int) -> dict[str, Any]:
     """Tell the story on standard output, save the model, and return the figures."""
     path, report = folder / "model.nesy", folder / "report.html"
-    MODEL_FILE.check_target(path)
-    REPORT_FILE.check_target(report)
+    _check_targets(path, report)
     rng = np.random.default_rng(seed)
     torch.manual_seed(seed)
     print("nesy learns rules from examples, then proves things about them.")
@@ -60,6 +61,29 @@ def run(folder: Path, seed: int) -> dict[str, Any]:
     figures |= _prove(model)
     figures |= _find_shortcuts(model, test)
     return figures | _save(model, path, report, unseen)
+
+
+def _check_targets(path: Path, report: Path) -> None:
+    """The user did not choose these names, so only an earlier demo's files are replaced."""
+    MODEL_FILE.check_target(path)
+    REPORT_FILE.check_target(report)
+    for target, is_demos in ((path, _is_demos_model), (report, _is_demos_report)):
+        if target.is_file() and target.stat().st_size and not is_demos(target):
+            raise InputError(
+                f"The demo would overwrite {target}, which it did not write. Choose another "
+                "folder with -o, or move that file away."
+            )
+
+
+def _is_demos_model(path: Path) -> bool:
+    stored = Stored.read(path)
+    network = (stored.architecture or {}).get("encoder", {}).get("network", {})
+    found = stored.theory.vocabulary, stored.theory.outputs, network.get("kind")
+    return found == (DIGITS, SUM, "image network")
+
+
+def _is_demos_report(path: Path) -> bool:
+    return TITLE.encode() in path.read_bytes()
 
 
 def _train(model: ConceptModel, images: Images, rng: np.random.Generator, *, named: bool) -> None:
@@ -192,7 +216,7 @@ def _save(model: ConceptModel, path: Path, report: Path, unseen: Images) -> dict
         properties=TRUE_CLAIM + FALSE_CLAIM,
         labels={"sum": a + b},
         concepts={"a": a, "b": b},
-        title="Adding digits, on unseen images",
+        title=TITLE,
     )
     paragraph("A report for a reviewer, on the unseen pairs, opens in any browser:")
     block(str(report))

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from nesy.data.cells import Categories, Cells
+from nesy.errors import listed
 from nesy.logic.cells import can_hold, read_cell
 from nesy.logic.formula import Comparison, Formula, Literal, all_of, compared_in, names_in, walk
 from nesy.logic.properties import Claim, Independent, Monotone
@@ -78,9 +79,10 @@ class Rows:
                 self.cells.pop(name, None)  # For an earlier property, it was read as mere text.
         self.need(names_in([duty.broken, *duty.assumptions]))
         self.need(c.name for c in self.theory.vocabulary if not c.open and self.table.has(c.name))
-        for name in names_in([duty.broken, *duty.assumptions]) & set(self.theory.vocabulary.names):
-            self._match_spellings(self.theory.vocabulary[name], [duty.broken, *duty.assumptions])
         found, changes = Violations(), [{}]  # type: ignore[var-annotated]
+        formulas = [duty.broken, *duty.assumptions]
+        for name in sorted(names_in(formulas) & set(self.theory.vocabulary.names)):
+            self._match_spellings(self.theory.vocabulary[name], formulas, found.notes)
         if isinstance(claim, Independent | Monotone):
             if self.theory.relation != "exact":
                 return found
@@ -98,7 +100,9 @@ class Rows:
         found.count = int(violating.sum())
         return found
 
-    def _match_spellings(self, concept: Concept, formulas: Sequence[Formula]) -> None:
+    def _match_spellings(
+        self, concept: Concept, formulas: Sequence[Formula], notes: list[str]
+    ) -> None:
         """Unlisted categories match the claim's, and one another, as the model's own do."""
         if not concept.open or not concept.values:
             return
@@ -114,6 +118,9 @@ class Rows:
             return first.setdefault(folded(str(value)), value)
 
         values = [matched(value) for value in cells.values]
+        pairs = zip(cells.values, values, strict=True)
+        if respelt := [f"{a!r} as {b!r}" for a, b in pairs if a != b and named.lists(b)]:
+            notes.append(f"In {concept.name!r}, read {listed(respelt, most=3)}.")
         places = {value: place for place, value in enumerate(dict.fromkeys(values))}
         codes = np.array([*map(places.get, values), -1])[cells.codes]
         self.cells[concept.name] = Categories(tuple(places), codes)

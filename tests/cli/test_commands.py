@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import nesy
+from nesy.cli import demonstration
 from nesy.files import Format
 from nesy.logic.formula import evaluate
 from tests.test_properties import expected_verdicts
@@ -71,6 +72,12 @@ def test_the_demos_model_is_verified_and_predicts(demo, command):
 def test_the_demo_runs_on_the_numba_kernel_alone_with_no_warning(demo):
     assert demo[2].splitlines()[-1] == "NumbaKernel.backward NumbaKernel.forward"
     assert "warning" not in demo[2].lower()
+
+
+def test_the_demo_may_replace_its_own_files(demo):
+    model, report = demo[0] / "model.nesy", demo[0] / "report.html"
+    assert demonstration._is_demos_model(model)
+    assert demonstration._is_demos_report(report)
 
 
 def test_the_demo_writes_a_report(demo):

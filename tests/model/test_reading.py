@@ -329,3 +329,12 @@ def test_a_counterexample_names_no_category_of_an_idle_column():
     [verdict] = nesy.verify(theory, "property p: loan = granted.")
     assert verdict.counterexample["mail"] == "unlisted"
     assert theory.decide(verdict.counterexample) == {"loan": "refused"}
+
+
+def test_a_verdict_says_which_cells_it_read_as_the_claims_word():
+    theory, cells = nesy.parse_theory("y = a if c = red."), ["Mb", "MB", "Ann", "ANN"]
+    [found] = nesy.verify(theory, "property p: c = Mb -> y = a.", table={"c": cells})
+    assert "In 'c', read 'MB' as 'Mb'." in found.notes
+    [found] = nesy.verify(theory, "property p: c = Mb -> y = a or c = MB.", table={"c": cells})
+    assert found.violations == 1
+    assert not any("read" in note for note in found.notes)

@@ -56,6 +56,7 @@ _FITTED = {
     "decimal?": str,
     "strict?": bool,
     "one_hot?": [([str], bool)],
+    "cased?": [str],
     "class_weights?": [_NUMBER],
     "row_weight?": _NUMBER,
 }

@@ -57,6 +57,8 @@ class Fitted:
     """The sample weight that counts as one row."""
     one_hot: tuple[OneHot, ...] = ()
     """What advice must keep to. The model answers other rows too, and proofs cover them."""
+    cased: tuple[str, ...] = ()
+    """Columns in which training kept apart spellings such as Mb and MB."""
 
     def to_json(self) -> dict[str, Any]:
         counts = None if self.counts is None else self.counts.tolist()
@@ -73,6 +75,7 @@ class Fitted:
             "class_weights": None if self.class_weights is None else self.class_weights.tolist(),
             "row_weight": self.row_weight,
             "one_hot": self.one_hot,
+            "cased": self.cased,
         }
 
     @staticmethod
@@ -89,7 +92,7 @@ class Fitted:
         if (class_weights := data.get("class_weights")) is not None:
             class_weights = np.array(class_weights, float).reshape(len(output.values))
         one_hot = tuple(OneHot(tuple(x), complete) for x, complete in data.get("one_hot") or ())
-        more = class_weights, data.get("row_weight"), one_hot
+        more = class_weights, data.get("row_weight"), one_hot, tuple(data.get("cased") or ())
         return Fitted(counts, missing, names, inputs, ignored, twins, decimal, strict, *more)
 
     def encoded(self, table: "Table") -> np.ndarray:

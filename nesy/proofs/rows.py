@@ -13,7 +13,7 @@ from nesy.errors import listed
 from nesy.logic.cells import can_hold, read_cell
 from nesy.logic.formula import Comparison, Formula, Literal, all_of, compared_in, names_in, walk
 from nesy.logic.properties import Claim, Independent, Monotone
-from nesy.logic.vocabulary import Concept, Value, World, another, folded
+from nesy.logic.vocabulary import UNLISTED, Concept, Value, World, another, folded
 from nesy.model.crisp import cells_of, deciding_rules, heads_of, holding, row_of
 from nesy.model.tabular import column_for, columns_read, decide_table
 from nesy.proofs.pairs import Obligation, named_values
@@ -42,6 +42,7 @@ class Rows:
         theory, table, self.count = self.theory, self.table, len(self.table)
         self.cells: dict[str, Cells] = {}
         self._as_read: dict[str, Cells] = {}
+        self._cased = fitted.cased if fitted else ()
         self._compared = compared_in([*(r.body for r in theory.rules), *theory.assumptions])
         rejected, self._is_read = np.zeros(self.count, int), np.ones(self.count, bool)
         if fitted and fitted.inputs:
@@ -106,6 +107,8 @@ class Rows:
         """Unlisted categories match the claim's, and one another, as the model's own do."""
         if not concept.open or not concept.values:
             return
+        if concept.name in self._cased and concept.lists(UNLISTED):
+            return  # Spelling told categories apart in training, and they are not recorded.
         cells = self._as_read.setdefault(concept.name, self.cells[concept.name])
         assert isinstance(cells, Categories)
         named = replace(concept, values=named_values(concept, formulas))

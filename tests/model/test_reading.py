@@ -338,3 +338,15 @@ def test_a_verdict_says_which_cells_it_read_as_the_claims_word():
     [found] = nesy.verify(theory, "property p: c = Mb -> y = a or c = MB.", table={"c": cells})
     assert found.violations == 1
     assert not any("read" in note for note in found.notes)
+
+
+@pytest.mark.parametrize(
+    ("options", "count"),
+    [({}, 20), ({"categorical": "unit"}, 10), ({"categorical": "unit", "ignore": "unit"}, 10)],
+)
+def test_an_unread_column_keeps_the_spellings_apart_that_training_did(tmp_path, options, count):
+    X = pd.DataFrame({"x": [0, 0, 9, 9] * 10, "unit": ["Mb", "MB"] * 20})
+    nesy.save(RuleClassifier(**options).fit(X, X.x.to_numpy() > 5), path := tmp_path / "m.nesy")
+    assert b"MB" not in path.read_bytes()
+    [found] = nesy.verify(nesy.load(path), "property p: unit = Mb -> class.", table=X)
+    assert found.violations == count

@@ -12,7 +12,7 @@ import pandas as pd
 from nesy.data.cells import Categories, Cells
 from nesy.data.table import Table
 from nesy.errors import InputError, InputWarning
-from nesy.logic.vocabulary import UNLISTED, Concept, Vocabulary
+from nesy.logic.vocabulary import UNLISTED, Concept, Vocabulary, folded
 from nesy.model.tabular import Fitted
 from nesy.model.unread import without_cells
 from nesy.training.tables.features import vocabulary_of
@@ -30,7 +30,7 @@ def with_other_columns(
     roles: Collection[str],
     categorical: Collection[str],
 ) -> Fitted:
-    """With `ignored`, `twins` and `one_hot`, from the table's training `rows`.
+    """With `ignored`, `twins`, `one_hot` and `cased`, from the table's training `rows`.
 
     `taken` are the columns that the model takes, and `roles` name its target and its concepts.
     """
@@ -43,7 +43,19 @@ def with_other_columns(
     known = vocabulary_of(read, table)
     ignored = Vocabulary(without_cells(known[x]) if x in known else _unlisted(x) for x in others)
     own = {name: cells[rows] for name, cells in taken.items()}
-    return replace(fitted, ignored=ignored, twins=twins_of(own | read), one_hot=one_hot_groups(own))
+    settled = own | {name: x for name, x in read.items() if name in forced}
+    return replace(
+        fitted,
+        ignored=ignored,
+        twins=twins_of(own | read),
+        one_hot=one_hot_groups(own),
+        cased=tuple(name for name, cells in settled.items() if _is_cased(cells)),
+    )
+
+
+def _is_cased(cells: Cells) -> bool:
+    values = cells.values if isinstance(cells, Categories) else ()
+    return len({folded(str(value)) for value in values}) < len(values)
 
 
 def _cells(table: Table, name: str, categorical: bool) -> Cells | None:

@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike
 
 from nesy.base.defaults import COMPILER_GIGABYTES, COMPILER_SECONDS
 from nesy.base.files import FilePath
+from nesy.base.limits import Allowance, Limits
 from nesy.circuit import circuit_file
 from nesy.circuit.dimacs import read_cnf
 from nesy.circuit.probs import check_probs, check_width
@@ -22,7 +23,7 @@ from nesy.circuit.queries import Queries
 from nesy.circuit.sdd_format import read_sdd
 from nesy.compilers.arithmetic_circuit import ZERO, ArithmeticCircuit, Compiled, offsets
 from nesy.compilers.gates import Problem, lower
-from nesy.compilers.isolation import Limits, compile_here, compile_in_child
+from nesy.compilers.isolation import compile_here, compile_in_child
 from nesy.errors import InputError, listed, suggestion
 from nesy.logic.theory import HasTheory, Theory, theory_of, vocabulary_from_json, vocabulary_to_json
 from nesy.logic.vocabulary import Value, Vocabulary
@@ -62,15 +63,18 @@ class Circuit:
         seconds: float = COMPILER_SECONDS,
         gigabytes: float = COMPILER_GIGABYTES,
         cache: bool | FilePath = True,
+        progress: bool = True,
     ) -> "Circuit":
         """Compile a theory, or the theory of a model.
 
         The outputs are `y = v` for each value of each of the theory's outputs, each followed by
         `not decided(y)` if the rules can abstain. With none, the one output is `assumptions`.
-        Past `seconds` or `gigabytes` this raises `LimitError`. `cache` may name a folder.
+        Past `seconds` or `gigabytes` this raises `LimitError`. `cache` may name a folder. With
+        `progress`, a compilation of more than a few seconds says so on standard error.
         """
         theory = theory_of(theory)
-        sums, roots = compile_problem(lower(theory), Limits(seconds, gigabytes), cache)
+        with Allowance(Limits(seconds, gigabytes), progress=progress) as allowance:
+            sums, roots = compile_problem(lower(theory), allowance, cache)
         labels: list[str | None] = [] if theory.outputs else ["assumptions"]
         for output in theory.outputs:
             labels += [f"{output.name} = {value}" for value in output.values]
@@ -85,14 +89,16 @@ class Circuit:
         seconds: float = COMPILER_SECONDS,
         gigabytes: float = COMPILER_GIGABYTES,
         cache: bool | FilePath = True,
+        progress: bool = True,
     ) -> "Circuit":
         """Compile a DIMACS file, with its weights. Its variable i is the concept `xi`.
 
         The columns are the variables in order. If the file has a projection (`c p show`, `c ind`),
         they are just the shown ones, and the formula holds if some values of the others satisfy it.
         """
-        problem, shown, weights = read_cnf(path)
-        sums, roots = compile_problem(problem, Limits(seconds, gigabytes), cache)
+        with Allowance(Limits(seconds, gigabytes), progress=progress) as allowance:
+            problem, shown, weights = read_cnf(path)
+            sums, roots = compile_problem(problem, allowance, cache)
         return Circuit(_numbered(shown), ("formula",), sums, roots, weights)
 
     @staticmethod
@@ -358,12 +364,12 @@ def _log(share: Fraction) -> float:
     return math.log(share.numerator) - math.log(share.denominator) if share else -math.inf
 
 
-def compile_problem(problem: Problem, limits: Limits, cache: bool | FilePath) -> Compiled:
+def compile_problem(problem: Problem, allowance: Allowance, cache: bool | FilePath) -> Compiled:
     """Compile within the limits. Only what needed a child process is worth caching."""
     if not cache:
-        return compile_here(problem) or compile_in_child(problem, limits)
+        return compile_here(problem) or compile_in_child(problem, allowance)
     entry = circuit_file.CacheEntry(problem, None if cache is True else cache)
     if (compiled := entry.read() or compile_here(problem)) is None:
-        compiled = compile_in_child(problem, limits)
+        compiled = compile_in_child(problem, allowance)
         entry.write(*compiled)
     return compiled

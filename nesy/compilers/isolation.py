@@ -17,14 +17,12 @@ import subprocess
 import sys
 import threading
 import time
-from dataclasses import asdict, dataclass
 
-from nesy.base.budget import Budget
-from nesy.base.options import option
+from nesy.base.limits import Allowance
 from nesy.compilers.arithmetic_circuit import Compiled
 from nesy.compilers.gates import Problem
 from nesy.compilers.portfolio import run_portfolio
-from nesy.errors import InputError, LimitError, NesyError
+from nesy.errors import LimitError, NesyError
 
 # What this process may take on: about half a second in all, and 40 MB of stack a compiler.
 _MOST_BITS, _MOST_WIRES, _MOST_EFFORT, _MOST_STEP = 500, 20_000, 60_000, 500_000
@@ -33,17 +31,6 @@ _REMEDY = (
     "Try fewer variables or fewer constraints that tie distant ones together, compile independent "
     "parts separately, declare exclusive Booleans as one categorical concept, or raise the limit"
 )
-
-
-@dataclass(frozen=True)
-class Limits:
-    seconds: float
-    gigabytes: float
-
-    def __post_init__(self) -> None:
-        for name, limit in asdict(self).items():
-            if not isinstance(limit, int | float) or not limit > 0:
-                raise InputError(f"The limit {name} must be a number above 0, not {limit!r}.")
 
 
 class _TooLargeError(Exception):
@@ -69,13 +56,13 @@ def compile_here(problem: Problem) -> Compiled | None:
         return None
 
 
-def compile_in_child(problem: Problem, limits: Limits) -> Compiled:
+def compile_in_child(problem: Problem, allowance: Allowance) -> Compiled:
     """The circuit, or `LimitError`. However this ends, the child does not outlive it."""
     start = (
         "import pickle, sys; sys.path[:] = pickle.load(sys.stdin.buffer); "
         "from nesy.compilers.isolation import serve; serve()"
     )
-    job = pickle.dumps(sys.path) + pickle.dumps((problem, limits.seconds, os.getpid()))
+    job = pickle.dumps(sys.path) + pickle.dumps((problem, max(allowance.time.left, 0), os.getpid()))
     child = subprocess.Popen(
         [sys.executable, "-P", "-c", start],
         stdin=subprocess.PIPE,
@@ -85,10 +72,11 @@ def compile_in_child(problem: Problem, limits: Limits) -> Compiled:
     )
     # An executor would take no work once the main thread has ended, and this one may outlive it.
     streams: list[bytes] = []
+    subject = f"Compiling a formula of {len(problem.sizes):,} variables"
     exchange = threading.Thread(target=lambda: streams.extend(child.communicate(job)))
     try:
         exchange.start()
-        passed = _wait(child, limits)
+        passed = _wait(child, allowance, subject)
     finally:
         child.kill()
         if exchange.is_alive():
@@ -100,13 +88,9 @@ def compile_in_child(problem: Problem, limits: Limits) -> Compiled:
         return outcome
     lines = log.decode(errors="replace").splitlines()
     sizes = [int(line) for line in lines if line.isdecimal()]
-    subject = f"Compiling a formula of {len(problem.sizes):,} variables"
     grown = f"the circuit had grown to {max(sizes):,} edges" if sizes else "it was still starting"
     if passed is not None:
-        limit = f"{asdict(limits)[passed]:g} {passed}"
-        raise LimitError(
-            f"{subject} passed the limit of {limit}; {grown}. {_REMEDY} with {option(passed)}."
-        )
+        raise allowance.error(passed, subject, grown, _REMEDY)
     said = [line.strip() for line in lines if line.strip() and not line.isdecimal()]
     cause = f"status {child.returncode}" + (f": {said[-1]}" if said else "")
     raise LimitError(
@@ -115,17 +99,15 @@ def compile_in_child(problem: Problem, limits: Limits) -> Compiled:
     )
 
 
-def _wait(child: subprocess.Popen[bytes], limits: Limits) -> str | None:
-    """Wait for the child to end, or name the limit that it passes first."""
+def _wait(child: subprocess.Popen[bytes], allowance: Allowance, subject: str) -> str | None:
+    """Wait for the child to end, or name the limit that is passed first."""
     import psutil
 
-    budget = Budget(limits.seconds)
     while child.poll() is None:
-        if budget.is_spent:
-            return "seconds"
         with contextlib.suppress(psutil.NoSuchProcess):
-            if psutil.Process(child.pid).memory_info().rss > limits.gigabytes * 1e9:
-                return "gigabytes"
+            held = psutil.Process(child.pid).memory_info().rss
+            if passed := allowance.passed(subject, more=held):
+                return passed
         time.sleep(0.01)
     return None
 

@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nesy.base.limits import Allowance, Limits
 from nesy.circuit.circuit import compile_problem
 from nesy.circuit.queries import Queries
 from nesy.compilers.arithmetic_circuit import ZERO, Compiled
 from nesy.compilers.gates import GateBuilder
-from nesy.compilers.isolation import Limits
 from nesy.programs.annotated_disjunctions import Choice
 from nesy.programs.ground_formula import GroundFormula
 from nesy.programs.printing import brief
@@ -102,7 +102,7 @@ class Inference:
     def _compile(self, variables: Sequence[int], asked: list[int], given: list[int]) -> Compiled:
         gates = self.formula.gates
         problem = gates.problem(variables, asked, gates.all_of(given))
-        return compile_problem(problem, self.limits, cache=True)
+        return compile_problem(problem, Allowance(self.limits), cache=True)
 
     def _refuse(self, given: list[int]) -> None:
         """These observations cannot all hold. Name the first that the earlier ones rule out."""

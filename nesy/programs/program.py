@@ -10,8 +10,8 @@ from pathlib import Path
 
 from nesy.base.defaults import COMPILER_GIGABYTES, COMPILER_SECONDS
 from nesy.base.files import FilePath, read_text
+from nesy.base.limits import Limits
 from nesy.base.source import Place
-from nesy.compilers.isolation import Limits
 from nesy.errors import InputError
 from nesy.logic.theory import Theory
 from nesy.logic.vocabulary import World

@@ -7,10 +7,10 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
+from nesy.base.limits import Limits
 from nesy.base.source import Place
 from nesy.circuit.circuit import Circuit
 from nesy.circuit.queries import Queries
-from nesy.compilers.isolation import Limits
 from nesy.errors import InputError, warn
 from nesy.logic.theory import Theory
 from nesy.logic.vocabulary import Concept, Value, Vocabulary

@@ -12,7 +12,7 @@ import numpy as np
 from msgspec import UNSET, Meta, Struct, UnsetType
 
 from nesy.base.defaults import COMPILER_GIGABYTES, COMPILER_SECONDS
-from nesy.compilers.isolation import Limits
+from nesy.base.limits import Limits
 from nesy.data.embedding.backbones import Backbone
 from nesy.data.embedding.columns import Embedded
 from nesy.data.embedding.embed import Embedder

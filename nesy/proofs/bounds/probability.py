@@ -10,11 +10,11 @@ import numpy as np
 
 from nesy.base.budget import Budget
 from nesy.base.defaults import BOUNDS_SECONDS, COMPILER_GIGABYTES
+from nesy.base.limits import Allowance, Limits
 from nesy.base.names import fresh_name
 from nesy.base.options import option
 from nesy.circuit.circuit import compile_problem
 from nesy.compilers.gates import Problem, lower
-from nesy.compilers.isolation import Limits
 from nesy.errors import InputError, LimitError, listed, suggestion
 from nesy.language.printing import formula_text, value_text
 from nesy.logic.formula import Formula, names_in
@@ -122,7 +122,7 @@ def probability_bounds(
     try:
         roots = roots_for(formula, distribution)
         problem = _problem(roots, theory.vocabulary)
-        circuit = IntervalCircuit(*compile_problem(problem, limits, True), problem.sizes)
+        circuit = IntervalCircuit(*compile_problem(problem, Allowance(limits), True), problem.sizes)
     except LimitError as error:
         return replace(bounds, reason=str(error), stopped=True)
     read = names_in(roots)

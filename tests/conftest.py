@@ -65,11 +65,17 @@ def _compile_cpu_kernels():
         tiles.worker(lanes, double)
 
 
+def _compile_search_kernels():
+    from nesy.compilers.decision_dnnf import KERNELS
+
+    KERNELS.prepare()
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtestloop():
     """Fills Numba's cache, a part in each worker. Otherwise all would compile the same at once."""
-    jobs = {"gw0": _compile_rule_search, "gw1": _compile_cpu_kernels}
-    if job := jobs.get(os.environ.get("PYTEST_XDIST_WORKER")):
+    jobs = {"gw0": [_compile_rule_search, _compile_search_kernels], "gw1": [_compile_cpu_kernels]}
+    for job in jobs.get(os.environ.get("PYTEST_XDIST_WORKER"), []):
         with suppress(Exception):  # The tests that need the code will report a fault in it.
             job()
 

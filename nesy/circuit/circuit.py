@@ -23,7 +23,7 @@ from nesy.circuit.queries import Queries
 from nesy.circuit.sdd_format import read_sdd
 from nesy.compilers.arithmetic_circuit import ZERO, ArithmeticCircuit, Compiled, offsets
 from nesy.compilers.gates import Problem, lower
-from nesy.compilers.isolation import compile_here, compile_in_child
+from nesy.compilers.isolation import compile_here, compile_limited
 from nesy.errors import InputError, listed, suggestion
 from nesy.logic.theory import HasTheory, Theory, theory_of, vocabulary_from_json, vocabulary_to_json
 from nesy.logic.vocabulary import Value, Vocabulary
@@ -365,11 +365,11 @@ def _log(share: Fraction) -> float:
 
 
 def compile_problem(problem: Problem, allowance: Allowance, cache: bool | FilePath) -> Compiled:
-    """Compile within the limits. Only what needed a child process is worth caching."""
+    """Compile within the limits. Only what is not small is worth caching."""
     if not cache:
-        return compile_here(problem) or compile_in_child(problem, allowance)
+        return compile_here(problem) or compile_limited(problem, allowance)
     entry = circuit_file.CacheEntry(problem, None if cache is True else cache)
     if (compiled := entry.read() or compile_here(problem)) is None:
-        compiled = compile_in_child(problem, allowance)
+        compiled = compile_limited(problem, allowance)
         entry.write(*compiled)
     return compiled

@@ -20,12 +20,16 @@ import time
 
 from nesy.base.limits import Allowance
 from nesy.compilers.arithmetic_circuit import Compiled
+from nesy.compilers.decision_dnnf import compile_decision_dnnf
 from nesy.compilers.gates import Problem
 from nesy.compilers.portfolio import run_portfolio
+from nesy.compilers.tseitin import is_cnf
 from nesy.errors import LimitError, NesyError
 
 # What this process may take on: about half a second in all, and 40 MB of stack a compiler.
 _MOST_BITS, _MOST_WIRES, _MOST_EFFORT, _MOST_STEP = 500, 20_000, 60_000, 500_000
+_MOST_UNLIMITED = 12
+"""A CNF of more variables is left to `compile_limited`, where it has no need to start again."""
 
 _REMEDY = (
     "Try fewer variables or fewer constraints that tie distant ones together, compile independent "
@@ -41,7 +45,8 @@ def compile_here(problem: Problem) -> Compiled | None:
     """The circuit, or None if the problem turns out not to be small."""
     read = {gate.detail[0] for gate in problem.gates if gate.op == "in"}
     if (
-        sum((problem.sizes[v] - 1).bit_length() for v in read) > _MOST_BITS
+        (len(read) > _MOST_UNLIMITED and is_cnf(problem))
+        or sum((problem.sizes[v] - 1).bit_length() for v in read) > _MOST_BITS
         or sum(len(gate.args) for gate in problem.gates) > _MOST_WIRES
     ):
         return None
@@ -54,6 +59,30 @@ def compile_here(problem: Problem) -> Compiled | None:
         return run_portfolio(problem, watch, measure=True)
     except _TooLargeError:
         return None
+
+
+def compile_limited(problem: Problem, allowance: Allowance) -> Compiled:
+    """The circuit, or `LimitError`. A CNF needs only the search, which pauses, and so no child."""
+    if not is_cnf(problem):
+        return compile_in_child(problem, allowance)
+    subject, largest = f"Compiling a formula of {len(problem.sizes):,} variables", 0
+
+    def error(passed: str) -> LimitError:
+        grown = f"the circuit had grown to {largest:,} edges"
+        return allowance.error(
+            passed, subject, grown if largest else "it was still starting", _REMEDY
+        )
+
+    def watch(effort: int, edges: int, bound: int) -> None:
+        nonlocal largest
+        largest = max(largest, edges)
+        if passed := allowance.passed(subject):
+            raise error(passed)
+
+    try:
+        return compile_decision_dnnf(problem, watch)
+    except MemoryError:
+        raise LimitError(f"{subject} ran out of memory. {_REMEDY} that the system sets.") from None
 
 
 def compile_in_child(problem: Problem, allowance: Allowance) -> Compiled:

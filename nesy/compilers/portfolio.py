@@ -12,20 +12,19 @@ from functools import partial, reduce
 from typing import NamedTuple
 
 from nesy.compilers.arithmetic_circuit import Compiled
-from nesy.compilers.cycles import break_cycles, cycles_of
-from nesy.compilers.decision_dnnf import clauses_of, compile_decision_dnnf
+from nesy.compilers.cycles import break_cycles
+from nesy.compilers.decision_dnnf import compile_decision_dnnf
 from nesy.compilers.frontier import MOST_GATES, compile_frontier
 from nesy.compilers.gates import Problem, Watch
 from nesy.compilers.sdd import compile_sdd, stack_bytes
-from nesy.compilers.tseitin import compile_tseitin
-from nesy.compilers.vtrees import Tree, Vtrees, leaves
+from nesy.compilers.tseitin import can_encode
+from nesy.compilers.vtrees import Tree, Vtrees
 
 _TURN = 3000
 """The least effort in a turn. A formula that needs no more is compiled by one strategy only."""
 _HANDICAP = 6
 """How many times as much effort the leading vtree of a program gets as each of the others."""
-_MOST_SEARCHED = 10_000
-"""Search keeps sets of variables as bit masks, which grow slow past this many."""
+_SEARCH_SHARE = 4
 _MEBIBYTE = 2**20
 _FOR_PYTHON = 16 * _MEBIBYTE
 
@@ -110,22 +109,15 @@ def _strategies(problem: Problem, measure: bool) -> Iterator[_Member]:
             stack = stack_bytes(broken, tree)
             yield _Member(sdd, marks=marks if is_program else None, stack=stack)
 
-    clauses = clauses_of(problem) if len(problem.sizes) <= _MOST_SEARCHED else None
-    if clauses is None:
-        yield from under(vtrees.by_use)
-    else:
-        order = leaves(vtrees.by_elimination)
-        searching = partial(compile_decision_dnnf, problem.sizes[: problem.shown], clauses)
-        yield _Member(partial(searching, order, greedy=False))
-        yield _Member(partial(searching, order, greedy=True))
-        yield _Member(partial(searching, leaves(vtrees.by_frontier), greedy=False))
+    # Most small problems end in this first turn, before any machine code is worth loading.
+    yield from under(vtrees.by_use)
+    if can_encode(broken):
+        yield _Member(partial(compile_decision_dnnf, broken), 1 if is_cyclic else _SEARCH_SHARE)
     yield from under(vtrees.by_frontier)
     if is_program and len(problem.gates) <= MOST_GATES:
         yield _Member(partial(compile_frontier, problem), 1 / 2)
     yield from under(vtrees.by_elimination)
     yield from under(vtrees.by_declaration)
-    if is_program and len(broken.gates) <= _MOST_SEARCHED and not cycles_of(broken):
-        yield _Member(partial(compile_tseitin, broken), 1 / 8 if is_cyclic else 1 / 4)
 
 
 class _AbandonedError(Exception):

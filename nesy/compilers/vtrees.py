@@ -126,14 +126,6 @@ class Vtrees:
         return graph
 
 
-def elimination_order(count: int, scopes: Sequence[Sequence[int]]) -> list[int]:
-    """A branching order, separators first, from min-fill on clauses with these scopes."""
-    graph: Graph = {variable: set() for variable in range(count)}
-    for number, scope in enumerate(scopes, count):
-        _connect(graph, number, scope, clique=len(scope) <= _WIDEST // 2)
-    return leaves(_by_elimination(graph, count))
-
-
 def _connect(graph: Graph, hub: int, scope: Iterable[int], *, clique: bool) -> None:
     """Join the vertices to one another or, where a clique would be too large, each to a hub."""
     edges = combinations(scope, 2) if clique else product([hub], scope)

@@ -14,7 +14,7 @@ import nesy
 from nesy.circuit.circuit_file import CIRCUIT_FILE
 from nesy.circuit.dimacs import read_cnf
 from nesy.compilers import portfolio
-from nesy.compilers.decision_dnnf import defined_by
+from nesy.compilers.definability import defined_by
 from tests.corpus import dimacs
 
 EITHER = "p cnf 2 1\n{}\n1 2 0\n"
@@ -94,8 +94,8 @@ def test_a_random_file_in_every_way(write, seed):
 def test_the_gates_of_a_logic_circuit_are_determined_by_its_inputs():
     # 2 = 0 and 1, 3 = 2 xor 1, and 3 only implies 4.
     clauses = [[4, 1], [4, 3], [5, 0, 2], [6, 5, 3], [6, 4, 2], [7, 4, 3], [7, 5, 2], [6, 9]]
-    assert defined_by(clauses, [0, 1]) == {0, 1, 2, 3}
-    assert defined_by(clauses, [0]) == {0}
+    assert defined_by(clauses, [0, 1], lambda _: None) == [0, 1, 2, 3]
+    assert defined_by(clauses, [0], lambda _: None) == [0]
 
 
 @pytest.mark.parametrize(

@@ -16,17 +16,22 @@ import nesy
 from tests.corpus import dimacs
 
 
+def projected(count, clauses):
+    """With one more variable, which is hidden. A plain CNF would need no child process."""
+    return f"c p show {' '.join(map(str, range(1, count + 1)))} 0\n" + dimacs(count + 1, clauses)
+
+
 @pytest.fixture
 def hard(write):
     rng = random.Random(0)
     clauses = [[v * rng.choice([1, -1]) for v in rng.sample(range(1, 301), 3)] for _ in range(600)]
-    return write("hard.cnf", dimacs(300, clauses))
+    return write("hard.cnf", projected(300, clauses))
 
 
 @pytest.fixture
 def large(write):
     """Too large for this process, and quick in a child. It has 3^300 models."""
-    return write("large.cnf", dimacs(600, [[i, i + 300] for i in range(1, 301)]))
+    return write("large.cnf", projected(600, [[i, i + 300] for i in range(1, 301)]))
 
 
 def compiler_of(parent):

@@ -13,9 +13,9 @@ import nesy
 from benchmarks import generated_programs
 from nesy.compilers import portfolio
 from nesy.compilers.cycles import break_cycles
+from nesy.compilers.decision_dnnf import compile_decision_dnnf
 from nesy.compilers.frontier import compile_frontier
 from nesy.compilers.sdd import compile_sdd
-from nesy.compilers.tseitin import compile_tseitin
 from nesy.compilers.vtrees import Vtrees
 from tests.worlds import RandomProgram, text
 
@@ -83,7 +83,7 @@ METHODS = {
         compile_sdd, break_cycles(p, unroll=True), Vtrees(p).by_elimination, measure=False
     ),
     "frontier": lambda p: partial(compile_frontier, p),
-    "completion": lambda p: partial(compile_tseitin, break_cycles(p, unroll=True)),
+    "completion": lambda p: partial(compile_decision_dnnf, break_cycles(p, unroll=True)),
 }
 
 

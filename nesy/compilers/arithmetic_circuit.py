@@ -146,12 +146,14 @@ class CircuitBuilder:
 
     def __init__(self, sizes: Sequence[int]) -> None:
         self.starts: list[int] = (WEIGHTS + offsets(sizes)).tolist()
-        self._first = self.starts[-1]
+        self._first = self._size = self.starts[-1]
         self._sums: dict[tuple[Pair, ...], int] = {}
+        # The sums made by `add_many`, each lot with the number of those that `add` made before.
+        self._blocks: list[tuple[int, ArithmeticCircuit]] = []
 
     @property
     def sum_count(self) -> int:
-        return len(self._sums)
+        return self._size - self._first
 
     def add(self, pairs: Iterable[Pair]) -> int:
         """The node of this sum of products."""
@@ -161,7 +163,26 @@ class CircuitBuilder:
             return ZERO
         if len(terms) == 1 and terms[0][1] == ONE:
             return terms[0][0]
-        return self._sums.setdefault(terms, self._first + len(self._sums))
+        node = self._sums.setdefault(terms, self._size)
+        self._size += node == self._size
+        return node
+
+    def add_many(
+        self, left: np.ndarray, right: np.ndarray, owners: np.ndarray, count: int
+    ) -> np.ndarray:
+        """The nodes of `count` sums, where pair k belongs to the sum `owners[k]`."""
+        if not (kept := (left != ZERO) & (right != ZERO)).all():
+            left, right, owners = left[kept], right[kept], owners[kept]
+        # NumPy sorts 16-bit keys by radix, in linear time.
+        order = np.argsort(owners.astype(np.min_scalar_type(count)), kind="stable")
+        left, right, fan_in = left[order], right[order], np.bincount(owners, minlength=count)
+        if len(left) < 2 * count:  # Most are single products or copies, which `add` can share.
+            return np.array([*map(self.add, ArithmeticCircuit(0, offsets(fan_in), left, right))])
+        left, right = np.maximum(left, right), np.minimum(left, right)
+        block = ArithmeticCircuit(self._size, offsets(fan_in[fan_in > 0]), left, right)
+        self._blocks.append((len(self._sums), block))
+        self._size = block.size
+        return np.where(fan_in > 0, block.first - 1 + np.cumsum(fan_in > 0), ZERO)
 
     def weight_of(self, variable: int, positions: Iterable[int]) -> int:
         """The node of the total weight of some of a variable's values."""
@@ -169,15 +190,27 @@ class CircuitBuilder:
 
     def finish(self, roots: Iterable[int]) -> Compiled:
         """The part of the circuit that the roots need."""
-        kept = np.fromiter(roots, np.int64)
-        needed = set(kept.tolist())
-        for terms, node in reversed(self._sums.items()):
-            if node in needed:
-                for pair in terms:
-                    needed.update(pair)
-        flat = np.fromiter((x for terms in self._sums for pair in terms for x in pair), np.int64)
-        starts = offsets(map(len, self._sums))
-        whole = ArithmeticCircuit(self._first, starts, flat[0::2], flat[1::2])
-        sums = np.sort(np.fromiter(needed, np.int64)) - self._first
-        circuit, moved = whole.select(sums[sums >= 0])
+        kept, flags = np.fromiter(roots, np.int64), bytearray(self._size)
+        needed = np.frombuffer(flags, bool)
+        needed[kept] = True
+        singles, parts = list(self._sums.items()), []
+        for before, block in [*self._blocks[::-1], (0, None)]:
+            wanted = []
+            while len(singles) > before:
+                terms, node = singles.pop()
+                if flags[node]:
+                    wanted.append(terms)
+                    for a, b in terms:
+                        flags[a] = flags[b] = True
+            flat = np.fromiter((x for t in wanted[::-1] for pair in t for x in pair), np.int64)
+            parts.append((np.fromiter(map(len, wanted[::-1]), np.int64), flat[0::2], flat[1::2]))
+            if block is not None:
+                own = needed[block.first : block.size]
+                pairs = slice(None) if own.all() else np.repeat(own, block.fan_in)
+                parts.append((block.fan_in[own], block.left[pairs], block.right[pairs]))
+                needed[parts[-1][1]] = needed[parts[-1][2]] = True
+        needed[: self._first] = True
+        moved = np.cumsum(needed) - 1
+        fan_in, left, right = map(np.concatenate, zip(*parts[::-1], strict=True))
+        circuit = ArithmeticCircuit(self._first, offsets(fan_in), moved[left], moved[right])
         return circuit, moved[kept]

@@ -18,6 +18,23 @@ step's own effort, or 0. Effort is counted and never timed, so that a compilatio
 """
 
 
+BUSES = ("select", "join")
+
+
+@dataclass(frozen=True, eq=False)
+class Wiring:
+    """How a bus of `size` values follows from its inputs.
+
+    Under guard i of a "select", or value i of a "join"'s left bus, the other bus's value j gives
+    the value `rows[i][j]`. A join that adds has `addends`: the integer at each position of its left
+    bus, of its right one, and of itself.
+    """
+
+    size: int
+    rows: Any
+    addends: tuple[Sequence[int], ...] = ()
+
+
 class Gate(NamedTuple):
     """A gate of a Boolean circuit. Its `args` are the numbers of earlier gates.
 
@@ -27,6 +44,15 @@ class Gate(NamedTuple):
       holds no "not", and means its least fixed point.
     - "sum": the pseudo-Boolean constraint `low <= total <= high`, with `detail` as `(terms, low,
       high)`. A term has integer weights for the next few `args`, of which at most one holds.
+
+    A ground program may also have *buses*, which have one of many values or none. A `Problem`
+    never has the four kinds below, which `buses.boolean_form` writes out.
+
+    - "select": a bus. `args` are pairs of a guard and the bus that it follows where that guard
+      holds, or true for a constant. The guards must exclude one another.
+    - "join": a bus that is a function of two buses.
+    - "is": `detail` has the positions of its bus for which it holds. The last position is no value.
+    - "domain": an "or" of the guards of some buses, which a test of their values implies.
     """
 
     op: str
@@ -67,6 +93,8 @@ class GateBuilder:
         self.sizes = list(sizes)
         self._numbers: dict[Gate, int] = {}
         self._gates: list[Gate] = []
+        # For a bus that only renames another subject's values: the guards of each position.
+        self._plain: dict[int, dict[int, list[int]]] = {}
         self.true, self.false = self.add("and"), self.add("or")
 
     def __getitem__(self, number: int) -> Gate:
@@ -89,12 +117,78 @@ class GateBuilder:
             return self.true if positions else self.false
         return self.add("in", detail=(variable, tuple(sorted(positions))))
 
-    def negation(self, number: int) -> int:
+    def tested(self, number: int) -> tuple[int, Sequence[int]]:
+        """The *subject* that a gate tests, and the positions of the values for which it holds.
+
+        A subject is a bus, `~v` for variable v, or any other gate, whose values are false and true.
+        """
         op, args, detail = self._gates[number]
+        if op == "in":
+            return ~detail[0], detail[1]
+        if op in ("is", "not"):
+            return args[0], detail if op == "is" else (0,)
+        return number, (1,)
+
+    def size_of(self, subject: int) -> int:
+        if subject < 0:
+            return self.sizes[~subject]
+        gate = self._gates[subject]
+        return gate.detail.size + 1 if gate.op in BUSES else 2
+
+    def test(self, subject: int, positions: Collection[int]) -> int:
+        """The inverse of `tested`."""
+        if subject < 0:
+            return self.member(~subject, positions)
+        if len(positions) in (0, size := self.size_of(subject)):
+            return self.true if positions else self.false
+        if self._gates[subject].op not in BUSES:
+            return subject if 1 in positions else self.negation(subject)
+        if (guards := self._plain.get(subject)) is None:
+            return self.add("is", [subject], tuple(sorted(positions)))
+        if size - 1 in positions:
+            return self.negation(self.test(subject, set(range(size)).difference(positions)))
+        return self.any_of([guard for at in sorted(positions) for guard in guards.get(at, ())])
+
+    def select(self, guards: Sequence[int], buses: Sequence[int | None], wiring: Wiring) -> int:
+        """A bus that follows `buses[i]` where `guards[i]` holds. None has one value everywhere."""
+        args, rows, plain = [], [], dict[int, list[int]]()
+        for guard, bus, row in zip(guards, buses, wiring.rows, strict=True):
+            if bus is not None and (known := self._known(bus)) is not None:
+                bus, row = None, row[known]
+            if guard != self.false and len(row):
+                args += [guard, self.true if bus is None else bus]
+                rows.append(row)
+                plain.setdefault(int(row[0]), []).append(guard)
+        number = self.add("select", args, Wiring(wiring.size, rows))
+        if set(args[1::2]) <= {self.true} and len({self.tested(x)[0] for x in args[::2]}) < 2:
+            self._plain[number] = plain
+        return number
+
+    def join(self, left: int, right: int, wiring: Wiring) -> int:
+        if (known := self._known(left)) is None:
+            return self.add("join", [left, right], wiring)
+        rows = [wiring.rows[at] for at in known]
+        return self.select([self.true] * len(rows), [right] * len(rows), Wiring(wiring.size, rows))
+
+    def _known(self, bus: int) -> list[int] | None:
+        """The one position of a constant bus, or none if it never has a value."""
+        op, args, wiring = self._gates[bus]
+        is_constant = op == "select" and args in ((), (self.true, self.true))
+        return [int(row[0]) for row in wiring.rows] if is_constant else None
+
+    def domain(self, guards: Sequence[int]) -> int:
+        guards = sorted(set(guards) - {self.false})
+        if len(guards) < 2 or self.true in guards:
+            return self.any_of(guards)
+        return self.add("domain", guards)
+
+    def negation(self, number: int) -> int:
+        op, args, _ = self._gates[number]
         if number in (self.true, self.false):
             return self.true + self.false - number
-        if op == "in":
-            return self.member(detail[0], set(range(self.sizes[detail[0]])) - set(detail[1]))
+        if op in ("in", "is"):
+            subject, positions = self.tested(number)
+            return self.test(subject, set(range(self.size_of(subject))).difference(positions))
         return args[0] if op == "not" else self.add("not", [number])
 
     def all_of(self, args: Sequence[int]) -> int:
@@ -106,14 +200,17 @@ class GateBuilder:
     def _joined(self, op: str, args: Sequence[int], unit: int, zero: int) -> int:
         if len(args) == 1:
             return args[0]
-        kept: dict[int, int] = {}  # The tests of variable v merge into one, under the key ~v.
+        kept: dict[int, int] = {}  # The tests of one subject merge into one, under its key.
+        repeated: dict[int, list[int]] = {}
         for arg in args:
-            if (gate := self._gates[arg]).op != "in":
-                kept[arg] = arg
-            elif (other := kept.setdefault(~gate.detail[0], arg)) not in (arg, zero):
-                one, two = set(gate.detail[1]), set(self._gates[other].detail[1])
-                both = one & two if op == "and" else one | two
-                kept[~gate.detail[0]] = self.member(gate.detail[0], both)
+            gate = self._gates[arg]
+            key = ~gate.detail[0] if gate.op == "in" else gate.args[0] if gate.op == "is" else arg
+            if kept.setdefault(key, arg) != arg:
+                repeated.setdefault(key, [kept[key]]).append(arg)
+        for subject, tests in repeated.items():
+            first, *others = (self.tested(test)[1] for test in tests)
+            merge = set(first).intersection if op == "and" else set(first).union
+            kept[subject] = self.test(subject, merge(*others))
         kept.pop(unit, None)
         return zero if zero in kept.values() else self.add(op, list(kept.values()))
 
@@ -125,9 +222,9 @@ class GateBuilder:
     def close(self, feedback: int, target: int) -> None:
         self._gates[feedback] = Gate("feedback", (target,))
 
-    def reached(self, roots: Iterable[int]) -> list[int]:
-        """The gates that the roots need, in order."""
-        needed, stack = set(), list(roots)
+    def reached(self, roots: Iterable[int], leaves: Iterable[int] = ()) -> list[int]:
+        """The gates that the roots need, in order. The `leaves` are among them, and need none."""
+        needed, stack = set(leaves), list(roots)
         while stack:
             if (number := stack.pop()) not in needed:
                 needed.add(number)
@@ -137,7 +234,7 @@ class GateBuilder:
     def problem(
         self, variables: Sequence[int], roots: Sequence[int], given: int | None = None
     ) -> Problem:
-        """The gates that the roots need, over these variables in this order."""
+        """The gates that the roots need, over these variables in this order. None is a bus."""
         needed = self.reached(roots if given is None else [*roots, given])
         moved = {number: new for new, number in enumerate(needed)}
         places = {variable: place for place, variable in enumerate(variables)}

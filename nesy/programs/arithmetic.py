@@ -48,8 +48,8 @@ _BINARY = {
     **{"/\\": operator.and_, "\\/": operator.or_, "<<": _shift, ">>": operator.rshift},
     **{"min": min, "max": max, "gcd": math.gcd, "exp": math.pow},
 }
-_FUNCTIONS: dict[tuple[str, int], Any] = {(name, 1): unary for name, unary in _UNARY.items()}
-_FUNCTIONS |= {(name, 2): binary for name, binary in _BINARY.items()}
+FUNCTIONS: dict[tuple[str, int], Any] = {(name, 1): unary for name, unary in _UNARY.items()}
+FUNCTIONS |= {(name, 2): binary for name, binary in _BINARY.items()}
 _CONSTANTS = {"pi": math.pi, "e": math.e, "inf": math.inf, "epsilon": sys.float_info.epsilon}
 
 
@@ -67,14 +67,10 @@ def evaluate(expression: Term, bindings: Bindings) -> int | float:
             elif kind is Real:
                 values.append(float(term))
             elif kind is tuple:  # A name and arity, whose operands are now on `values`.
-                function, last = _FUNCTIONS[term], values.pop()
+                function, last = FUNCTIONS[term], values.pop()
                 value = function(values.pop(), last) if term[1] == 2 else function(last)
-                if type(value) is int and value.bit_length() > _MOST_BITS:
-                    raise LimitError(_TOO_LONG)
-                if value != value:  # NaN
-                    raise ValueError("the result is not a number")
-                values.append(value)
-            elif kind is Struct and (key := (term.name, len(term.args))) in _FUNCTIONS:
+                values.append(checked(value))
+            elif kind is Struct and (key := (term.name, len(term.args))) in FUNCTIONS:
                 stack.append(key)
                 stack += term.args[::-1]
                 if (operations := operations + 1) > _MOST_OPERATIONS:
@@ -92,6 +88,14 @@ def evaluate(expression: Term, bindings: Bindings) -> int | float:
     return values[0]
 
 
+def checked(result: int | float) -> int | float:
+    if type(result) is int and result.bit_length() > _MOST_BITS:
+        raise LimitError(_TOO_LONG)
+    if result != result:  # NaN
+        raise ValueError("the result is not a number")
+    return result
+
+
 def _not_a_number(term: Term, expression: Term) -> str:
     if type(term) is Var:
         return (
@@ -99,7 +103,7 @@ def _not_a_number(term: Term, expression: Term) -> str:
             "that gives it one, such as between/3, before this one or in the query."
         )
     if type(term) is Struct:
-        hint = suggestion(f"{term.name}/{len(term.args)}", (f"{n}/{a}" for n, a in _FUNCTIONS))
+        hint = suggestion(f"{term.name}/{len(term.args)}", (f"{n}/{a}" for n, a in FUNCTIONS))
         return f"{brief(term.name)}/{len(term.args)} is not an arithmetic function. {hint}"
     return f"Cannot evaluate {brief(expression)}: {brief(term)} is not a number."
 

@@ -78,6 +78,14 @@ def _error(*terms: Term) -> None:
     raise InputError(f"The program raised an error: {_words(terms)[:500]}")
 
 
+COMPARISONS = {"<": operator.lt, ">": operator.gt, "=<": operator.le, ">=": operator.ge}
+COMPARISONS |= {"=:=": operator.eq, "=\\=": operator.ne}
+WRITERS: dict[tuple[str, int], Test] = {
+    ("nl", 0): _writer("\n"),
+    **{("write", n): _writer("") for n in range(1, 10)},
+    **{(name, n): _writer("\n") for name in ("writeln", "writenl") for n in range(1, 10)},
+    **{("debugprint", n): _writer("\n") for n in range(1, 10)},
+}
 TESTS: dict[tuple[str, int], Test] = {
     ("true", 0): lambda _, bindings: bindings,
     ("fail", 0): lambda *_: None,
@@ -85,12 +93,7 @@ TESTS: dict[tuple[str, int], Test] = {
     ("=", 2): lambda args, b: unify(args[:1], args[1:], b),
     ("\\=", 2): lambda args, b: b if unify(args[:1], args[1:], b) is None else None,
     ("is", 2): _is,
-    ("<", 2): _comparison(operator.lt),
-    (">", 2): _comparison(operator.gt),
-    ("=<", 2): _comparison(operator.le),
-    (">=", 2): _comparison(operator.ge),
-    ("=:=", 2): _comparison(operator.eq),
-    ("=\\=", 2): _comparison(operator.ne),
+    **{(name, 2): _comparison(holds) for name, holds in COMPARISONS.items()},
     ("==", 2): _check(operator.eq),
     ("\\==", 2): _check(operator.ne),
     ("@<", 2): _check(lambda a, b: order(a, b) < 0),
@@ -111,10 +114,7 @@ TESTS: dict[tuple[str, int], Test] = {
     ("ground", 1): _check(is_ground),
     ("subsumes_term", 2): _check(_subsumes),
     ("subsumes_chk", 2): _check(_subsumes),
-    ("nl", 0): _writer("\n"),
-    **{("write", n): _writer("") for n in range(1, 10)},
-    **{(name, n): _writer("\n") for name in ("writeln", "writenl") for n in range(1, 10)},
-    **{("debugprint", n): _writer("\n") for n in range(1, 10)},
+    **WRITERS,
     **{("error", n): _check(_error) for n in range(1, 10)},
 }
 

@@ -1,18 +1,26 @@
 """The ground program that tabling leaves: calls, their answers, and the derivations of each."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from nesy.base.source import Place
+from nesy.compilers.gates import Wiring
+from nesy.errors import LimitError
 from nesy.programs.annotated_disjunctions import Choice
 from nesy.programs.terms import Term, Var
 
 Derivation = tuple[Any, ...]
-"""A ground clause's body: a conjunction of `TabledAnswer`, `Pick`, `Unless` and `PartValue` items.
+"""A ground clause's body: a conjunction of `TabledAnswer`, `Pick`, `Takes`, `Unless`, `PartValue`.
 
 Integers among them number the clause or branch that was taken, and so give Prolog's order.
 """
+GOAL, MERGED = "$goal", "$merged"
+"""The name of a table for a goal that is no predicate's, and for a call's answers made one."""
+
+
+class StepsError(LimitError):
+    """Grounding passed the limit of steps, or of nested calls."""
 
 
 class TabledAnswer:
@@ -34,15 +42,17 @@ class TabledAnswer:
         self.table, self.values, self.ground = table, values, ground
         self.certain = False
 
-    def inputs(self) -> list["TabledAnswer"]:
-        """The answers that its derivations use or negate."""
-        found = []
+    def inputs(self) -> list[Any]:
+        """The answers that its derivations use or negate, and the buses that they test."""
+        found: list[Any] = []
         for derivation in self.derivations:
             for item in derivation:
                 if type(item) is TabledAnswer:
                     found.append(item)
                 elif type(item) is Unless:
                     found += item.answers
+                elif type(item) is Takes:
+                    found.append(item.bus)
         return found
 
     def calls(self) -> list["TabledAnswer"]:
@@ -56,6 +66,30 @@ class Pick(NamedTuple):
 
     choice: Choice
     option: int
+
+
+@dataclass(frozen=True, eq=False)
+class Bus:
+    """A function of the world, with `wiring.size` values. See the gates "select" and "join".
+
+    It selects among its `sources` by `guards` that exclude one another or, with none, joins two.
+    """
+
+    guards: Sequence[TabledAnswer]
+    sources: Sequence["Bus | None"]
+    wiring: Wiring
+    mask: int
+    certain = False
+
+    def inputs(self) -> list[Any]:
+        return [*self.guards, *filter(None, self.sources)]
+
+
+class Takes(NamedTuple):
+    """That a bus has the value at one of these positions."""
+
+    bus: Bus
+    positions: Sequence[int]
 
 
 @dataclass(frozen=True, eq=False, slots=True)

@@ -13,15 +13,17 @@ from itertools import product
 from math import prod
 from typing import Any
 
+from nesy.base.limits import Allowance
 from nesy.base.source import Place
-from nesy.errors import LimitError
-from nesy.programs.derivations import CallTable, TabledAnswer, Unless
+from nesy.programs.derivations import CallTable, StepsError, TabledAnswer, Unless
 from nesy.programs.ground_formula import strong_components
-from nesy.programs.terms import CONS, NIL, Struct, Term, is_ground, standard_order
-from nesy.programs.unification import renamed_apart
+from nesy.programs.terms import CONS, NIL, Struct, Term, is_ground, mask_in, standard_order
+from nesy.programs.unification import UndecidedError, renamed_apart
 
 Solution = tuple[TabledAnswer, TabledAnswer | None]
 """An answer, and the formula under which this proof of it holds, or None if it always does."""
+Item = tuple[Term, TabledAnswer | None]
+"""A term, and the formula under which it is there."""
 Spend = Callable[[int], None]
 
 
@@ -95,14 +97,16 @@ def _called(table: CallTable) -> list[Any]:
 
 def each_once(table: CallTable) -> list[Solution]:
     answers = list(table.answers.values())
-    if table.unordered:
+    if table.unordered and len(answers) > 1:
+        if symbolic := [x for answer in answers for x in answer.values if mask_in(x)]:
+            raise UndecidedError(symbolic[0])
         answers.sort(key=lambda answer: standard_order(Struct("$", answer.values)))
     return [(answer, None if answer.certain else answer) for answer in answers]
 
 
 def possible_lists(
-    items: Sequence[tuple[Term, TabledAnswer | None]], place: Place, spend: Spend
-) -> list[tuple[Term, TabledAnswer | None]]:
+    items: Sequence[Item], place: Place, spend: Spend, allowance: Allowance
+) -> list[Item]:
     """Each list of the items whose conditions hold in some world, with its own condition."""
 
     @cache
@@ -120,14 +124,16 @@ def possible_lists(
         try:
             spend(max(cost, least) - paid)
             paid = max(cost, least)
-        except LimitError:
-            raise LimitError(
+        except StepsError:
+            raise StepsError(
                 "Collecting solutions passed the limit of steps. Each solution that holds only by "
-                "chance doubles the possible lists. To count solutions, write findall(_, ..)."
+                "chance doubles the possible lists. To avoid that, use findall, and read its list "
+                "an item at a time, as length and sum_list do."
             ) from None
         longer: dict[Term, tuple[int, TabledAnswer | None]] = {}
         unless = condition and Unless([condition], place)
         for rest, (length, before) in lists.items():
+            allowance.check("Grounding")
             cell = Struct(CONS, (item if is_ground(item) else own(item, length), rest))
             if condition is None:
                 longer[cell] = length + 1, before

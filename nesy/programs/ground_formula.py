@@ -6,14 +6,17 @@ unless the alternating fixpoint (Van Gelder, PODS 1989) settles enough atoms to 
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from nesy.base.limits import Allowance
 from nesy.compilers.gates import GateBuilder
 from nesy.programs.annotated_disjunctions import Choice
-from nesy.programs.derivations import PartValue, Pick, TabledAnswer, Unless
+from nesy.programs.derivations import MERGED, Bus, PartValue, Pick, TabledAnswer, Takes, Unless
 from nesy.programs.printing import brief
 from nesy.programs.terms import compound
 from nesy.programs.unification import resolve
+
+_DOING = "Grounding"
 
 
 class _GroundRule(NamedTuple):
@@ -35,15 +38,16 @@ class GroundFormula:
 
     def __init__(
         self,
+        allowance: Allowance,
         label: Callable[[PartValue], int] | None = None,
         world: Mapping[Choice, int] | None = None,
     ) -> None:
         self.gates = GateBuilder()
         self.variables: dict[Choice, int] = {}
-        self._label, self._world = label, world or {}
-        self._done: dict[TabledAnswer, int] = {}
+        self.allowance, self._label, self._world = allowance, label, world or {}
+        self._done: dict[Any, int] = {}
 
-    def gate(self, root: TabledAnswer) -> int:
+    def gate(self, root: TabledAnswer | Bus) -> int:
         if root not in self._done:
             for group in strong_components([root], self._inputs):
                 if len(group) > 1 or group[0] in self._inputs(group[0]):
@@ -51,9 +55,19 @@ class GroundFormula:
                 elif group[0].certain:
                     self.settle(group[0])
                 else:
-                    bodies = [self._rule(body).outside for body in group[0].derivations]
-                    self._done[group[0]] = self.gates.any_of(bodies)
+                    self._done[group[0]] = self._acyclic(group[0])
         return self._done[root]
+
+    def _acyclic(self, node: TabledAnswer | Bus) -> int:
+        gates = self.gates
+        if isinstance(node, Bus):
+            sources = [None if source is None else self._done[source] for source in node.sources]
+            if node.guards:
+                return gates.select([self._done[x] for x in node.guards], sources, node.wiring)
+            return gates.join(self._done[node.sources[0]], self._done[node.sources[1]], node.wiring)
+        bodies = [self._rule(body).outside for body in node.derivations]
+        is_merged = node.table is not None and node.table.name == MERGED
+        return gates.domain(bodies) if is_merged else gates.any_of(bodies)
 
     def settle(self, answer: TabledAnswer) -> None:
         """From now on, take the answer to hold in every world."""
@@ -64,7 +78,14 @@ class GroundFormula:
             self.variables[choice] = self.gates.variable(len(choice.possible))
         return self.variables[choice]
 
-    def _inputs(self, answer: TabledAnswer) -> list[TabledAnswer]:
+    def reach(self, choices: Iterable[Choice]) -> None:
+        """Make these choices variables, whether or not a gate tests them."""
+        for choice in choices:
+            if len(choice.possible) > 1:
+                self.variable(choice)
+
+    def _inputs(self, answer: TabledAnswer | Bus) -> list[Any]:
+        self.allowance.check(_DOING)
         return [] if answer.certain else [x for x in answer.inputs() if x not in self._done]
 
     def _rule(self, derivation: tuple) -> _GroundRule:
@@ -79,6 +100,8 @@ class GroundFormula:
                     needs.append(item)
             elif kind is Pick:
                 outside.append(self._pick(*item))
+            elif kind is Takes:
+                outside.append(gates.test(done[item.bus], item.positions))
             elif kind is Unless:
                 denied = gates.any_of([done[a] for a in item.answers if a in done])
                 outside.append(gates.negation(denied))
@@ -180,8 +203,8 @@ def _derivable(
 
 
 def strong_components(
-    roots: Iterable[TabledAnswer], inputs: Callable[[TabledAnswer], Iterable[TabledAnswer]]
-) -> Iterator[list[TabledAnswer]]:
+    roots: Iterable[Any], inputs: Callable[[Any], Iterable[Any]]
+) -> Iterator[list[Any]]:
     """Strongly connected components, each after those that it reads, and deepest member first.
 
     The search is path-based (Gabow, Information Processing Letters 2000).

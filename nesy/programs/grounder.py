@@ -5,18 +5,30 @@ answers, and mutually recursive calls complete together. An undecided negation i
 derivation. The search is a stack of generators of frames, so Python's own stack never grows.
 """
 
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
+from nesy.base.limits import Allowance, OverLimitError
 from nesy.base.options import option
 from nesy.base.source import Place, PlacedError
-from nesy.errors import InputError, LimitError, NesyError
+from nesy.errors import InputError, NesyError
 from nesy.programs.annotated_disjunctions import AnnotatedDisjunction, Choice, instantiate
 from nesy.programs.builtins import ENUMERATORS, TESTS, UNSUPPORTED, WALKS
 from nesy.programs.clauses import CALLS, COLLECTORS, NEGATIONS, BodyGoal, Predicate, link
 from nesy.programs.database import Database
-from nesy.programs.derivations import CallTable, Derivation, Pick, TabledAnswer, Unless, is_certain
-from nesy.programs.findall import ProofEnumerator, each_once, possible_lists
+from nesy.programs.derivations import (
+    GOAL,
+    CallTable,
+    Derivation,
+    Pick,
+    StepsError,
+    TabledAnswer,
+    Unless,
+    is_certain,
+)
+from nesy.programs.findall import Item, ProofEnumerator, each_once, possible_lists
 from nesy.programs.open_queries import NOTED, PartNumbering
 from nesy.programs.printing import brief
 from nesy.programs.terms import NIL, Struct, Term, Var, compound, is_callable, parts, variables
@@ -28,13 +40,27 @@ STEPS = 3_000_000
 Frame = tuple[CallTable, Any, Bindings, Derivation]
 """A clause under way: its table, its next goal or None, its bindings, and what it has used."""
 Frames = Iterator[Frame]
-_GOAL = "$goal"
+_BETWEEN_PAUSES = 256
 
 
 class Grounder:
-    def __init__(self, database: Database, steps: int) -> None:
-        self.database = database
+    """Every few hundred steps it checks the allowance, and calls `on_pause`."""
+
+    is_symbolic = False
+    _intercept: Callable[[Frame], Frames | None] | None = None
+    """Sees each frame first, and may give the frames that follow from it."""
+
+    def __init__(
+        self,
+        database: Database,
+        steps: int,
+        allowance: Allowance,
+        on_pause: "Callable[[Grounder], None] | None" = None,
+    ) -> None:
+        self.database, self.allowance, self._on_pause = database, allowance, on_pause
         self._limit = self._left = steps
+        self._pause = max(steps - _BETWEEN_PAUSES, 0)
+        self._work = Counter[tuple[str, int, Place]]()
         self._deepest = max(steps // 10, 1000)
         self._tables: dict[Any, CallTable] = {}
         self._choices: dict[tuple[AnnotatedDisjunction, tuple[Term, ...]], Choice] = {}
@@ -45,6 +71,22 @@ class Grounder:
         self._parts = PartNumbering([], passing=False)
         self._handlers: dict[Any, Callable[[Frame], Frames]] = {}
         self._at: tuple[CallTable, BodyGoal | None]  # Where an error is to point.
+
+    @property
+    def spent(self) -> int:
+        return self._limit - self._left
+
+    @property
+    def has_choices(self) -> bool:
+        return bool(self._choices)
+
+    def unread_choices(self) -> Iterable[Choice]:
+        """Choices that the goals reach, though their formulas may not mention them."""
+        return ()
+
+    def has_one_answer(self, relation: TabledAnswer) -> bool:
+        """Whether grounding has shown that no world has two. False says nothing."""
+        return False
 
     def solve(self, goal: Term, place: Place) -> list[tuple[Term, TabledAnswer]]:
         """Each instance of the goal that holds in some world, or may."""
@@ -64,12 +106,13 @@ class Grounder:
     def _root(
         self, goal: Term, place: Place, free: list[Var], labelled: dict[Var, int]
     ) -> CallTable:
-        table = CallTable(_GOAL, (NIL, goal), free, labelled, place, 0)
+        table = CallTable(GOAL, (NIL, goal), free, labelled, place, 0)
         self._run(iter([(table, link(goal, place), {}, ())]))
         return table
 
     def _run(self, start: Frames) -> None:
         stack, handlers, deepest = [start], self._handlers, self._deepest
+        intercept = self._intercept
         try:
             while stack:
                 if (frame := next(stack[-1], None)) is None:
@@ -78,8 +121,13 @@ class Grounder:
                 table, goal, bindings, used = frame
                 self._at = table, goal
                 self._left -= 1
-                if self._left < 0 or len(stack) > deepest:
-                    raise LimitError(self._endless(deep=self._left >= 0))
+                if self._left < self._pause:
+                    self._paused()
+                if len(stack) > deepest:
+                    raise StepsError(self._endless(deep=True))
+                if intercept and (frames := intercept(frame)) is not None:
+                    stack.append(frames)
+                    continue
                 while goal is not None and goal.test is not None:
                     if (bindings := goal.test(goal.args, bindings)) is None:
                         break
@@ -90,25 +138,38 @@ class Grounder:
                         handler = handlers.get(goal.key) or self._handler(goal.key)
                         stack.append(handler((table, goal, bindings, used)))
                     elif (answer := self._answer(table, bindings, used)) and table.consumers:
-                        stack.append(_resumed(table.consumers[:], [answer]))
-        except PlacedError:
+                        stack.append(resumed(table.consumers[:], [answer]))
+        except (PlacedError, OverLimitError):
             raise
         except NesyError as error:
-            raise type(error)(_place(*self._at).described(error)) from None
+            raise type(error)(place_of(*self._at).described(error)) from None
 
     def _spend(self, steps: int) -> None:
         self._left -= steps
+        if self._left < self._pause:
+            self._paused()
+
+    def _paused(self) -> None:
+        table = self._at[0]
+        self._work[table.name, len(table.args), table.origin] += self._pause - self._left
+        self._work[table.name, len(table.args), table.origin] += _BETWEEN_PAUSES
+        self.allowance.largest = partial(_busiest, self._work)
         if self._left < 0:
-            raise LimitError(self._endless(deep=False))
+            raise StepsError(self._endless(deep=False))
+        self.allowance.check("Grounding")
+        self._pause = max(self._left - _BETWEEN_PAUSES, 0)
+        if self._on_pause:
+            self._on_pause(self)
 
     def _endless(self, *, deep: bool) -> str:
-        table = next((t for t in self._open[::-1] if t.name != _GOAL), None)
+        table = next((t for t in self._open[::-1] if t.name != GOAL), None)
         call = f", within {brief(compound(table.name, table.args))}" if table else ""
         limit = f"{self._deepest:,} nested calls" if deep else f"{self._limit:,} steps"
         return (
-            f"Grounding passed the limit of {limit}{call}. A recursion may never end, or a goal "
-            f"may have too many answers. If the work is meant, raise {option('steps')}."
-        )
+            f"Grounding passed the limit of {limit}{call}. {_busiest(self._work)} A recursion may "
+            "never end, or a goal may have too many answers. If the work is meant, raise "
+            f"{option('steps')}."
+        ).replace("  ", " ")
 
     def _handler(self, key: tuple[str, int]) -> Callable[[Frame], Frames]:
         handler = self._call
@@ -143,7 +204,7 @@ class Grounder:
     ) -> TabledAnswer | None:
         """Note a derivation, and give its answer if that is new."""
         if table.labelled:
-            used += tuple(self._parts.labels(table, bindings))
+            used += self._labels(table, bindings)
         # An answer's variables are renamed here, and again for each of its uses.
         values, free = self._standard(table.returned, bindings, price=5)
         answer, new = table.answers.get(values), None
@@ -152,6 +213,9 @@ class Grounder:
         answer.derivations.append(used)
         answer.certain = answer.certain or is_certain(used)
         return new
+
+    def _labels(self, table: CallTable, bindings: Bindings) -> Derivation:
+        return tuple(self._parts.labels(table, bindings))
 
     def _call(self, frame: Frame) -> Frames:
         goal = frame[1]
@@ -173,7 +237,7 @@ class Grounder:
         consumer = caller, goal.next, bindings, used, free
         if not table.complete:
             table.consumers.append(consumer)
-        yield from _resumed([consumer], list(table.answers.values()))
+        yield from resumed([consumer], list(table.answers.values()))
 
     def _table(
         self, frame: Frame, predicate: Predicate | None, args: Any, passed: dict[Var, int]
@@ -200,8 +264,8 @@ class Grounder:
         if len(key) > 2:
             labelled = {v: n for v, n in zip(own, numbers, strict=True) if n is not None}
             own = [variable for variable in own if variable not in labelled]
-        name = predicate.name if predicate else _GOAL
-        table = CallTable(name, standard, own, labelled, _place(*frame[:2]), len(self._open))
+        name = predicate.name if predicate else GOAL
+        table = CallTable(name, standard, own, labelled, place_of(*frame[:2]), len(self._open))
         self._tables[key] = table
         return table, free, self._fill(table, predicate, frame[1].place)
 
@@ -209,12 +273,9 @@ class Grounder:
         self._open.append(table)
         self._leaders.append(table.index)
         if predicate is None:
-            yield table, link(table.args[1], place), {}, ()
+            yield table, *self._linked(table.args[1], place, None, {}), ()
         else:
-            for number in predicate.candidates(table.args):
-                clause = predicate.clauses[number]
-                if (bindings := unify(clause.args, table.args, {})) is not None:
-                    yield table, clause.body, bindings, (number,)
+            yield from self._clauses(table, predicate)
         if self._leaders[-1] == table.index:  # Completion: nothing here waits on an older call.
             self._leaders.pop()
             group = self._open[table.index :]
@@ -225,6 +286,17 @@ class Grounder:
             if cyclic:
                 _propagate_certainty(group)
 
+    def _clauses(self, table: CallTable, predicate: Predicate) -> Frames:
+        for number in predicate.candidates(table.args):
+            clause = predicate.clauses[number]
+            if (bindings := unify(clause.args, table.args, {})) is not None:
+                yield table, clause.body, bindings, (number,)
+
+    def _linked(
+        self, body: Term, place: Place, after: BodyGoal | None, bindings: Bindings
+    ) -> tuple[BodyGoal | None, Bindings]:
+        return link(body, place, after), bindings
+
     def _meta(self, frame: Frame) -> Frames:
         table, goal, bindings, used = frame
         called, *more = resolve_all(goal.args, bindings)[0]
@@ -232,7 +304,7 @@ class Grounder:
             found = "a variable with no value yet" if type(called) is Var else brief(called)
             raise InputError(f"Cannot call {found}.")
         called = compound(parts(called)[0], (*parts(called)[1], *more))
-        yield table, link(called, _place(table, goal), goal.next), bindings, used
+        yield table, *self._linked(called, place_of(table, goal), goal.next, bindings), used
 
     def _builtin(self, frame: Frame) -> Frames:
         table, goal, bindings, used = frame
@@ -281,7 +353,7 @@ class Grounder:
         if table.complete and not answers:
             yield caller, goal.next, bindings, used
         elif not any(answer.certain for answer in answers):
-            yield caller, goal.next, bindings, (*used, Unless(answers, _place(caller, goal)))
+            yield caller, goal.next, bindings, (*used, Unless(answers, place_of(caller, goal)))
 
     def _completed(self, frame: Frame, table: CallTable) -> Place:
         self._at = frame[:2]
@@ -290,7 +362,7 @@ class Grounder:
                 "This needs all of a goal's solutions, but that goal depends on this clause. "
                 "Recursion cannot pass through findall, all, once or ->."
             )
-        return _place(*frame[:2])
+        return place_of(*frame[:2])
 
     def _once(self, frame: Frame) -> Frames:
         caller, goal, bindings, used = frame
@@ -325,11 +397,26 @@ class Grounder:
             found = dict(zip(table.returned, values, strict=True))
             item = resolve(table.args[0].args[0], found)
             items.append((item if answer.ground else self._variants.of([item])[0][0], condition))
-        for number, (listed, condition) in enumerate(possible_lists(items, place, self._spend)):
+        for number, (listed, condition) in enumerate(self._lists(items, goal, place)):
             if listed == NIL and goal.key[0] == "all":
                 continue
             if (more := unify(goal.args[2:], [listed], bindings)) is not None:
                 yield caller, goal.next, more, (*used, number, condition) if condition else used
+
+    def _lists(self, items: Sequence[Item], goal: BodyGoal, place: Place) -> list[Item]:
+        return possible_lists(items, place, self._spend, self.allowance)
+
+
+def _busiest(work: Counter[tuple[str, int, Place]]) -> str:
+    """Names the predicate on which most steps were spent, and where it was called."""
+    totals = Counter[tuple[str, int] | Place]()
+    for (name, arity, origin), steps in work.items():
+        totals[origin if name.startswith("$") else (name, arity)] += steps
+    for most, _ in totals.most_common(1):
+        if isinstance(most, Place):
+            return f"Grounding spent most on a goal at line {most.line} of {most.source.name}."
+        return f"Grounding spent most on {brief(most[0])}/{most[1]}."
+    return ""
 
 
 def _either(frame: Frame) -> Frames:
@@ -338,7 +425,7 @@ def _either(frame: Frame) -> Frames:
         yield table, first, bindings, (*used, number)
 
 
-def _resumed(consumers: list[Any], answers: list[TabledAnswer]) -> Frames:
+def resumed(consumers: list[Any], answers: list[TabledAnswer]) -> Frames:
     for table, goal, bindings, used, free in consumers:
         for answer in answers:
             found = bindings
@@ -371,6 +458,6 @@ def _propagate_certainty(tables: list[CallTable]) -> None:
             queue += users.get(answer, ())
 
 
-def _place(table: CallTable, goal: BodyGoal | None) -> Place:
+def place_of(table: CallTable, goal: BodyGoal | None) -> Place:
     """Where to point for a goal: never into the library."""
     return table.origin if goal is None or goal.place.source.is_library else goal.place

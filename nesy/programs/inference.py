@@ -5,15 +5,16 @@ from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from nesy.base.limits import Allowance, Limits
 from nesy.circuit.circuit import compile_problem
 from nesy.circuit.queries import Queries
 from nesy.compilers.arithmetic_circuit import ZERO, Compiled
 from nesy.compilers.gates import GateBuilder
+from nesy.compilers.sum_of_products import circuit_for
 from nesy.programs.annotated_disjunctions import Choice
 from nesy.programs.ground_formula import GroundFormula
 from nesy.programs.printing import brief
@@ -33,7 +34,6 @@ class _Group(NamedTuple):
 class Inference:
     formula: GroundFormula
     observations: Sequence[Observation]
-    limits: Limits
 
     def marginals(self, queries: Sequence[int]) -> list[float]:
         """The probability of each gate, given the evidence."""
@@ -100,9 +100,9 @@ class Inference:
         return sums, roots
 
     def _compile(self, variables: Sequence[int], asked: list[int], given: list[int]) -> Compiled:
-        gates = self.formula.gates
-        problem = gates.problem(variables, asked, gates.all_of(given))
-        return compile_problem(problem, Allowance(self.limits), cache=True)
+        gates, allowance = self.formula.gates, self.formula.allowance
+        compiler = partial(compile_problem, allowance=allowance, cache=True)
+        return circuit_for(gates, variables, asked, gates.all_of(given), compiler, allowance)
 
     def _refuse(self, given: list[int]) -> None:
         """These observations cannot all hold. Name the first that the earlier ones rule out."""
@@ -133,7 +133,7 @@ def _groups(
 
     for number in needed:
         op, args, detail = gates[number]
-        joined = [~detail[0]] if op == "in" else args
+        joined = [~detail[0]] if op == "in" else [arg for arg in args if arg not in constants]
         for other in joined:
             leaders[leader(other)] = leader(number)
     sizes = Counter(map(leader, leaders))

@@ -1,7 +1,9 @@
 """What a program says of the ground atoms that some properties name."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 
+from nesy.base.limits import Allowance
 from nesy.base.source import Place, Source
 from nesy.errors import InputError, listed, suggestion
 from nesy.logic.theory import Theory
@@ -11,8 +13,9 @@ from nesy.programs.database import Database, Key
 from nesy.programs.derivations import TabledAnswer
 from nesy.programs.ground_formula import GroundFormula, strong_components
 from nesy.programs.grounder import Grounder
+from nesy.programs.grounding import ground
 from nesy.programs.printing import brief
-from nesy.programs.program import Program, task_for
+from nesy.programs.program import Program, building, task_for
 from nesy.programs.questions import Goals, ground_evidence
 from nesy.programs.reader import read_term, read_terms
 from nesy.programs.terms import Struct, Term, Var, compound, is_callable, is_ground, parts
@@ -27,8 +30,12 @@ class NamedAtoms:
     """
 
     def __init__(self, program: Program, names: Iterable[tuple[str, Place]]) -> None:
-        self._database = database = program.database
-        grounder, formula = Grounder(database, program.steps), GroundFormula()
+        self._program, self._database = program, program.database
+        with building(program) as allowance:
+            ground(program.database, partial(self._read, list(names)), program.steps, allowance)
+
+    def _read(self, names: Sequence[tuple[str, Place]], grounder: Grounder) -> None:
+        database, formula = self._database, GroundFormula(grounder.allowance)
         atoms: dict[str, TabledAnswer] = {}
         asked: list[Term] = []
         chosen: list[tuple[Term, Place]] = []
@@ -61,11 +68,12 @@ class NamedAtoms:
             for atom, place in chosen:
                 _check_spelling(atom, "bears on nothing that is asked", asked, database, place)
         evidence = {formula.gate(seen.holds): seen.text for seen in ground_evidence(grounder, None)}
+        formula.reach(grounder.unread_choices())
         self.choices = in_order(formula.variables, database)
         vocabulary = vocabulary_for(self.choices, database, ())
         self._atoms = {name: answer for name, answer in atoms.items() if name not in vocabulary}
         self._theory = theory_for(
-            formula.gates,
+            formula,
             [formula.variables[choice] for choice in self.choices],
             vocabulary,
             Vocabulary(Concept(name, (False, True)) for name in self._atoms),
@@ -79,8 +87,8 @@ class NamedAtoms:
     def clauses(self, names: Iterable[str]) -> list[str]:
         """The program's clauses from which these atoms are derived."""
         lines: dict[str, set[int]] = {}
-        groups = strong_components([self._atoms[name] for name in names], TabledAnswer.inputs)
-        for answer in (answer for group in groups for answer in group):
+        groups = strong_components([self._atoms[name] for name in names], lambda x: x.inputs())
+        for answer in (x for group in groups for x in group if type(x) is TabledAnswer):
             table = answer.table
             predicate = table and self._database.predicates.get((table.name, len(table.args)))
             for derivation in answer.derivations:
@@ -95,7 +103,8 @@ class NamedAtoms:
     def decide(self, concepts: World) -> World:
         """The atoms' truth, from the derivations themselves and not from the theory."""
         pairs = zip(self.choices, self._theory.vocabulary, strict=True)
-        there = GroundFormula(world={x: x.possible[c.position(concepts[c.name])] for x, c in pairs})
+        world = {x: x.possible[c.position(concepts[c.name])] for x, c in pairs}
+        there = GroundFormula(Allowance(self._program.limits), world=world)
         return {
             name: there.gate(answer) == there.gates.true for name, answer in self._atoms.items()
         }

@@ -47,7 +47,7 @@ class PartNumbering:
 
     def labels(self, table: CallTable, bindings: Bindings) -> Iterator[PartValue]:
         """What a finished clause has settled of the table's parts."""
-        for part, value in self._settled(table, bindings):
+        for part, value in self.settled(table, bindings):
             if not is_ground(value):
                 raise UnboundPartError(
                     f"The query leaves {self.name(part)} without a value. Give it one, or write _."
@@ -61,7 +61,7 @@ class PartNumbering:
             return {}
         found: dict[Var, int] = {}
         others = []
-        for part, value in self._settled(table, bindings):
+        for part, value in self.settled(table, bindings):
             if type(value) is Var and value not in found:
                 found[value] = part
             else:
@@ -75,7 +75,7 @@ class PartNumbering:
                 found.pop(variable, None)
         return found
 
-    def _settled(self, table: CallTable, bindings: Bindings) -> Iterator[tuple[int, Term]]:
+    def settled(self, table: CallTable, bindings: Bindings) -> Iterator[tuple[int, Term]]:
         stack = [(part, resolve(v, bindings)) for v, part in reversed(table.labelled.items())]
         while stack:
             part, value = stack.pop()
@@ -115,12 +115,20 @@ class AnswerPart:
 
 
 class OpenQuery:
-    """`holds` is the query's relation between choices and labels. Names follow `declared`."""
+    """`holds` is the query's relation between choices and labels. Names follow `declared`.
+
+    With `is_function`, it is already known that no world has two answers.
+    """
 
     def __init__(
-        self, holds: TabledAnswer, numbering: PartNumbering, declared: Sequence[Value]
+        self,
+        holds: TabledAnswer,
+        numbering: PartNumbering,
+        declared: Sequence[Value],
+        *,
+        is_function: bool,
     ) -> None:
-        self.holds = holds
+        self.holds, self.is_function = holds, is_function
         groups = strong_components([holds], lambda answer: filter(_is_labelled, answer.calls()))
         self.labelled = [answer for group in groups for answer in group]
         terms: dict[int, dict[Term, None]] = {}

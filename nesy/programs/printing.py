@@ -5,7 +5,7 @@ from decimal import Decimal
 from typing import Any
 
 from nesy.programs.operators import INFIX, PREFIX, SYMBOLS
-from nesy.programs.terms import CONS, NIL, Real, Struct, Term, Text, Var, is_a, spine
+from nesy.programs.terms import CONS, NIL, Real, Struct, Symbolic, Term, Text, Var, is_a, spine
 
 _PLAIN = re.compile(rf"[^\W\d_]\w*|\[\]|[!;]|{SYMBOLS}")
 _RUN = re.compile(f"(?=..){SYMBOLS}")
@@ -84,6 +84,8 @@ def _leaf(term: Term) -> str:
     kind = type(term)
     if kind is Var:
         return term.name
+    if isinstance(term, Symbolic):
+        return "_"
     if kind is int:
         return f"{Decimal(term):f}"
     if kind is Real:

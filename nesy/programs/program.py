@@ -5,12 +5,12 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 from nesy.base.defaults import COMPILER_GIGABYTES, COMPILER_SECONDS
 from nesy.base.files import FilePath, read_text
-from nesy.base.limits import Limits
+from nesy.base.limits import Allowance, Limits
 from nesy.base.source import Place
 from nesy.errors import InputError
 from nesy.logic.theory import Theory
@@ -19,9 +19,11 @@ from nesy.programs.database import MOST_MEGABYTES, Database, File
 from nesy.programs.derivations import TabledAnswer
 from nesy.programs.ground_formula import GroundFormula
 from nesy.programs.grounder import STEPS, Grounder
+from nesy.programs.grounding import ground
 from nesy.programs.inference import Inference
+from nesy.programs.open_queries import UnboundPartError
 from nesy.programs.questions import Goals, goals_of, ground_evidence, ground_queries
-from nesy.programs.task import Task
+from nesy.programs.task import Task, ground_task
 from nesy.programs.terms import Term
 from nesy.programs.theories import in_order, vocabulary_for
 
@@ -42,9 +44,12 @@ class LikeliestWorld:
 class Program:
     """A ProbLog program, which may declare networks as DeepProbLog does.
 
-    Grounding stops with `LimitError` after `steps`, and each compilation after `seconds` or
-    `gigabytes`. Files that a text consults are looked for from the current folder.
+    Each question stops with `LimitError` after `steps` of grounding, or after `seconds` or
+    `gigabytes` of grounding and compiling together. With `progress`, one that takes some seconds
+    says so on standard error. Files that a text consults are looked for from the current folder.
     """
+
+    _prefers_plain = False
 
     def __init__(
         self,
@@ -53,10 +58,12 @@ class Program:
         steps: int = STEPS,
         seconds: float = COMPILER_SECONDS,
         gigabytes: float = COMPILER_GIGABYTES,
+        progress: bool = True,
     ) -> None:
         if not isinstance(text, str) or (text.endswith(".pl") and "\n" not in text):
             raise InputError("Program takes a program's text. Open a file with Program.from_file.")
-        self._open([File("the program", text, {})], Path(), None, steps, Limits(seconds, gigabytes))
+        file, limits = File("the program", text, {}), Limits(seconds, gigabytes)
+        self._open([file], Path(), None, steps, limits, progress)
 
     @staticmethod
     def from_file(
@@ -65,17 +72,24 @@ class Program:
         steps: int = STEPS,
         seconds: float = COMPILER_SECONDS,
         gigabytes: float = COMPILER_GIGABYTES,
+        progress: bool = True,
     ) -> "Program":
         file = File(str(path), read_text(path, most_megabytes=MOST_MEGABYTES), {})
         limits, path = Limits(seconds, gigabytes), Path(path)
-        return Program.__new__(Program)._open([file], path.parent, path, steps, limits)
+        return Program.__new__(Program)._open([file], path.parent, path, steps, limits, progress)
 
     def _open(
-        self, files: list[File], folder: Path | None, path: Path | None, steps: int, limits: Limits
+        self,
+        files: list[File],
+        folder: Path | None,
+        path: Path | None,
+        steps: int,
+        limits: Limits,
+        progress: bool,
     ) -> "Program":
         if not isinstance(steps, int) or steps < 1:
             raise InputError(f"The limit steps must be a whole number from 1 up, not {steps!r}.")
-        self.steps, self.limits = steps, limits
+        self.steps, self.limits, self._progress = steps, limits, progress
         with _uncollected():
             self.database = Database(files, folder, path)
         return self
@@ -87,8 +101,8 @@ class Program:
 
         All are given the program's evidence, and `evidence` such as `{"calls(mary)": True}`.
         """
-        with _uncollected():
-            answers, inference = self._asked(goals, evidence)
+        with building(self) as allowance:
+            answers, inference = self._asked(goals, evidence, allowance)
             if not answers and goals is None:
                 raise InputError(
                     f"{self.database.source.name} has no query. Add 'query(GOAL).', or give one."
@@ -100,14 +114,14 @@ class Program:
         self, goals: Goals | None = None, *, evidence: Mapping[str, bool] | None = None
     ) -> LikeliestWorld:
         """The likeliest values (MPE), given the evidence, of all choices it or the goals reach."""
-        with _uncollected():
-            answers, inference = self._asked(goals, evidence)
+        with building(self) as allowance:
+            answers, inference = self._asked(goals, evidence, allowance)
             if not answers and not inference.observations:
                 raise InputError(f"{self.database.source.name} has no query and no evidence.")
             for answer in answers.values():
                 inference.formula.gate(answer)
             world, log_probability = inference.most_probable()
-            choices, there = in_order(world, self.database), GroundFormula(world=world)
+            choices, there = in_order(world, self.database), GroundFormula(allowance, world=world)
             concepts = zip(vocabulary_for(choices, self.database, ()), choices, strict=True)
             return LikeliestWorld(
                 {c.name: c.values[choice.possible.index(world[choice])] for c, choice in concepts},
@@ -121,9 +135,7 @@ class Program:
         A ground goal is a Boolean output, and a variable of a goal is an output with its values.
         With no goals, each instance of the program's own queries is a Boolean output.
         """
-        task = self._own if goals is None else task_for(self, goals)
-        with _uncollected():
-            return task.theory
+        return (self._own if goals is None else task_for(self, goals)).theory
 
     def decide(self, concepts: World) -> World:
         """The truth of each of the program's queries, given a value for each choice."""
@@ -134,15 +146,21 @@ class Program:
         return task_for(self, None)
 
     def _asked(
-        self, goals: Goals | None, evidence: Mapping[str, bool] | None
+        self, goals: Goals | None, evidence: Mapping[str, bool] | None, allowance: Allowance
     ) -> tuple[dict[str, TabledAnswer], Inference]:
-        grounder = Grounder(self.database, self.steps)
         asked = None if goals is None else goals_of(goals)
-        answers, observations = ground_queries(grounder, asked), ground_evidence(grounder, evidence)
-        return answers, Inference(GroundFormula(), observations, self.limits)
+
+        def job(grounder: Grounder) -> tuple[dict[str, TabledAnswer], Inference]:
+            answers = ground_queries(grounder, asked)
+            observations, formula = ground_evidence(grounder, evidence), GroundFormula(allowance)
+            formula.reach(grounder.unread_choices())
+            return answers, Inference(formula, observations)
+
+        return ground(self.database, job, self.steps, allowance)
 
     def __reduce__(self) -> tuple[object, ...]:
-        return program_of, (self.database.files, self.steps, self.limits)
+        state = {"_progress": self._progress, "_prefers_plain": self._prefers_plain}
+        return program_of, (self.database.files, self.steps, self.limits), state
 
     def __str__(self) -> str:
         main, *others = self.database.files
@@ -154,9 +172,16 @@ class Program:
         return f"<Program {self.database.source.name}: {len(self.database.predicates)} predicates>"
 
 
-def program_of(files: list[File], steps: int, limits: Limits) -> Program:
-    """A program from its own texts, which reads nothing from disk."""
-    return Program.__new__(Program)._open(files, None, None, steps, limits)
+def program_of(
+    files: list[File], steps: int, limits: Limits, *, prefers_plain: bool = False
+) -> Program:
+    """A program from its own texts, which reads nothing from disk.
+
+    With `prefers_plain`, a task is ground plainly wherever that fits the limit of steps.
+    """
+    program = Program.__new__(Program)._open(files, None, None, steps, limits, True)
+    program._prefers_plain = prefers_plain
+    return program
 
 
 def has_networks(program: Program) -> bool:
@@ -169,12 +194,40 @@ def own_task(program: Program) -> Task:
 
 
 def task_for(
-    program: Program, goals: Goals | None, atoms: Sequence[tuple[Term, Place]] = ()
+    program: Program,
+    goals: Goals | None,
+    atoms: Sequence[tuple[Term, Place]] = (),
+    *,
+    compiled: bool = False,
 ) -> Task:
-    """`atoms` are asked after the goals. With no goals, the program's own queries are asked."""
-    with _uncollected():
-        asked = None if goals is None else [*goals_of(goals), *atoms]
-        return Task(program.database, asked, program.steps, program.limits)
+    """`atoms` are asked after the goals. With no goals, the program's own queries are asked.
+
+    With `compiled`, its circuits are made too, within the same limits.
+    """
+    asked = None if goals is None else [*goals_of(goals), *atoms]
+    with building(program) as allowance:
+        grounding = partial(
+            ground,
+            program.database,
+            steps=program.steps,
+            allowance=allowance,
+            prefers_plain=program._prefers_plain,
+        )
+        try:
+            grounded = grounding(partial(ground_task, asked, passing=True))
+        except UnboundPartError:  # As in a difference list, whose end a caller closes.
+            grounded = grounding(partial(ground_task, asked, passing=False))
+        task = Task(program.database, grounded, allowance, partial(building, program))
+        if compiled:
+            task.compile(allowance)
+        return task
+
+
+@contextmanager
+def building(program: Program) -> Iterator[Allowance]:
+    """The limits of one question."""
+    with _uncollected(), Allowance(program.limits, progress=program._progress) as allowance:
+        yield allowance
 
 
 @contextmanager

@@ -1,27 +1,30 @@
 """Queries as a task to learn: one circuit over the choices and the labels, and one theory."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate, pairwise
+from typing import NamedTuple
 
 import numpy as np
 
-from nesy.base.limits import Limits
+from nesy.base.limits import Allowance
 from nesy.base.source import Place
 from nesy.circuit.circuit import Circuit
 from nesy.circuit.queries import Queries
 from nesy.errors import InputError, warn
 from nesy.logic.theory import Theory
 from nesy.logic.vocabulary import Concept, Value, Vocabulary
+from nesy.programs.annotated_disjunctions import Choice
 from nesy.programs.database import Database
-from nesy.programs.derivations import PartValue
+from nesy.programs.derivations import PartValue, TabledAnswer
 from nesy.programs.ground_formula import GroundFormula
 from nesy.programs.grounder import Grounder
 from nesy.programs.inference import Inference
-from nesy.programs.open_queries import LIST, AnswerPart, OpenQuery, PartNumbering, UnboundPartError
+from nesy.programs.open_queries import LIST, AnswerPart, OpenQuery, PartNumbering
 from nesy.programs.printing import brief, term_text
-from nesy.programs.questions import ground_evidence, ground_queries
+from nesy.programs.questions import Observation, ground_evidence, ground_queries
 from nesy.programs.terms import Term, spine, variables
 from nesy.programs.theories import always_holds, in_order, theory_for, vocabulary_for
 
@@ -58,62 +61,72 @@ class LabelVariables:
 NO_LABELS = LabelVariables(Vocabulary({}), Vocabulary({}), ())
 
 
-class Task:
-    """A program, grounded for `goals`. With none, each instance of its queries is an output.
+class GroundTask(NamedTuple):
+    closed: dict[str, TabledAnswer]
+    open: list[OpenQuery]
+    observations: list[Observation]
+    unread: list[Choice]
+    is_symbolic: bool
 
-    `vocabulary` has a concept for each of `choices`, of which those in `neural` come first.
+
+def ground_task(
+    goals: Sequence[tuple[Term, Place]] | None, grounder: Grounder, *, passing: bool
+) -> GroundTask:
+    """With no `goals`, each instance of the program's own queries is an output."""
+    queries, closed = [], ground_queries(grounder, None) if goals is None else {}
+    names: set[str] = set()
+    neural = (c.labels[0] for c in grounder.database.disjunctions if c.output)
+    declared = [x for label in neural for x in spine(label.args[3])[0] if type(x) is str]
+    for goal, place in goals or ():
+        free = [v for v in variables([goal]) if not v.name.startswith("_")]
+        if repeated := names & {variable.name for variable in free}:
+            place.fail(f"Two queries name {min(repeated)}. Rename one, or join them by a comma.")
+        names.update(variable.name for variable in free)
+        numbering = PartNumbering([variable.name for variable in free], passing=passing)
+        holds = grounder.relation(goal, place, numbering, free)
+        if not holds.derivations:
+            place.fail(f"{brief(goal)} holds in no world, so there is nothing to learn from it.")
+        if free:
+            is_function = grounder.has_one_answer(holds)
+            queries.append(OpenQuery(holds, numbering, declared, is_function=is_function))
+        else:
+            closed[term_text(goal)] = holds
+    if not closed and not queries:
+        raise InputError("There is no query. Give one, such as 'add(a, b, Sum)'.")
+    observations, unread = ground_evidence(grounder, None), list(grounder.unread_choices())
+    return GroundTask(closed, queries, observations, unread, grounder.is_symbolic)
+
+
+class Task:
+    """`vocabulary` has a concept for each of `choices`, of which those in `neural` come first.
+
+    What is worked out later gets its limits from `building`.
     """
 
     def __init__(
-        self, database: Database, goals: list[tuple[Term, Place]] | None, steps: int, limits: Limits
+        self,
+        database: Database,
+        grounded: GroundTask,
+        allowance: Allowance,
+        building: Callable[[], AbstractContextManager[Allowance]],
     ) -> None:
-        try:
-            self._ground(Grounder(database, steps), goals, passing=True)
-        except UnboundPartError:  # As in a difference list, whose end a caller closes.
-            self._ground(Grounder(database, steps), goals, passing=False)
+        self._closed, self.open, self._observations, unread, self.is_symbolic = grounded
+        self._building = building
+        self._circuits: tuple[Circuit, Circuit | None] | None = None
         self.parts = [part for query in self.open for part in query.outputs]
         closed = (Concept(name, (False, True)) for name in self._closed)
         self.outputs = Vocabulary([*closed, *(Concept(x.name, x.values) for x in self.parts)])
         self._places = {label: x for query in self.open for label, x in query.places.items()}
-        self._formula = GroundFormula(self._label)
+        self._formula = GroundFormula(allowance, self._label)
         self._labels = [self._formula.gates.variable(len(y.values) + 1) for y in self.outputs]
         self._related = self._relate()
-        self._inference = Inference(self._formula, self._observations, limits)
+        self._formula.reach(unread)
         neural = (clause for clause in database.disjunctions if clause.is_neural)
         self.networks = sorted({clause.labels[0].args[0] for clause in neural})
         self.choices = in_order(self._formula.variables, database)
         self.vocabulary = vocabulary_for(self.choices, database, self.outputs.names)
         pairs = zip(self.vocabulary, self.choices, strict=True)
         self.neural = Vocabulary(concept for concept, x in pairs if x.clause.is_neural)
-
-    def _ground(
-        self, grounder: Grounder, goals: Sequence[tuple[Term, Place]] | None, *, passing: bool
-    ) -> None:
-        self.open: list[OpenQuery] = []
-        self._closed = ground_queries(grounder, None) if goals is None else {}
-        names: set[str] = set()
-        neural = (c.labels[0] for c in grounder.database.disjunctions if c.output)
-        declared = [x for label in neural for x in spine(label.args[3])[0] if type(x) is str]
-        for goal, place in goals or ():
-            free = [v for v in variables([goal]) if not v.name.startswith("_")]
-            if repeated := names & {variable.name for variable in free}:
-                place.fail(
-                    f"Two queries name {min(repeated)}. Rename one, or join them by a comma."
-                )
-            names.update(variable.name for variable in free)
-            numbering = PartNumbering([variable.name for variable in free], passing=passing)
-            holds = grounder.relation(goal, place, numbering, free)
-            if not holds.derivations:
-                place.fail(
-                    f"{brief(goal)} holds in no world, so there is nothing to learn from it."
-                )
-            if free:
-                self.open.append(OpenQuery(holds, numbering, declared))
-            else:
-                self._closed[term_text(goal)] = holds
-        if not self._closed and not self.open:
-            raise InputError("There is no query. Give one, such as 'add(a, b, Sum)'.")
-        self._observations = ground_evidence(grounder, None)
 
     def _label(self, label: PartValue) -> int:
         """The gate for a part's value agreeing with the labels."""
@@ -154,27 +167,38 @@ class Task:
         ends = accumulate((len(query.outputs) for query in self.open), initial=len(self._closed))
         return LabelVariables(self.outputs, variables, [slice(*x) for x in pairwise(ends)])
 
-    @cached_property
+    @property
     def circuits(self) -> tuple[Circuit, Circuit | None]:
         """For the labels together with the evidence, and for the evidence, if there is any."""
+        if self._circuits is not None:
+            return self._circuits
+        with self._building() as allowance:
+            return self.compile(allowance)
+
+    def compile(self, allowance: Allowance) -> tuple[Circuit, Circuit | None]:
+        self._formula.allowance = allowance
         order = [*(self._formula.variables[choice] for choice in self.choices), *self._labels]
-        sums, roots = self._inference.compiled(order, [self._related], self._evidence)
+        inference = Inference(self._formula, self._observations)
+        sums, roots = inference.compiled(order, [self._related], self._evidence)
         vocabulary = self.vocabulary + self.labels.variables
-        labelled = Circuit(vocabulary, ("labels",), sums, roots[:1])
-        if self._formula.gates.all_of(self._evidence) == self._formula.gates.true:
-            return labelled, None
-        return labelled, Circuit(vocabulary, ("evidence",), sums, roots[1:])
+        has_evidence = self._formula.gates.all_of(self._evidence) != self._formula.gates.true
+        evidence = Circuit(vocabulary, ("evidence",), sums, roots[1:]) if has_evidence else None
+        self._circuits = Circuit(vocabulary, ("labels",), sums, roots[:1]), evidence
+        return self._circuits
 
     @cached_property
     def theory(self) -> Theory:
-        formula = GroundFormula()
+        with self._building() as allowance:
+            return self._theory(GroundFormula(allowance))
+
+    def _theory(self, formula: GroundFormula) -> Theory:
         order = [formula.variable(choice) for choice in self.choices]
         cases: list[tuple[str, Value, int]]
         cases = [(name, True, formula.gate(answer)) for name, answer in self._closed.items()]
         for query in self.open:
             cases += self._cases(query, formula)
         evidence = {formula.gate(seen.holds): seen.text for seen in self._observations}
-        return theory_for(formula.gates, order, self.vocabulary, self.outputs, cases, evidence)
+        return theory_for(formula, order, self.vocabulary, self.outputs, cases, evidence)
 
     def _cases(self, query: OpenQuery, formula: GroundFormula) -> list[tuple[str, Value, int]]:
         gates, (cases, contexts) = formula.gates, query.cases()
@@ -205,6 +229,8 @@ class Task:
 
     def has_one_answer(self, query: OpenQuery) -> bool:
         """Whether no world has two. Then a part's values share out the worlds where it exists."""
+        if query.is_function:
+            return True
         first = sum(len(concept.values) for concept in self.vocabulary)
         allowed = np.append(np.ones(first, bool), self.labels.unlabelled(query.outputs[0].name))
         counts = self._counter.counts_by_value(allowed, 0)[first:]

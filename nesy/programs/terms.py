@@ -40,26 +40,39 @@ class Text(str):
         return type(other) is Text and str.__eq__(self, other)
 
 
+class Symbolic:
+    """A ground term whose value depends on the world. See the package `symbolic`.
+
+    `mask` has a few bits set, which make a Bloom filter of the symbolic terms within a term.
+    """
+
+    __slots__ = ("mask",)
+    mask: int
+
+
 class Struct:
     """A compound term. `size` counts its symbols, and `open` those that are or hold a variable.
 
     If it was written in a program, `places` has the source and then each argument's offset.
     """
 
-    __slots__ = ("_hash", "args", "ground", "name", "open", "places", "size")
+    __slots__ = ("_hash", "args", "ground", "mask", "name", "open", "places", "size")
 
     def __init__(self, name: str, args: tuple[Term, ...], places: Sequence[Any] = ()) -> None:
-        open_, size = 0, 1 + len(args)
+        open_, mask, size = 0, 0, 1 + len(args)
         for arg in args:
             kind = type(arg)
             if kind is Struct:
                 size += arg.size - 1
                 open_ += arg.open
+                mask |= arg.mask
             elif kind is Var:
                 open_ += 1
+            elif kind is not int and kind is not str:
+                mask |= mask_in(arg)
         if size > MOST_SYMBOLS:
             raise LimitError(f"A term passed the limit of {MOST_SYMBOLS:,} symbols.")
-        self.name, self.args, self.places = name, args, places
+        self.name, self.args, self.places, self.mask = name, args, places, mask
         self.ground, self.open, self.size = not open_, open_ and open_ + 1, size
         self._hash = hash((name, args))
 
@@ -81,6 +94,11 @@ class Struct:
                     elif x != y:
                         return False
         return True
+
+
+def mask_in(term: Term) -> int:
+    """0 unless the term is or holds a `Symbolic`."""
+    return getattr(term, "mask", 0)
 
 
 def is_a(term: Term, name: str, arity: int) -> bool:

@@ -2,10 +2,11 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from functools import reduce
+from functools import partial, reduce
 from math import isfinite, prod
 from operator import and_, or_
 
+from nesy.compilers.buses import boolean_form
 from nesy.compilers.cycles import break_cycles
 from nesy.compilers.gates import GateBuilder
 from nesy.logic.formula import TRUE, Connective, Formula, literal_for, negation
@@ -13,6 +14,7 @@ from nesy.logic.theory import Rule, Theory
 from nesy.logic.vocabulary import Concept, Value, Vocabulary
 from nesy.programs.annotated_disjunctions import Choice
 from nesy.programs.database import Database
+from nesy.programs.ground_formula import GroundFormula
 from nesy.programs.printing import term_text
 from nesy.programs.terms import Real, Struct, Term, compound, is_ground, parts, standard_order
 from nesy.programs.unification import unify
@@ -96,7 +98,7 @@ def _stands_alone(choice: Choice, database: Database) -> bool:
 
 
 def theory_for(
-    gates: GateBuilder,
+    formula: GroundFormula,
     variables: Sequence[int],
     vocabulary: Vocabulary,
     outputs: Vocabulary,
@@ -104,11 +106,14 @@ def theory_for(
     evidence: Mapping[int, str],
 ) -> Theory:
     """Each case is an output, a value and its gate. A Boolean output is otherwise false."""
-    evidence = {gate: text for gate, text in evidence.items() if gate != gates.true}
-    problem = gates.problem(variables, [*(gate for _, _, gate in cases), *evidence])
-    problem = break_cycles(problem, unroll=True)
+    evidence = {gate: text for gate, text in evidence.items() if gate != formula.gates.true}
+    tick = partial(formula.allowance.check, "Writing the rules")
+    roots = [*(gate for _, _, gate in cases), *evidence]
+    gates, roots = boolean_form(formula.gates, roots, tick, adders=True)
+    problem = break_cycles(gates.problem(variables, roots), unroll=True)
     concepts, formulas = list(vocabulary), list[Formula]()
     for op, args, detail in problem.gates:
+        tick()
         if op == "in":
             formulas.append(literal_for(concepts[detail[0]], detail[1]))
         elif op == "not":
@@ -138,7 +143,7 @@ def always_holds(gates: GateBuilder, root: int) -> bool:
             stack += args
             if op == "in":
                 sizes[detail[0]] = gates.sizes[detail[0]]
-            if op == "feedback" or len(needed) > 2000 or prod(sizes.values()) > 2**14:
+            if op in ("feedback", "is") or len(needed) > 2000 or prod(sizes.values()) > 2**14:
                 return False
     everywhere, run, masks = (1 << prod(sizes.values())) - 1, 1, {}
     for variable, size in sizes.items():

@@ -3,10 +3,17 @@
 from collections.abc import Sequence
 from operator import is_
 
-from nesy.programs.terms import Struct, Term, Var, variables
+from nesy.programs.terms import Struct, Symbolic, Term, Var, variables
 
 Bindings = dict[Var, Term]
 """Several branches of a search share one, so it is copied before anything is added."""
+
+
+class UndecidedError(Exception):
+    """What comes next depends on the value of this symbolic term."""
+
+    def __init__(self, term: Symbolic) -> None:
+        self.term = term
 
 
 def resolve(term: Term, bindings: Bindings) -> Term:
@@ -60,7 +67,7 @@ def resolve_all(terms: Sequence[Term], bindings: Bindings) -> tuple[tuple[Term, 
 def unify(left: Sequence[Term], right: Sequence[Term], bindings: Bindings) -> Bindings | None:
     """The bindings, extended by the most general unifier of each pair, or None."""
     bindings = bindings.copy()
-    pairs = list(zip(left, right, strict=True))
+    pairs, undecided = list(zip(left, right, strict=True)), None
     for a, b in pairs:
         while type(a) is Var and a in bindings:
             a = bindings[a]
@@ -76,13 +83,20 @@ def unify(left: Sequence[Term], right: Sequence[Term], bindings: Bindings) -> Bi
                 if a in variables([b]):
                     return None
             bindings[a] = b
-        elif type(a) is not Struct or type(b) is not Struct or (a.ground and b.ground):
+        elif type(a) is not Struct or type(b) is not Struct:
+            if a != b:
+                if not isinstance(a, Symbolic) and not isinstance(b, Symbolic):
+                    return None
+                undecided = undecided or (a if isinstance(a, Symbolic) else b)
+        elif a.ground and b.ground and not (a.mask or b.mask):
             if a != b:
                 return None
         elif a.name != b.name or len(a.args) != len(b.args):
             return None
         else:
             pairs += zip(a.args, b.args, strict=True)
+    if undecided:
+        raise UndecidedError(undecided)
     return bindings
 
 

@@ -146,6 +146,7 @@ class _SavedPart(Struct):
     queries: str | list[str] | UnsetType | None = UNSET
     networks: "dict[str, _SavedPart] | UnsetType" = UNSET
     learnt: dict[str, float] | UnsetType = UNSET
+    symbolic: bool | UnsetType = UNSET
 
     def __post_init__(self) -> None:
         given = {name: x for name, x in msgspec.structs.asdict(self).items() if x is not UNSET}
@@ -248,7 +249,9 @@ def program_in(data: Mapping[str, Any]) -> Program:
     files = [File(file["name"], file["text"], dict(file["consults"])) for file in data["files"]]
     asked = {"steps": data["steps"], **data["limits"]}
     limits = {name: min(asked[name], most) for name, most in MOST_FOR_A_PROGRAM.items()}
-    return program_of(files, int(limits.pop("steps")), Limits(**limits))
+    # The other way of grounding would give other rules, and may list other outputs and concepts.
+    steps, is_plain = int(limits.pop("steps")), not data.get("symbolic")
+    return program_of(files, steps, Limits(**limits), prefers_plain=is_plain)
 
 
 def _converted(data: Any, schema: type[_Schema], name: str) -> _Schema:

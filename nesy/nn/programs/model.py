@@ -55,7 +55,7 @@ class ProgramModel(nn.Module):
         if not isinstance(networks, Mapping | None):
             raise InputError("Give the networks by name, as in networks={'net': module}.")
         self.program, self.queries = program, queries
-        self.task = task = task_for(program, queries)
+        self.task = task = task_for(program, queries, compiled=True)
         neural = [choice for choice in task.choices if choice.clause.is_neural]
         self.networks = NeuralPredicates(neural, task.networks, networks or {})
         self.priors = Priors(

@@ -34,6 +34,7 @@ def describe_program(model: ProgramModel, describe: Callable[[Any], Any]) -> dic
         "queries": model.queries,
         "networks": {name: describe(x) for name, x in model.networks.by_name().items()},
         "learnt": model.learnt(),
+        **({"symbolic": True} if model.task.is_symbolic else {}),
     }
 
 

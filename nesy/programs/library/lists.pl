@@ -6,6 +6,12 @@ member(X, List) :- \+ is_list(List), '$in'(X, List).
 '$in'(X, [X|_]).
 '$in'(X, [_|Rest]) :- '$in'(X, Rest).
 
+% What length and '$nth' come to on a list whose cells depend on chance.
+'$length'([], 0).
+'$length'([_|Rest], Length) :- '$length'(Rest, Fewer), Length is Fewer + 1.
+'$item'(0, [X|_], X).
+'$item'(Index, [_|Rest], X) :- '$item'(Inner, Rest, X), Index is Inner + 1.
+
 memberchk(X, List) :- is_list(List), once('$nth'(_, List, X)).
 memberchk(X, List) :- \+ is_list(List), '$first'(X, List).
 '$first'(X, [X|_]).

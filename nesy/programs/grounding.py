@@ -1,0 +1,110 @@
+"""Grounding plainly or symbolically, whichever takes far fewer steps.
+
+Plain grounding runs first, so a small program is ground as it is written. As its steps mount, it
+pauses for symbolic grounding to try with a share of them. Steps are counted, so this is repeatable.
+"""
+
+from collections.abc import Callable
+from typing import Generic, TypeVar
+
+from nesy.base.limits import Allowance, OverLimitError
+from nesy.compilers.factoring import Factoring
+from nesy.errors import InputError, NesyError
+from nesy.programs.database import Database
+from nesy.programs.derivations import StepsError
+from nesy.programs.grounder import Grounder
+from nesy.programs.symbolic.grounder import SymbolicGrounder, UnsuitedError
+from nesy.programs.symbolic.values import LinearForm, Parameter
+from nesy.programs.unification import UndecidedError
+
+Result = TypeVar("Result")
+
+_SMALL = 20_000
+"""The plain steps before the first symbolic try. Each later one comes at four times as many."""
+_LEAST_TRY = 20_000
+_SHARE = 4
+"""A symbolic step takes about as long as this many plain ones."""
+_MEDIUM = 300_000
+"""Up to this many steps, plain grounding is preferred to one that may ask for needless inputs."""
+
+
+class _FoundError(Exception):
+    pass
+
+
+def ground(
+    database: Database,
+    job: Callable[[Grounder], Result],
+    steps: int,
+    allowance: Allowance,
+    *,
+    prefers_plain: bool = False,
+) -> Result:
+    """What `job` makes with a grounder. It may be run several times, and be cut short."""
+    symbolic, due = _SymbolicTries(database, job, allowance), _SMALL
+
+    def on_pause(plain: Grounder) -> None:
+        nonlocal due
+        if plain.spent >= due and plain.has_choices and not prefers_plain:
+            due = 4 * plain.spent
+            share = plain.spent // _SHARE if symbolic.has_merged else 0
+            symbolic.run(min(steps, max(_LEAST_TRY, share)))
+        if symbolic.found and (symbolic.is_faithful or plain.spent >= _MEDIUM):
+            raise _FoundError
+
+    try:
+        return job(Grounder(database, steps, allowance, on_pause))
+    except _FoundError:
+        return symbolic.found[0]
+    except StepsError as error:
+        failure = StepsError(str(error))  # A new one holds no frames, so the tables are freed.
+    symbolic.run(min(steps, _LEAST_TRY))
+    if symbolic.has_merged and steps // _SHARE > _LEAST_TRY:
+        symbolic.run(steps // _SHARE)
+    if symbolic.found:
+        return symbolic.found[0]
+    raise symbolic.error or failure
+
+
+class _SymbolicTries(Generic[Result]):
+    def __init__(
+        self, database: Database, job: Callable[[Grounder], Result], allowance: Allowance
+    ) -> None:
+        self._database, self._job, self._allowance = database, job, allowance
+        self._inspected: set[Parameter] = set()
+        self._is_over = False
+        self.found: list[Result] = []
+        self.is_faithful = False
+        """Whether what was found reads just the inputs that plain grounding would."""
+        self.has_merged = False
+        self.error: InputError | None = None
+
+    def run(self, steps: int) -> None:
+        while not self._is_over and steps > 0:
+            grounder = SymbolicGrounder(self._database, steps, self._allowance, self._inspected)
+            try:
+                self.found.append(self._job(grounder))
+                self.is_faithful = not grounder.has_late_network or _is_decomposable(grounder)
+            except UndecidedError as error:
+                if type(error.term) is LinearForm and error.term.parameters:
+                    self._inspected.update(error.term.parameters)
+                    steps -= grounder.spent // 2
+                    continue
+            except StepsError:
+                self.has_merged |= grounder.algebra.has_symbols
+                return
+            except OverLimitError:
+                raise
+            except InputError as error:
+                self.error = type(error)(str(error))
+            except (NesyError, UnsuitedError, RecursionError):
+                pass
+            self._is_over = True
+
+
+def _is_decomposable(grounder: SymbolicGrounder) -> bool:
+    """Then no derivation splits a value twice, so each is also one of plain grounding."""
+    formula = grounder.algebra.formula
+    roots = [formula.gate(root) for root in grounder.roots]
+    factoring = Factoring(formula.gates, roots, lambda: formula.allowance.check("Grounding"))
+    return factoring.direct.issuperset(roots)

@@ -6,13 +6,13 @@ dialect is read where it has one meaning, and refused where model counters disag
 
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from fractions import Fraction
+from itertools import chain
 from typing import NamedTuple, NoReturn
 
 from nesy.base.files import FilePath, read_text
 from nesy.circuit.sdd_format import MOST_VARIABLES
-from nesy.compilers.gates import GateBuilder, Problem
+from nesy.compilers.gates import Gate, Problem
 from nesy.errors import InputError, warn
 
 MOST_MEGABYTES = 100
@@ -21,6 +21,7 @@ _KINDS = ("mc", "wmc", "pmc", "pwmc")
 _NUMBER = re.compile(
     r"[+-]?(\d+/0*[1-9]\d*|(\d+(\.\d*)?|\.\d+)(e[+-]?0*\d{1,4})?)", re.ASCII | re.IGNORECASE
 )
+_PLAIN_CLAUSE = re.compile(r"\s*+(?:-?[1-9]\d{0,9}+\s++)++0\s*+", re.ASCII)
 _LONGEST_NUMBER = 1000
 _WEIGHTED_HEADER = (
     "'p wcnf' weighs clauses for MaxSAT, which nesy does not solve. If the weights are of "
@@ -30,6 +31,9 @@ _QUANTIFIER = (
     "this is a quantifier line (QDIMACS), which nesy does not read. To count with some variables "
     "existential, name the others in 'c p show VARIABLES 0'."
 )
+
+_Clause = tuple[str, tuple[int, ...]]
+"""An "or" or an "xor", and its literals."""
 
 
 class Cnf(NamedTuple):
@@ -43,22 +47,26 @@ class Cnf(NamedTuple):
 def read_cnf(path: FilePath) -> Cnf:
     """The conjunction of the file's clauses, with the variables outside its projection hidden."""
     header: tuple[int, int, int] | None = None
-    gates, counting = GateBuilder(), _CountingLines(path)
+    counting = _CountingLines(path)
     fail = counting.fail
-    clauses: list[int] = []
+    clauses: list[_Clause] = []
     literals: list[int] = []
     number = last = 1
 
     def close(op: str) -> None:
         # A repeated literal cancels in an XOR, so only a disjunction may drop it.
-        kept = sorted(set(literals) if op == "or" else literals)
-        tests = [gates.add("in", detail=(abs(x) - 1, (int(x > 0),))) for x in kept]
-        clauses.append(gates.add(op, tests))
+        clauses.append((op, tuple(sorted(set(literals) if op == "or" else literals))))
         literals.clear()
 
     text = read_text(path, most_megabytes=MOST_MEGABYTES)
     lines = text.split("\n")
     for number, line in enumerate(lines, 1):
+        if header and _PLAIN_CLAUSE.fullmatch(line):  # Nearly every line, so it has a short cut.
+            *found, _ = map(int, line.split())
+            if max(map(abs, found)) <= header[1]:
+                literals += found
+                close("or")
+                continue
         if not (words := line.lower().split()):
             continue
         if counting.read(number, words):
@@ -112,7 +120,7 @@ def read_cnf(path: FilePath) -> Cnf:
         fail(last, "the last clause ends with no 0, so the file may be cut short. If not, add it.")
     if literals:  # The format lets the last clause go without its 0.
         close("or")
-    if len(clauses) == header[2] + 1 and clauses[-1] == gates.add("or"):
+    if len(clauses) == header[2] + 1 and clauses[-1] == ("or", ()):
         clauses.pop()  # A stray 0 after the clauses promised is not an empty clause.
     if len(clauses) != header[2]:
         fail(
@@ -121,11 +129,20 @@ def read_cnf(path: FilePath) -> Cnf:
             "If no clause or 0 is missing or extra, correct the header.",
         )
     shown, weights = counting.question(header[1])
-    gates.sizes += [2] * header[1]
-    hidden = sorted(set(range(1, header[1] + 1)).difference(shown))
-    root = gates.add("and", list(dict.fromkeys(clauses)))
-    problem = gates.problem([variable - 1 for variable in shown + hidden], [root])
-    return Cnf(replace(problem, hidden=len(hidden)), shown, weights)
+    return Cnf(_conjunction(clauses, shown, header[1]), shown, weights)
+
+
+def _conjunction(clauses: Iterable[_Clause], shown: list[int], variables: int) -> Problem:
+    """A gate for each literal that is used, one for each distinct clause, and one for them all."""
+    hidden = sorted(set(range(1, variables + 1)).difference(shown))
+    places = {variable: place for place, variable in enumerate(shown + hidden)}
+    distinct = dict.fromkeys(clauses)
+    used = dict.fromkeys(chain.from_iterable(literals for _, literals in distinct))
+    numbers = {literal: number for number, literal in enumerate(used)}
+    gates = [Gate("in", (), (places[abs(x)], (int(x > 0),))) for x in used]
+    gates += [Gate(op, tuple(map(numbers.__getitem__, literals))) for op, literals in distinct]
+    gates.append(Gate("and", tuple(range(len(used), len(gates)))))
+    return Problem((2,) * variables, tuple(gates), (len(gates) - 1,), hidden=len(hidden))
 
 
 def _integer_in(word: str) -> int | None:

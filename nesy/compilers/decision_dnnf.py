@@ -29,6 +29,7 @@ KERNELS = Library(probe, eliminate, search, prune)
 
 _TICKS_PER_EFFORT = 2000
 _TICKS_PER_PYTHON_STEP = 300
+_LEAST_TICKS_PER_LITERAL = 250
 
 _STRICT, _LOOSE = 100 * OCCURRENCE, OCCURRENCE
 """What a level of the tree decomposition adds to a variable's score."""
@@ -65,6 +66,7 @@ def compile_decision_dnnf(problem: Problem, watch: Watch) -> Compiled:
     is_direct = len(problem.roots) == 1 and all(problem.gates[x] == Gate("and") for x in given)
     asserted, marked = (problem.roots, ()) if is_direct else (given, problem.roots)
     encoding = encode(problem, asserted, marked, meter.spend)
+    KERNELS.expect(_LEAST_TICKS_PER_LITERAL * len(encoding.clauses.literals))
     sums, root = _compile(encoding, problem.hidden > 0, meter)
     if is_direct:
         roots = np.array([*root, *(ONE for _ in given)])

@@ -105,7 +105,7 @@ CRAMPED = {
     "decision_dnnf._HANDICAP": 1,
     "native.library._SHORTEST_SLICE": 50,
     "preprocessing._TICKS_PER_LITERAL": 1,
-    "top_down.cdcl._REDUCTION": 1,
+    "top_down.cdcl._SHORTEST_GAP": 0,
     "top_down.search._MOST_WORDS": 20,
     "tree_decomposition._LONGEST_CLIQUE": 3,
     "tree_decomposition._MOST_NEIGHBOURS": 8,

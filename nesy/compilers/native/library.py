@@ -54,6 +54,11 @@ class Library:
                 is_done = self._call(kernel, state)
             yield state.ticks - before
 
+    def expect(self, ticks: int) -> None:
+        """Take note of work to come, which may make it worth loading the code before it starts."""
+        if ticks >= _WORTH_LOADING:
+            self._interpreted = max(self._interpreted, _WORTH_LOADING)
+
     def prepare(self) -> None:
         """Get the machine code now, however long that takes."""
         if not self._machine_code and not self._load_stored():

@@ -28,7 +28,9 @@ from nesy.compilers.top_down.propagation import (
 UNKNOWN, SATISFIABLE, UNSATISFIABLE = 0, 1, 2
 _FIRST_BUMP = 1 << 20
 _RESTART = 64
-_REDUCTION = 2000
+_SHORTEST_GAP, _LONGEST_GAP = 200, 2000
+"""Conflicts between two reductions of the learnt clauses."""
+_CALLS_PER_REDUCTION = 16
 
 
 class Cdcl(Propagator):
@@ -46,6 +48,7 @@ class Cdcl(Propagator):
     phase: Int8s
     seen: Int8s
     met: Int32s
+    met_count: int
     level_seen: Int64s
     activity: Int64s
     bump: int
@@ -54,13 +57,15 @@ class Cdcl(Propagator):
     next_restart: int
     next_reduction: int
     reduction_gap: int
+    shortest_gap: int
+    calls_reduced: int
 
     def __init__(self, variables: int, starts: np.ndarray, literals: np.ndarray) -> None:
         super().__init__(variables, starts, literals)
         self.allocate(variables + 4, "scope", "call", "phase", "seen", "met", "level_seen")
         self.allocate(variables + 1, "activity")
         self.bump = _FIRST_BUMP
-        self.next_reduction = self.reduction_gap = _REDUCTION
+        self.shortest_gap = self.reduction_gap = _SHORTEST_GAP
 
 
 def start_call(s: Cdcl) -> None:
@@ -138,6 +143,8 @@ def learn(s: Cdcl, conflict: int) -> int:
     """Add the first-UIP clause. It starts with the UIP's literal, and then the next latest."""
     store, seen, level = s.store, s.seen, s.level
     met = pending = 0
+    glue = 1
+    s.conflicts += 1
     at, clause, pivot = s.assigned, conflict, -1
     while True:
         store[clause + LIFE] = max(store[clause + LIFE], 1 + (store[clause + SIZE] <= 12))
@@ -152,6 +159,8 @@ def learn(s: Cdcl, conflict: int) -> int:
                 else:
                     s.met[met] = store[place]
                     met += 1
+                    glue += s.level_seen[level[variable]] != s.conflicts
+                    s.level_seen[level[variable]] = s.conflicts
         at -= 1
         while not seen[s.trail[at] >> 1]:
             at -= 1
@@ -162,11 +171,10 @@ def learn(s: Cdcl, conflict: int) -> int:
             break
         clause = s.reason[pivot]
 
-    s.conflicts += 1
     first = s.store_top + HEADER
     # A unit is padded with the false constant, so that it can be watched.
     store[first], store[first + 1] = s.trail[at] ^ 1, 2 * s.variables
-    size = glue = 1
+    size, s.met_count = 1, met
     for place in range(met):
         literal = s.met[place]
         if not _is_redundant(s, literal >> 1):
@@ -174,23 +182,39 @@ def learn(s: Cdcl, conflict: int) -> int:
             if level[literal >> 1] > level[store[first + 1] >> 1]:
                 store[first + size], store[first + 1] = store[first + 1], literal
             size += 1
-            glue += s.level_seen[level[literal >> 1]] != s.conflicts
-            s.level_seen[level[literal >> 1]] = s.conflicts
-    for place in range(met):
+    for place in range(s.met_count):
         seen[s.met[place] >> 1] = 0
     _decay(s)
     return attach(s, max(size, 2), FOREVER if size <= 2 else 8 if glue <= 2 else 1)
 
 
 def _is_redundant(s: Cdcl, variable: int) -> bool:
-    """Whether the learnt clause's other literals imply this one, in a single step."""
+    """Whether the learnt clause's other literals imply this one (Sörensson and Biere, SAT 2009).
+
+    The variables on the way are added to `met`, and marked in `seen` if they are implied too.
+    """
+    store, seen, level = s.store, s.seen, s.level
+    start = done = s.met_count
     clause = s.reason[variable]
-    if clause == NO_CLAUSE:
-        return False
-    for at in range(clause + HEADER, clause + HEADER + s.store[clause + SIZE]):
-        if not s.seen[s.store[at] >> 1] and s.level[s.store[at] >> 1] > 0:
-            return False
-    return True
+    while clause != NO_CLAUSE:
+        s.ticks += 2 + store[clause + SIZE]
+        for at in range(clause + HEADER, clause + HEADER + store[clause + SIZE]):
+            other = store[at] >> 1
+            if not seen[other] and level[other] > 0:
+                if s.reason[other] == NO_CLAUSE or s.level_seen[level[other]] != s.conflicts:
+                    clause = NO_CLAUSE
+                    break
+                seen[other], s.met[s.met_count] = 1, store[at]
+                s.met_count += 1
+        if clause != NO_CLAUSE:
+            if done == s.met_count:
+                return True
+            clause = s.reason[s.met[done] >> 1]
+            done += 1
+    for at in range(start, s.met_count):
+        seen[s.met[at] >> 1] = 0
+    s.met_count = start
+    return False
 
 
 def _bump(s: Cdcl, variable: int) -> None:
@@ -213,11 +237,17 @@ def _decay(s: Cdcl) -> None:
 
 
 def maintain(s: Cdcl) -> bool:
-    """Between steps, reduce the learnt clauses when that is due. Returns whether one more fits."""
+    """Between steps, reduce the learnt clauses when that is due. Returns whether one more fits.
+
+    The first reduction is due at once, and sets up the watches.
+    """
     if s.store_top > s.store_limit or s.watches_top > s.watches_limit:
         return False
-    if s.conflicts >= s.next_reduction or s.watches_top == 0:
-        s.reduction_gap += s.reduction_gap >> 8
-        s.next_reduction = s.conflicts + s.reduction_gap
+    if s.conflicts >= s.next_reduction:
+        # Learnt clauses speed up long calls, and only slow down the propagation in short ones.
+        wanted = _CALLS_PER_REDUCTION * s.reduction_gap // (1 + s.calls - s.calls_reduced)
+        least = s.shortest_gap + s.store_top // 1000
+        s.reduction_gap = max(min(wanted, _LONGEST_GAP + s.conflicts // 64), least)
+        s.next_reduction, s.calls_reduced = s.conflicts + s.reduction_gap, s.calls
         reduce_store(s)
     return s.watches_top <= s.watches_limit

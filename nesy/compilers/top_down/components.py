@@ -144,9 +144,10 @@ def _connect(s: Splitter, low: int, high: int) -> int:
     count = ticks = 0
     for at in range(low, high):
         clause = members[at]
-        start, end, found = starts[clause], starts[clause + 1], OPEN
+        start, end = starts[clause], starts[clause + 1]
         ticks += end - start
-        place = start
+        found = value[literals[start]] | value[literals[start + 1]]
+        place = start + 2
         while place < end and found < TRUE:
             found |= value[literals[place]]
             place += 1

@@ -3,12 +3,15 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
+from itertools import chain, islice, pairwise
 
 import numpy as np
 
 ZERO, ONE, WEIGHTS = 0, 1, 2
 """The nodes of the two constants, and of the first weight. Each value of each variable has one."""
+
+LONG_SUM = 48
+"""From this many pairs on, NumPy reads a sum faster than a loop does."""
 
 Pair = tuple[int, int]
 
@@ -50,20 +53,45 @@ class ArithmeticCircuit:
 
     def depths(self, *, after: int = 0) -> np.ndarray:
         """Each sum's distance from the inputs. Those from `after` on lie below all before it."""
-        depth = [0] * self.first
-        left, right, starts = self.left.tolist(), self.right.tolist(), self.starts.tolist()
-        floor = 0
+        depths = np.zeros(self.size, np.int64)
+        depth, (starts, left, right), floor = depths.data, self.views(), 0
         for n in range(self.sum_count):
             if n == after:
-                floor = max(depth)
-            deepest = floor
-            for k in range(starts[n], starts[n + 1]):
-                if depth[left[k]] > deepest:
-                    deepest = depth[left[k]]
-                if depth[right[k]] > deepest:
-                    deepest = depth[right[k]]
-            depth.append(deepest + 1)
-        return np.array(depth[self.first :], dtype=np.int64)
+                floor = int(depths.max())
+            deepest, low, high = floor, starts[n], starts[n + 1]
+            if high - low >= LONG_SUM:
+                below = depths[self.left[low:high]].max(), depths[self.right[low:high]].max()
+                deepest = int(max(floor, *below))
+            else:
+                for k in range(low, high):
+                    if depth[left[k]] > deepest:
+                        deepest = depth[left[k]]
+                    if depth[right[k]] > deepest:
+                        deepest = depth[right[k]]
+            depth[self.first + n] = deepest + 1
+        return depths[self.first :]
+
+    def views(self) -> tuple[Sequence[int], ...]:
+        """`starts`, `left` and `right`, to be read an item at a time without a copy."""
+        return self.starts.data, self.left.data, self.right.data
+
+    def pruned(self, roots: np.ndarray) -> "Compiled":
+        """The part of the circuit that the roots need."""
+        needed = np.zeros(self.size, bool)
+        needed[roots] = True
+        flags, (starts, left, right) = needed.data, self.views()
+        for n in reversed(range(self.sum_count)):
+            if flags[self.first + n]:
+                low, high = starts[n], starts[n + 1]
+                if high - low >= LONG_SUM:
+                    needed[self.left[low:high]] = needed[self.right[low:high]] = True
+                else:
+                    for k in range(low, high):
+                        flags[left[k]] = flags[right[k]] = True
+        if needed[self.first :].all():
+            return self, roots
+        sums, moved = self.select(np.flatnonzero(needed[self.first :]))
+        return sums, moved[roots]
 
     def select(self, kept: np.ndarray) -> tuple["ArithmeticCircuit", np.ndarray]:
         """The circuit of these sums in this order, and each old node's new number."""
@@ -190,27 +218,13 @@ class CircuitBuilder:
 
     def finish(self, roots: Iterable[int]) -> Compiled:
         """The part of the circuit that the roots need."""
-        kept, flags = np.fromiter(roots, np.int64), bytearray(self._size)
-        needed = np.frombuffer(flags, bool)
-        needed[kept] = True
-        singles, parts = list(self._sums.items()), []
-        for before, block in [*self._blocks[::-1], (0, None)]:
-            wanted = []
-            while len(singles) > before:
-                terms, node = singles.pop()
-                if flags[node]:
-                    wanted.append(terms)
-                    for a, b in terms:
-                        flags[a] = flags[b] = True
-            flat = np.fromiter((x for t in wanted[::-1] for pair in t for x in pair), np.int64)
-            parts.append((np.fromiter(map(len, wanted[::-1]), np.int64), flat[0::2], flat[1::2]))
+        singles, parts, done = iter(self._sums), [], 0
+        for before, block in [*self._blocks, (len(self._sums), None)]:
+            some, done = list(islice(singles, before - done)), before
+            flat = np.fromiter(chain.from_iterable(chain.from_iterable(some)), np.int64)
+            parts.append((np.fromiter(map(len, some), np.int64), flat[0::2], flat[1::2]))
             if block is not None:
-                own = needed[block.first : block.size]
-                pairs = slice(None) if own.all() else np.repeat(own, block.fan_in)
-                parts.append((block.fan_in[own], block.left[pairs], block.right[pairs]))
-                needed[parts[-1][1]] = needed[parts[-1][2]] = True
-        needed[: self._first] = True
-        moved = np.cumsum(needed) - 1
-        fan_in, left, right = map(np.concatenate, zip(*parts[::-1], strict=True))
-        circuit = ArithmeticCircuit(self._first, offsets(fan_in), moved[left], moved[right])
-        return circuit, moved[kept]
+                parts.append((block.fan_in, block.left, block.right))
+        fan_in, left, right = map(np.concatenate, zip(*parts, strict=True))
+        whole = ArithmeticCircuit(self._first, offsets(fan_in), left, right)
+        return whole.pruned(np.fromiter(roots, np.int64))

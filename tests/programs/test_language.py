@@ -338,5 +338,5 @@ def test_lists_that_are_sure_to_be_too_many_are_refused_before_they_are_made():
     with pytest.raises(nesy.LimitError, match="doubles the possible lists"):
         answers(text.format("X"), steps=10**15)
     text = text.replace("all_or_none", "findall")
-    assert answers(text.format("X")) == {"p": pytest.approx(2**-200, abs=0)}
+    assert answers(text.format("X")) == {"p": pytest.approx(2**-200, rel=1e-9, abs=0)}
     assert answers(text.replace("200", "20").format("x")) == {"p": pytest.approx(2**-20)}

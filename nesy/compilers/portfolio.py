@@ -12,19 +12,23 @@ from functools import partial, reduce
 from typing import NamedTuple
 
 from nesy.compilers.arithmetic_circuit import Compiled
-from nesy.compilers.cycles import break_cycles
+from nesy.compilers.breadth_first import compile_breadth_first, plan_for
+from nesy.compilers.cycles import break_cycles, cycles_of
 from nesy.compilers.decision_dnnf import compile_decision_dnnf
 from nesy.compilers.frontier import MOST_GATES, compile_frontier
 from nesy.compilers.gates import Problem, Watch
 from nesy.compilers.sdd import compile_sdd, stack_bytes
 from nesy.compilers.tseitin import can_encode
-from nesy.compilers.vtrees import Tree, Vtrees
+from nesy.compilers.vtrees import Tree, Vtrees, leaves
 
 _TURN = 3000
 """The least effort in a turn. A formula that needs no more is compiled by one strategy only."""
 _HANDICAP = 6
 """How many times as much effort the leading vtree of a program gets as each of the others."""
 _SEARCH_SHARE = 4
+_FAVOURITE = 16
+"""The share of the compiler that suits a program's graphs, where the others mostly fail."""
+_BY_SHAPE = {"narrow": _FAVOURITE, "dense": 2, "other": 1 / 2}
 _MEBIBYTE = 2**20
 _FOR_PYTHON = 16 * _MEBIBYTE
 
@@ -111,11 +115,18 @@ def _strategies(problem: Problem, measure: bool) -> Iterator[_Member]:
 
     # Most small problems end in this first turn, before any machine code is worth loading.
     yield from under(vtrees.by_use)
+    frontier = [_Member(partial(compile_frontier, problem), 1 / 2)]
+    if not is_program or len(problem.gates) > MOST_GATES:
+        frontier = []
+    if is_program:
+        plan = plan_for(problem, leaves(vtrees.by_use), brief=measure)
+        if frontier and plan.shape == "dense" and is_cyclic and not cycles_of(broken):
+            yield frontier.pop()._replace(share=_FAVOURITE)
+        yield _Member(partial(compile_breadth_first, plan), _BY_SHAPE[plan.shape])
     if can_encode(broken):
         yield _Member(partial(compile_decision_dnnf, broken), 1 if is_cyclic else _SEARCH_SHARE)
     yield from under(vtrees.by_frontier)
-    if is_program and len(problem.gates) <= MOST_GATES:
-        yield _Member(partial(compile_frontier, problem), 1 / 2)
+    yield from frontier
     yield from under(vtrees.by_elimination)
     yield from under(vtrees.by_declaration)
 

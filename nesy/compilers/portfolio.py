@@ -17,6 +17,7 @@ from nesy.compilers.cycles import break_cycles, cycles_of
 from nesy.compilers.decision_dnnf import compile_decision_dnnf
 from nesy.compilers.frontier import MOST_GATES, compile_frontier
 from nesy.compilers.gates import Problem, Watch
+from nesy.compilers.pseudo_boolean import without_sums
 from nesy.compilers.sdd import compile_sdd, stack_bytes
 from nesy.compilers.tseitin import can_encode
 from nesy.compilers.vtrees import Tree, Vtrees, leaves
@@ -123,8 +124,10 @@ def _strategies(problem: Problem, measure: bool) -> Iterator[_Member]:
         if frontier and plan.shape == "dense" and is_cyclic and not cycles_of(broken):
             yield frontier.pop()._replace(share=_FAVOURITE)
         yield _Member(partial(compile_breadth_first, plan), _BY_SHAPE[plan.shape])
-    if can_encode(broken):
-        yield _Member(partial(compile_decision_dnnf, broken), 1 if is_cyclic else _SEARCH_SHARE)
+    if can_encode(plain := without_sums(broken)):
+        # On recursion and on sums, the search's circuit is often the larger.
+        share = _SEARCH_SHARE if plain is problem else 1
+        yield _Member(partial(compile_decision_dnnf, plain), share)
     yield from under(vtrees.by_frontier)
     yield from frontier
     yield from under(vtrees.by_elimination)

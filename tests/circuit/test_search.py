@@ -1,9 +1,10 @@
 """The top-down compiler's circuits, node by node against truth tables."""
 
 import itertools
+import math
 import random
 from functools import reduce
-from operator import and_, or_, xor
+from operator import and_, mul, or_, xor
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ from nesy.compilers.decision_dnnf import KERNELS, compile_decision_dnnf
 from nesy.compilers.gates import GateBuilder, Problem
 from nesy.compilers.native.library import Library
 from nesy.compilers.native.object_code import stored
+from nesy.compilers.pseudo_boolean import without_sums
 from tests.corpus import dimacs
 
 SEEDS = range(60)
@@ -52,6 +54,14 @@ def random_gates(seed):
     for _ in range(rng.randint(0, 25)):
         op = rng.choice(["and", "and", "or", "or", "not", "xor"])
         made.append(gates.add(op, rng.choices(made, k=1 if op == "not" else rng.randint(2, 3))))
+    for _ in range(rng.choice([0, 0, 2])):
+        args, low = rng.choices(made, k=rng.randint(0, 6)), rng.randint(-2, 4)
+        terms = tuple((rng.choice([1, -2, 3]) if seed % 4 else 1,) for _ in args)
+        if seed % 8 > 4:  # A term of several values, of which at most one holds.
+            args += [gates.member(len(sizes), [position]) for position in (0, 1)]
+            terms += ((2, -1),)
+        bounds = rng.choice([(low, low), (low, low + 2), (low, math.inf), (-math.inf, low)])
+        made.append(gates.add("sum", args, (terms, *bounds)))
     roots = rng.choices(made[-8:], k=rng.choice([0, 1, 1, 2, 4]))
     given = rng.choice([gates.true, gates.add("and", rng.choices(made[-8:], k=2)), made[-1]])
     return gates.problem(range(len(gates.sizes)), roots, None if roots and seed % 2 else given)
@@ -65,6 +75,9 @@ def check(problem, sums, roots):
         parts = [truths[arg] for arg in args]
         if op == "in":
             truths.append(np.isin(worlds[:, detail[0]], detail[1]))
+        elif op == "sum":
+            total = sum(map(mul, itertools.chain(*detail[0]), parts), 0 * everywhere)
+            truths.append((detail[1] <= total) & (total <= detail[2]))
         elif op == "not":
             truths.append(~parts[0])
         else:
@@ -90,7 +103,7 @@ def check(problem, sums, roots):
 
 
 def compiled(problem):
-    return compile_decision_dnnf(problem, lambda *_: None)
+    return compile_decision_dnnf(without_sums(problem), lambda *_: None)
 
 
 @pytest.fixture(params=["roomy", "cramped"])
@@ -105,6 +118,7 @@ CRAMPED = {
     "decision_dnnf._HANDICAP": 1,
     "native.library._SHORTEST_SLICE": 50,
     "preprocessing._TICKS_PER_LITERAL": 1,
+    "pseudo_boolean._MOST_CLAUSES": 2,
     "top_down.cdcl._SHORTEST_GAP": 0,
     "top_down.search._MOST_WORDS": 20,
     "tree_decomposition._LONGEST_CLIQUE": 3,
@@ -125,17 +139,17 @@ def test_a_random_problem_has_just_its_models(generate):
 
 
 def test_the_interpreter_and_machine_code_give_one_circuit(monkeypatch):
-    def traces():
-        for problem in (*map(random_cnf, SEEDS[:15]), *map(random_gates, SEEDS[:15])):
-            calls = []
-            sums, roots = compile_decision_dnnf(problem, lambda *call: calls.append(call))  # noqa: B023
-            yield list(sums), roots.tolist(), calls
+    def trace(problem):
+        calls = []
+        sums, roots = compile_decision_dnnf(without_sums(problem), lambda *call: calls.append(call))
+        return list(sums), roots.tolist(), calls
 
+    problems = [*map(random_cnf, SEEDS[:15]), *map(random_gates, SEEDS[:15])]
     KERNELS.prepare()
-    native = list(traces())
+    native = list(map(trace, problems))
     monkeypatch.setattr(decision_dnnf, "KERNELS", Library(*KERNELS._kernels))
     monkeypatch.setattr(Library, "_seek_machine_code", lambda _: None)
-    assert list(traces()) == native
+    assert list(map(trace, problems)) == native
 
 
 def test_stored_machine_code_is_used_unless_it_is_damaged(tmp_path):

@@ -27,7 +27,9 @@ def without_sums(problem: Problem) -> Problem:
         if op != "sum":
             new.append(gates.add(op, args, detail))
             continue
-        made = _clauses(gates, args, *detail) or _diagram(gates, args, *detail, room)
+        terms, low, high = detail
+        made = _clauses(gates, args, terms, low, high)
+        made = made or _diagram(gates, args, terms, low, high, room)
         if made is None or (room := room - made[1]) < 0:
             return problem
         new.append(made[0])

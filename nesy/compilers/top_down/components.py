@@ -13,6 +13,8 @@ from nesy.compilers.top_down.propagation import FALSE, OPEN, TRUE
 
 VARIABLES, VARIABLES_END, CLAUSES, CLAUSES_END, KEY, KEY_END, DIGEST, NODE, FIELDS = range(9)
 """A component's fields: its ranges of `members` and of `keys`, its key's hash, and its circuit."""
+_SHORTENED = 4
+"""What a clause that has lost a literal adds to the `frequency` of its variables. Others add 1."""
 
 
 class Splitter(Cdcl):
@@ -157,7 +159,7 @@ def _connect(s: Splitter, low: int, high: int) -> int:
         for place in range(start, end):
             if value[literals[place]] == OPEN:
                 variable = literals[place] >> 1
-                frequency[variable] += 1
+                frequency[variable] += _SHORTENED if found == FALSE else 1
                 other = leader[variable]
                 if other != root:
                     while leader[other] != other:

@@ -40,7 +40,7 @@ HIDDEN, DEFINED, SHOWN = range(3)
 """A variable's role. Branches on a hidden one could overlap, unless the shown ones define it."""
 
 OCCURRENCE, _CONFLICT = 8, 1
-"""What each of a variable's clauses adds to its score, and each recent conflict that it was in."""
+"""What a unit of a variable's frequency adds to its score, and each recent conflict with it."""
 
 _PART, _LITERAL, _LEFT, _RIGHT, _CHILDREN, _NEXT, _MEMBERS, _KEYS, _FRAME = range(9)
 """A frame for each level: its component and decision, the first branch's two factors once they are

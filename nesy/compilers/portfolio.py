@@ -27,6 +27,9 @@ _TURN = 3000
 _HANDICAP = 6
 """How many times as much effort the leading vtree of a program gets as each of the others."""
 _SEARCH_SHARE = 4
+"""The share of the top-down search where there is no recursion or sum, which others do better."""
+_DELAY = 6000
+"""On sums, an SDD that takes no more effort than this is likely to be smaller than the search's."""
 _FAVOURITE = 16
 """The share of the compiler that suits a program's graphs, where the others mostly fail."""
 _BY_SHAPE = {"narrow": _FAVOURITE, "dense": 2, "other": 1 / 2}
@@ -45,12 +48,14 @@ class _Member(NamedTuple):
     """A compiler bound to its problem and options, and its `share` of the effort.
 
     It adds to `marks` the effort spent up to each gate. Its native code may need `stack` bytes.
+    It starts once the others have each spent `delay`.
     """
 
     compile: Callable[[Watch], Compiled]
     share: float = 1
     marks: list[int] | None = None
     stack: int = 0
+    delay: int = 0
 
 
 def run_portfolio(problem: Problem, watch: Watch, *, measure: bool) -> Compiled:
@@ -69,7 +74,7 @@ def run_portfolio(problem: Problem, watch: Watch, *, measure: bool) -> Compiled:
     try:
         while True:
             if strategy := next(waiting, None):
-                attempts.append(_Attempt(strategy, report, int(least * strategy.share)))
+                attempts.append(_Attempt(strategy, report, int(least * min(strategy.share, 1))))
             if compiled := _next_turn(attempts).take_turn():
                 return compiled
     finally:
@@ -84,7 +89,8 @@ def _next_turn(attempts: list["_Attempt"]) -> "_Attempt":
 
     def used(attempt: _Attempt) -> float:
         behind = attempt in marked and attempt is not leader
-        return attempt.effort / attempt.strategy.share * (_HANDICAP if behind else 1)
+        spent = attempt.strategy.delay + attempt.effort
+        return spent / attempt.strategy.share * (_HANDICAP if behind else 1)
 
     return min(attempts, key=used)
 
@@ -104,6 +110,7 @@ def _strategies(problem: Problem, measure: bool) -> Iterator[_Member]:
     """The portfolio, the most promising first. Each is worked out only when its turn comes."""
     vtrees, broken = Vtrees(problem), break_cycles(problem, unroll=False)
     is_program, is_cyclic = problem.given is not None, broken is not problem
+    is_summed = any(gate.op == "sum" for gate in problem.gates)
     tried: list[Tree] = []
 
     def under(tree: Tree) -> Iterator[_Member]:
@@ -114,8 +121,17 @@ def _strategies(problem: Problem, measure: bool) -> Iterator[_Member]:
             stack = stack_bytes(broken, tree)
             yield _Member(sdd, marks=marks if is_program else None, stack=stack)
 
+    def searches() -> Iterator[_Member]:
+        if can_encode(plain := without_sums(broken)):
+            search = _Member(
+                partial(compile_decision_dnnf, plain), delay=_DELAY if is_summed else 0
+            )
+            yield search if is_cyclic or is_summed else search._replace(share=_SEARCH_SHARE)
+
     # Most small problems end in this first turn, before any machine code is worth loading.
     yield from under(vtrees.by_use)
+    if not is_cyclic and not is_summed:
+        yield from searches()
     frontier = [_Member(partial(compile_frontier, problem), 1 / 2)]
     if not is_program or len(problem.gates) > MOST_GATES:
         frontier = []
@@ -124,10 +140,8 @@ def _strategies(problem: Problem, measure: bool) -> Iterator[_Member]:
         if frontier and plan.shape == "dense" and is_cyclic and not cycles_of(broken):
             yield frontier.pop()._replace(share=_FAVOURITE)
         yield _Member(partial(compile_breadth_first, plan), _BY_SHAPE[plan.shape])
-    if can_encode(plain := without_sums(broken)):
-        # On recursion and on sums, the search's circuit is often the larger.
-        share = _SEARCH_SHARE if plain is problem else 1
-        yield _Member(partial(compile_decision_dnnf, plain), share)
+    if is_cyclic or is_summed:
+        yield from searches()
     yield from under(vtrees.by_frontier)
     yield from frontier
     yield from under(vtrees.by_elimination)

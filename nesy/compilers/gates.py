@@ -67,6 +67,7 @@ class Problem:
     With `given`, each root is conjoined with that gate (the evidence), which is then one more root.
     The last `hidden` variables are existentially quantified, so the circuit has no weights for
     them. That is for a CNF alone: one root, two-valued variables, and no `given`.
+    `is_sequential` is a hint that each gate's arguments are in the order that a program runs them.
     """
 
     sizes: tuple[int, ...]
@@ -74,6 +75,7 @@ class Problem:
     roots: tuple[int, ...]
     given: int | None = None
     hidden: int = 0
+    is_sequential: bool = False
 
     @property
     def shown(self) -> int:

@@ -19,6 +19,7 @@ from nesy.compilers.frontier import MOST_GATES, compile_frontier
 from nesy.compilers.gates import Problem, Watch
 from nesy.compilers.pseudo_boolean import without_sums
 from nesy.compilers.sdd import compile_sdd, stack_bytes
+from nesy.compilers.simulation import MOST_ROOTS, compile_by_simulation
 from nesy.compilers.tseitin import can_encode
 from nesy.compilers.vtrees import Tree, Vtrees, leaves
 
@@ -130,6 +131,8 @@ def _strategies(problem: Problem, measure: bool) -> Iterator[_Member]:
 
     # Most small problems end in this first turn, before any machine code is worth loading.
     yield from under(vtrees.by_use)
+    if problem.is_sequential and len(problem.wanted) <= MOST_ROOTS and not cycles_of(broken):
+        yield _Member(partial(compile_by_simulation, broken), _SEARCH_SHARE)
     if not is_cyclic and not is_summed:
         yield from searches()
     frontier = [_Member(partial(compile_frontier, problem), 1 / 2)]

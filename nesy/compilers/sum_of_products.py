@@ -7,6 +7,7 @@ Reliability 1996): the compiler sees it as one variable.
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -155,7 +156,8 @@ class _Emitter:
                 bus = modules[variable - len(old.sizes)]
                 [undefined] = self.nodes([bus, old.negation(defined(old, bus))])
                 nodes += [*self._buses[bus].tolist(), undefined]
-        sums, found = self._compiler(gates.problem(variables, roots, given))
+        problem = gates.problem(variables, roots, given)
+        sums, found = self._compiler(replace(problem, is_sequential=gates is not old))
         for pairs in sums:
             self._allowance.check(_DOING)
             nodes.append(self.builder.add([(nodes[a], nodes[b]) for a, b in pairs]))

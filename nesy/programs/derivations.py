@@ -73,12 +73,13 @@ class Bus:
     """A function of the world, with `wiring.size` values. See the gates "select" and "join".
 
     It selects among its `sources` by `guards` that exclude one another or, with none, joins two.
+    A later bus has a higher `serial`.
     """
 
     guards: Sequence[TabledAnswer]
     sources: Sequence["Bus | None"]
     wiring: Wiring
-    mask: int
+    serial: int
     certain = False
 
     def inputs(self) -> list[Any]:

@@ -31,7 +31,17 @@ from nesy.programs.derivations import (
 from nesy.programs.findall import Item, ProofEnumerator, each_once, possible_lists
 from nesy.programs.open_queries import NOTED, PartNumbering
 from nesy.programs.printing import brief
-from nesy.programs.terms import NIL, Struct, Term, Var, compound, is_callable, parts, variables
+from nesy.programs.terms import (
+    NIL,
+    Struct,
+    Term,
+    Var,
+    compound,
+    is_callable,
+    parts,
+    spine,
+    variables,
+)
 from nesy.programs.unification import Bindings, Variants, renamed_apart, resolve, resolve_all, unify
 
 STEPS = 3_000_000
@@ -60,6 +70,8 @@ class Grounder:
         self.database, self.allowance, self._on_pause = database, allowance, on_pause
         self._limit = self._left = steps
         self._pause = max(steps - _BETWEEN_PAUSES, 0)
+        self.inputs: set[tuple[Term, Term]] = set()
+        """Each network with each term that it has been given."""
         self._work = Counter[tuple[str, int, Place]]()
         self._deepest = max(steps // 10, 1000)
         self._tables: dict[Any, CallTable] = {}
@@ -326,6 +338,9 @@ class Grounder:
         instance, _ = self._standard(goal.args, bindings)
         if (choice := self._choices.get((clause, instance))) is None:
             choice = self._choices[clause, instance] = instantiate(clause, instance, bindings)
+            if clause.is_neural:
+                network, inputs = choice.labels[0].args[:2]
+                self.inputs.update((network, term) for term in spine(inputs)[0])
         if not choice.values:
             yield table, None, bindings, (*used, Pick(choice, head))
         for position, value in enumerate(choice.values):

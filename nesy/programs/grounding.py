@@ -8,13 +8,13 @@ from collections.abc import Callable
 from typing import Generic, TypeVar
 
 from nesy.base.limits import Allowance, OverLimitError
-from nesy.compilers.factoring import Factoring
 from nesy.errors import InputError, NesyError
 from nesy.programs.database import Database
 from nesy.programs.derivations import StepsError
 from nesy.programs.grounder import Grounder
 from nesy.programs.symbolic.grounder import SymbolicGrounder, UnsuitedError
 from nesy.programs.symbolic.values import LinearForm, Parameter
+from nesy.programs.terms import Term
 from nesy.programs.unification import UndecidedError
 
 Result = TypeVar("Result")
@@ -25,7 +25,9 @@ _LEAST_TRY = 20_000
 _SHARE = 4
 """A symbolic step takes about as long as this many plain ones."""
 _MEDIUM = 300_000
-"""Up to this many steps, plain grounding is preferred to one that may ask for needless inputs."""
+"""Symbolic grounding can give a network an input in a derivation that holds in no world, though
+no such tensor exists. So up to this many steps, it waits until plain grounding has met its inputs.
+"""
 
 
 class _FoundError(Exception):
@@ -49,7 +51,7 @@ def ground(
             due = 4 * plain.spent
             share = plain.spent // _SHARE if symbolic.has_merged else 0
             symbolic.run(min(steps, max(_LEAST_TRY, share)))
-        if symbolic.found and (symbolic.is_faithful or plain.spent >= _MEDIUM):
+        if symbolic.found and (symbolic.inputs <= plain.inputs or plain.spent >= _MEDIUM):
             raise _FoundError
 
     try:
@@ -74,8 +76,7 @@ class _SymbolicTries(Generic[Result]):
         self._inspected: set[Parameter] = set()
         self._is_over = False
         self.found: list[Result] = []
-        self.is_faithful = False
-        """Whether what was found reads just the inputs that plain grounding would."""
+        self.inputs: set[tuple[Term, Term]] = set()
         self.has_merged = False
         self.error: InputError | None = None
 
@@ -84,7 +85,7 @@ class _SymbolicTries(Generic[Result]):
             grounder = SymbolicGrounder(self._database, steps, self._allowance, self._inspected)
             try:
                 self.found.append(self._job(grounder))
-                self.is_faithful = not grounder.has_late_network or _is_decomposable(grounder)
+                self.inputs = grounder.inputs
             except UndecidedError as error:
                 if type(error.term) is LinearForm and error.term.parameters:
                     self._inspected.update(error.term.parameters)
@@ -100,11 +101,3 @@ class _SymbolicTries(Generic[Result]):
             except (NesyError, UnsuitedError, RecursionError):
                 pass
             self._is_over = True
-
-
-def _is_decomposable(grounder: SymbolicGrounder) -> bool:
-    """Then no derivation splits a value twice, so each is also one of plain grounding."""
-    formula = grounder.algebra.formula
-    roots = [formula.gate(root) for root in grounder.roots]
-    factoring = Factoring(formula.gates, roots, lambda: formula.allowance.check("Grounding"))
-    return factoring.direct.issuperset(roots)

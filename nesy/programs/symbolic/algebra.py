@@ -27,11 +27,11 @@ from nesy.programs.symbolic.values import (
     LinearForm,
     is_integer,
     linear_parts,
+    mask_for,
 )
 from nesy.programs.terms import Real, Struct, Term, mask_in
 from nesy.programs.unification import UndecidedError
 
-_MASK_BITS = 1000
 _BYTES_PER_PAIR = 24
 _MACHINE_WORD = 2**61
 
@@ -45,13 +45,13 @@ class Algebra:
         self._serials, self._made = count(), dict[Any, Any]()
 
     def fresh_mask(self) -> int:
-        return 2 << next(self._serials) % _MASK_BITS
+        return mask_for(next(self._serials))
 
     def bus(
         self, guards: Sequence[TabledAnswer], sources: Sequence[Bus | None], wiring: Wiring
     ) -> Bus:
         self.has_symbols = True
-        return Bus(guards, sources, wiring, self.fresh_mask())
+        return Bus(guards, sources, wiring, next(self._serials))
 
     def lookup(self, bus: Bus, values: Iterable[Term]) -> Term:
         key = bus, tuple(values)

@@ -11,6 +11,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
+from operator import itemgetter
 from typing import Any
 
 from nesy.base.limits import Allowance
@@ -23,7 +24,6 @@ from nesy.programs.derivations import (
     MERGED,
     CallTable,
     Derivation,
-    PartValue,
     Pick,
     TabledAnswer,
     Takes,
@@ -77,27 +77,25 @@ class SymbolicGrounder(Grounder):
     ) -> None:
         super().__init__(database, steps, allowance)
         self.algebra = Algebra(GroundFormula(allowance), self._spend)
-        self.roots: list[TabledAnswer] = []
-        self.has_late_network = False
-        """Whether a network was given an input after a split, and so perhaps in no world."""
+        self._roots: list[TabledAnswer] = []
         self._proofs, self._widening = MergingProofEnumerator(self.algebra), Widening()
-        self._inspected, self._has_split = inspected, False
+        self._inspected = inspected
         self._merged: dict[CallTable, list[TabledAnswer]] = {}
         self._depths = Counter[Predicate]()
 
     def unread_choices(self) -> Iterable[Choice]:
-        """A merged answer that is certain hides its choices, unless its value is read."""
+        """A merged answer that is certain would hide its choices, were its value never read."""
         plain: set[TabledAnswer] = set()
-        for group in strong_components(self.roots, lambda node: node.inputs()):
+        for group in strong_components(self._roots, lambda node: node.inputs()):
             for answer in (x for x in group if x.certain and not _is_merged(x)):
                 ways = (way for way in answer.derivations if is_certain(way))
                 calls = ([x for x in way if type(x) is not int] for way in ways)
                 if group[1:] or any(map(plain.issuperset, calls)):
                     plain.add(answer)
-        groups = strong_components(self.roots, lambda x: () if x in plain else x.inputs())
-        answers = (x for group in groups for x in group if type(x) is TabledAnswer)
-        items = (item for x in answers if x not in plain for way in x.derivations for item in way)
-        return dict.fromkeys(item.choice for item in items if type(item) is Pick)
+        groups = strong_components(self._roots, lambda x: () if x in plain else x.inputs())
+        nodes = (node for group in groups for node in group if node not in plain)
+        ways = (way for node in nodes if type(node) is TabledAnswer for way in node.derivations)
+        return {item.choice: None for way in ways for item in way if type(item) is Pick}
 
     def has_one_answer(self, relation: TabledAnswer) -> bool:
         ways = [TabledAnswer([derivation]) for derivation in relation.derivations]
@@ -107,7 +105,7 @@ class SymbolicGrounder(Grounder):
         self, goal: Term, place: Place, free: list[Var], labelled: dict[Var, int]
     ) -> CallTable:
         table = super()._root(goal, place, free, labelled)
-        self.roots += table.answers.values()
+        self._roots += table.answers.values()
         return table
 
     def _intercept(self, frame: Frame) -> Frames | None:  # type: ignore[override]
@@ -117,12 +115,8 @@ class SymbolicGrounder(Grounder):
                 return None
             frames = self._step(frame)
         except UndecidedError as error:
-            return self._split(frame, error.term)
+            return split(self.algebra, frame, error.term)
         return None if frames is None else iter(frames)
-
-    def _split(self, frame: Frame, term: Symbolic, first: int = 0) -> Frames:
-        self._has_split = True
-        return split(self.algebra, frame, term, first)
 
     def _require_answer(self, table: CallTable, bindings: Bindings) -> None:
         if table.labelled:  # A label may be on a symbolic value, but not on a list's shape.
@@ -135,20 +129,18 @@ class SymbolicGrounder(Grounder):
             require_plain(resolve_all(table.returned, bindings)[0])
 
     def _labels(self, table: CallTable, bindings: Bindings) -> Derivation:
-        items: list[Any] = []
+        """They come in the order that the program worked them out, for a compiler to follow."""
+        items: list[tuple[int, Any]] = []
         for label in self._parts.labels(table, bindings):
             if type(value := self.algebra.listed(label.value)) is BusValue:
-                positions: dict[Term, list[int]] = {}
-                for position, plain in enumerate(value.values):
-                    positions.setdefault(plain, []).append(position)
                 ways = (
-                    (Takes(value.bus, some), PartValue(label.numbering, label.part, plain))
-                    for plain, some in positions.items()
+                    (Takes(value.bus, some), label._replace(value=plain))
+                    for plain, some in value.positions(range(len(value.values))).items()
                 )
-                items.append(TabledAnswer(ways, table))
+                items.append((value.bus.serial, TabledAnswer(ways, table)))
             else:
-                items.append(label._replace(value=value))
-        return tuple(items)
+                items.append((-1, label._replace(value=value)))
+        return tuple(item for _, item in sorted(items, key=itemgetter(0)))
 
     def _step(self, frame: Frame) -> Iterable[Frame] | None:
         """The frames after this goal, or None if the plain grounder's way will do."""
@@ -183,7 +175,6 @@ class SymbolicGrounder(Grounder):
         if name in COMPARISONS and any(map(mask_in, args)):
             truth = self.algebra.compared(name, *args)
             if type(truth) is BusValue:
-                self._has_split = True
                 used = *used, Takes(truth.bus, [at for at, x in enumerate(truth.values) if x])
             return [(table, goal.next, bindings, used)] if truth else []
         if name == "is" and any(map(mask_in, args)):
@@ -206,13 +197,6 @@ class SymbolicGrounder(Grounder):
         if isinstance(spine(args[at])[1], Symbolic):
             return self._tabled(frame, self.database.library.predicates[name, len(args)], args)
         return self._builtin(_with_own_result(frame))
-
-    def _choose(self, frame: Frame) -> Frames:
-        known = len(self._choices)
-        frames = list(super()._choose(frame))
-        if self._has_split and frame[1].detail[0].is_neural and len(self._choices) > known:
-            self.has_late_network = True
-        return iter(frames)
 
     def _lists(self, items: Sequence[Item], goal: BodyGoal, place: Place) -> list[Item]:
         if goal.key[0] != "findall":  # These go by the order in which answers were first found.
@@ -259,7 +243,7 @@ class SymbolicGrounder(Grounder):
         except UndecidedError as error:  # Each case is a call of its own, which others may share.
             own = {Var(): arg for arg in table.args}
             again = BodyGoal(_AGAIN, tuple(own), None, table.origin, detail=predicate)
-            return self._split((table, again, own, ()), error.term, len(clauses))
+            return split(self.algebra, (table, again, own, ()), error.term, len(clauses))
         return frames
 
     def _tabled(self, frame: Frame, predicate: Predicate | None, args: Any) -> Frames:
@@ -271,7 +255,7 @@ class SymbolicGrounder(Grounder):
             try:
                 self._widening.check(predicate, args)
             except UndecidedError as error:
-                yield from self._split(frame, error.term)
+                yield from split(self.algebra, frame, error.term)
                 return
         table, free, work = self._table(frame, predicate, args, {})
         yield from work

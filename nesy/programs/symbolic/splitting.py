@@ -43,10 +43,7 @@ def _cases(
         for item in used:
             if type(item) is Takes and item.bus is lookup.bus:
                 allowed.intersection_update(item.positions)
-        positions: dict[Term, list[int]] = {}
-        for position in sorted(allowed):
-            positions.setdefault(lookup.values[position], []).append(position)
-        for value, some in positions.items():
+        for value, some in lookup.positions(sorted(allowed)).items():
             takes = Takes(lookup.bus, some)
             yield (takes,), term.mask | lookup.mask, partial(_settled, term, value, takes)
 

@@ -9,6 +9,11 @@ from nesy.programs.terms import NIL, Struct, Symbolic, Term, mask_in, spine
 
 PARAMETRIC = 1
 """The bit of a mask that says that a term holds a `Parameter`."""
+_MASK_BITS = 1000
+
+
+def mask_for(serial: int) -> int:
+    return 2 << serial % _MASK_BITS
 
 
 class BusValue(Symbolic):
@@ -17,8 +22,15 @@ class BusValue(Symbolic):
     __slots__ = ("bus", "is_integer", "values")
 
     def __init__(self, bus: Bus, values: tuple[Term, ...]) -> None:
-        self.bus, self.values, self.mask = bus, values, bus.mask
+        self.bus, self.values, self.mask = bus, values, mask_for(bus.serial)
         self.is_integer = all(type(value) is int for value in values)
+
+    def positions(self, allowed: Iterable[int]) -> dict[Term, list[int]]:
+        """The allowed positions of the bus, by the value that each gives."""
+        positions: dict[Term, list[int]] = {}
+        for position in allowed:
+            positions.setdefault(self.values[position], []).append(position)
+        return positions
 
 
 class Parameter(NamedTuple):

@@ -94,7 +94,7 @@ def linearised(rules: Rules, gates: GateBuilder, spend: Callable[[int], None]) -
     def derived(first: int, second: int, known: frozenset[int]) -> list[int]:
         return [head for head, factors in joins.get((first, second), ()) if factors <= known]
 
-    if not _is_associative(rules, steps, derived, spend):
+    if not _is_associative(rules, copies, steps, derived, spend):
         return None
     if not _commutes(copies, steps, derived, spend):
         return None
@@ -112,13 +112,18 @@ _Derived = Callable[[int, int, frozenset[int]], list[int]]
 
 
 def _is_associative(
-    rules: Rules, steps: Rules, derived: _Derived, spend: Callable[[int], None]
+    rules: Rules,
+    copies: dict[int, set[int]],
+    steps: Rules,
+    derived: _Derived,
+    spend: Callable[[int], None],
 ) -> bool:
     """Whether the linear model is closed under each rule `head :- first, second`.
 
     By induction on the derivation of `first`. If its base holds, the linear rule applies. Otherwise
     it came from the base of `start` and from `rest`, which has a shorter derivation. So whatever
     `rest` and `second` derive holds, and it is enough that `start` and one of those derive `head`.
+    So is it that `head` is a copy of `start`, whose base it then shares.
     """
     for head, own in rules.items():
         for factors, (first, second) in (rule for rule in own if len(rule.body) == 2):
@@ -126,7 +131,7 @@ def _is_associative(
             for more, (start, rest) in steps[first]:
                 known = factors | more
                 held = [*derived(rest, second, known), rest, second]
-                if head == start or head in held:
+                if head == start or head in copies[start] or head in held:
                     continue
                 if not any(head in derived(start, atom, known) for atom in held):
                     return False

@@ -118,7 +118,9 @@ def _nets(problem: Problem, scopes: dict[int, _Net], spend: _Spend) -> tuple[lis
                 first.add(v)
             else:  # What is read with every end belongs with the start.
                 nets[sources, None] |= {v, *starts}
-    return [*map(frozenset, nets.values()), *scopes.values()], first
+    placed = first.union(*nets.values())
+    others = [scope for scope in scopes.values() if not scope <= placed]
+    return [*map(frozenset, nets.values()), *others], first
 
 
 def _read_afterwards(problem: Problem) -> set[int]:

@@ -5,6 +5,7 @@ Gaussian elimination in the Boolean semiring. Any other can be unrolled, a round
 """
 
 import heapq
+import math
 from typing import NamedTuple
 
 from nesy.compilers.gates import GateBuilder, Problem
@@ -35,9 +36,13 @@ def cycles_of(problem: Problem) -> list[Cycle]:
     return cycles
 
 
-def break_cycles(problem: Problem, *, unroll: bool) -> Problem:
-    """The problem with its linear cycles solved. The others are unrolled, or else kept."""
-    if not (cycles := cycles_of(problem)):
+def break_cycles(problem: Problem, *, unroll: bool, most: float = math.inf) -> Problem:
+    """The problem with its linear cycles of at most `most` gates solved.
+
+    The others are unrolled, or else kept.
+    """
+    cycles = cycles_of(problem)
+    if not any(unroll or len(cycle.members) <= most for cycle in cycles):
         return problem
     gates, new = GateBuilder(problem.sizes), dict[int, int]()
     last_use = {arg: number for number, gate in enumerate(problem.gates) for arg in gate.args}
@@ -59,7 +64,8 @@ def break_cycles(problem: Problem, *, unroll: bool) -> Problem:
         done, order = span.stop, sorted(members)
         feedback = [number for number in order if problem.gates[number].op == "feedback"]
         wanted = {number for number in members if last_use[number] >= span.stop}
-        if (solved := _eliminated(problem, members, wanted, gates, new)) is not None:
+        solved = _eliminated(problem, members, wanted, gates, new) if len(order) <= most else None
+        if solved is not None:
             new |= solved
         elif unroll:
             if len(feedback) * sum(len(problem.gates[n].args) for n in order) > _MOST_UNROLLED:

@@ -18,13 +18,15 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 
 from nesy.compilers.bisimulation import merge_bisimilar
-from nesy.compilers.cycles import cycles_of
+from nesy.compilers.cycles import break_cycles, cycles_of
 from nesy.compilers.gates import GateBuilder, Problem
 from nesy.compilers.linear_regions import MOST_LOCAL, parts_of
 from nesy.compilers.linearisation import Rules, linearised, rules_of
 
 FIRST_VERTEX = 2
 """Lower numbers are left for the two ends of a search."""
+_MOST_APART = 2000
+"""The most paths that a graph may be split into, one for each start and end."""
 
 _End = tuple[int, set[int]]
 """A vertex, and the gates that must hold for a path to end there."""
@@ -33,7 +35,8 @@ _End = tuple[int, set[int]]
 def with_paths(problem: Problem, spend: Callable[[int], None]) -> Problem:
     """The problem with "path" gates for its linear cycles. `spend` hears of the work, in wires."""
     if cycles_of(problem):
-        problem = merge_bisimilar(problem, spend)
+        # A small cycle, as of `edge(X,Y) :- edge(Y,X)`, is better as a condition on arcs.
+        problem = break_cycles(merge_bisimilar(problem, spend), unroll=False, most=MOST_LOCAL)
     parts = list(parts_of(problem, spend))
     if not any(part.solved for part in parts):
         return problem
@@ -83,14 +86,20 @@ class _Rewriter:
 
     def add_graph(self, rules: Rules, wanted: set[int]) -> None:
         gates = self.gates
-        arcs, starts = [], []
+        arcs, starts, apart = [], list[tuple[int, int]](), list[tuple[int, int]]()
         for head, own in rules.items():
             self.spend(4 * len(own))
             for factors, body in own:
+                condition = gates.all_of(sorted(factors))
                 if body:
-                    arcs.append((body[0], head, gates.all_of(sorted(factors))))
+                    arcs.append((body[0], head, condition))
                 else:
-                    starts.append((head, gates.all_of(sorted(factors))))
+                    (starts if self._recursive.isdisjoint(factors) else apart).append(
+                        (head, condition)
+                    )
+        asked = sorted(wanted.intersection(rules))
+        if len(apart) * len(asked) > _MOST_APART:
+            starts, apart = starts + apart, []
         # Vertices are numbered by their arcs' conditions, so that copies of a graph come out equal.
         around: dict[int, list[tuple[int, bool]]] = {atom: [] for atom in rules}
         for tail, head, condition in arcs:
@@ -99,9 +108,21 @@ class _Rewriter:
         ranked = sorted(rules, key=lambda atom: sorted(around[atom]))
         vertex = {atom: number for number, atom in enumerate(ranked, FIRST_VERTEX)}
         graph = self._add("graph", [], [((vertex[a], vertex[b]), x) for a, b, x in arcs])
-        sources = self._add("sources", [graph], [(vertex[atom], x) for atom, x in starts])
-        for atom in sorted(wanted.intersection(rules)):
-            self.new[atom] = self._add("path", [sources], [(vertex[atom], gates.true)])
+        # A start that depends on another recursion is decided late, and till then would keep its
+        # vertex on the frontier. So it gets a search of its own, and is joined to the result.
+        groups = [(gates.true, starts)] if starts else []
+        groups += [(condition, [(atom, gates.true)]) for atom, condition in apart]
+        searches = [
+            (condition, self._add("sources", [graph], [(vertex[atom], x) for atom, x in own]))
+            for condition, own in groups
+        ]
+        for atom in asked:
+            self.spend(8 * len(searches))
+            end = [(vertex[atom], gates.true)]
+            terms = [
+                gates.all_of([x, self._add("path", [sources], end)]) for x, sources in searches
+            ]
+            self.new[atom] = gates.any_of(terms)
             self._recursive.add(self.new[atom])
 
     def _add(self, op: str, first: list[int], items: list) -> int:

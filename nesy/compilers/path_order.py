@@ -50,9 +50,10 @@ def path_order(problem: Problem, fallback: Sequence[int], spend: _Spend) -> tupl
     best, cuts = min(_sweeps(maximal, ends, spend), key=states, default=([], []))
     swept, others = [fallback[v] for v in best], [v for v in fallback if v not in last]
     order = list(dict.fromkeys([*sorted(first - last), *swept, *others, *sorted(last)]))
-    conditions = (arg for gate in gates if gate.op == "graph" for arg in gate.args)
+    conditions = {arg for gate in gates if gate.op == "graph" for arg in gate.args}
     on_arcs = {v for arg in conditions for v in scopes.get(arg, ())}
-    if not cuts or 4 * len(on_arcs) < len(order):
+    is_local = 2 * sum(arg in scopes for arg in conditions) > len(conditions)
+    if not cuts or not is_local or 4 * len(on_arcs) < len(order):
         return order, "other"
     if 2 * max(cuts) > len(maximal):
         return order, "dense"

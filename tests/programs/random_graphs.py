@@ -43,16 +43,18 @@ def graph_program(seed, most_nodes=5, most_edges=8):
     if is_acyclic := rng.random() < 0.25:
         pairs = [(a, b) for a, b in pairs if a < b]
     edges = rng.sample(pairs, min(len(pairs), rng.randint(most_edges // 2, most_edges)))
+    certain = rng.choice([0, 0.1, 0.3])
     lines = [f"n({x}). {rng.choice(['', '0.4::', '0.7::'])}up({x})." for x in nodes]
     while edges:
         atom, kind = "link({},{})".format(*edges.pop()), rng.random()
         if kind < 0.2 and edges:
             lines.append(f"0.3::{atom}; 0.5::" + "link({},{}).".format(*edges.pop()))
         else:
-            lines.append(f"{atom}." if kind > 0.9 else f"0.{rng.randint(1, 9)}::{atom}.")
+            lines.append(f"{atom}." if kind > 1 - certain else f"0.{rng.randint(1, 9)}::{atom}.")
     lines.append(rng.choice(["e(X,Y) :- link(X,Y).", "e(X,Y) :- link(X,Y), up(Y)."]))
     if not is_acyclic and rng.random() < 0.6:
-        lines.append(rng.choice(["e(X,Y) :- link(Y,X).", "e(X,Y) :- link(Y,X), \\+ up(X)."]))
+        back = rng.choice(["link(Y,X)", "link(Y,X), \\+ up(X)", "e(Y,X)"])
+        lines.append(f"e(X,Y) :- {back}.")
     lines += ["p(X,Y) :- e(X,Y).", RECURSIONS[seed % len(RECURSIONS)], READERS]
     atoms = [*(f"q({i})" for i in range(6)), "p(0,1)", "p(2,0)", "p(1,1)"]
     lines += [f"query({x})." for x in rng.sample([*atoms, "p(0,_)", "p(_,_)"], rng.randint(1, 3))]

@@ -28,6 +28,21 @@ def undirected_grid(n):
     return grid(n, both_ways=True)
 
 
+def pathfinder(n):
+    """Whether any two dots on a grid are joined by dashes."""
+    return f"""0.5::dash(_,_). 0.1::dot(_).
+cell(R-C) :- between(1,{n},R), between(1,{n},C).
+link(R-C,R-D) :- cell(R-C), D is C+1, cell(R-D).
+link(R-C,S-C) :- cell(R-C), S is R+1, cell(S-C).
+edge(A,B) :- link(A,B), dash(A,B).
+edge(A,B) :- link(B,A), dash(B,A).
+path(A,B) :- edge(A,B).
+path(A,B) :- path(A,C), edge(C,B).
+connected :- cell(A), dot(A), path(A,S-T), A \\== S-T, dot(S-T).
+query(connected).
+"""
+
+
 def smokers(n, asked="query(smokes(1))."):
     friends = [f"friend({a},{b})." for a, b in permutations(range(1, n + 1), 2)]
     return "\n".join([*(f"person({i})." for i in range(1, n + 1)), *friends, SMOKE, asked])

@@ -19,9 +19,9 @@ from pathlib import Path
 from benchmarks import generated_programs
 from benchmarks.timing import header, machine, row
 
-CASES = """grid:7 grid:8 grid:12 undirected_grid:5 smokers:7 smokers:8 smokers_observed:8
-random_graph:48 network:12 tree_network:100 noisy_or:40 markov:30 dense_rules:32 collected:12
-queens:8 many_queries:1000 records:100000""".split()  # noqa: SIM905
+CASES = """grid:7 grid:8 grid:12 undirected_grid:5 pathfinder:5 smokers:7 smokers:8
+smokers_observed:8 random_graph:48 network:12 tree_network:100 noisy_or:40 markov:30 dense_rules:32
+collected:12 queens:8 many_queries:1000 records:100000""".split()  # noqa: SIM905
 
 NESY = "from nesy import Program; run = lambda text: Program(text).query()"
 PROBLOG = """from problog import get_evaluatable; from problog.program import PrologString

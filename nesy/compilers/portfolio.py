@@ -32,8 +32,8 @@ _SEARCH_SHARE = 4
 _DELAY = 6000
 """On sums, an SDD that takes no more effort than this is likely to be smaller than the search's."""
 _FAVOURITE = 16
-"""The share of the compiler that suits a program's graphs, where the others mostly fail."""
-_BY_SHAPE = {"narrow": _FAVOURITE, "dense": 2, "other": 1 / 2}
+"""The share of the compiler that suits a program's cyclic graphs, where the others mostly fail."""
+_BY_SHAPE = {"narrow": 8, "dense": 2, "other": 1 / 2}
 _MEBIBYTE = 2**20
 _FOR_PYTHON = 16 * _MEBIBYTE
 
@@ -49,7 +49,7 @@ class _Member(NamedTuple):
     """A compiler bound to its problem and options, and its `share` of the effort.
 
     It adds to `marks` the effort spent up to each gate. Its native code may need `stack` bytes.
-    It starts once the others have each spent `delay`.
+    It starts once the others have each spent `delay`. Its first turn is `lead` times the usual.
     """
 
     compile: Callable[[Watch], Compiled]
@@ -57,6 +57,7 @@ class _Member(NamedTuple):
     marks: list[int] | None = None
     stack: int = 0
     delay: int = 0
+    lead: float = 1
 
 
 def run_portfolio(problem: Problem, watch: Watch, *, measure: bool) -> Compiled:
@@ -75,7 +76,8 @@ def run_portfolio(problem: Problem, watch: Watch, *, measure: bool) -> Compiled:
     try:
         while True:
             if strategy := next(waiting, None):
-                attempts.append(_Attempt(strategy, report, int(least * min(strategy.share, 1))))
+                first = int(least * min(strategy.share, 1) * strategy.lead)
+                attempts.append(_Attempt(strategy, report, first))
             if compiled := _next_turn(attempts).take_turn():
                 return compiled
     finally:
@@ -141,8 +143,10 @@ def _strategies(problem: Problem, measure: bool) -> Iterator[_Member]:
     if is_program:
         plan = plan_for(problem, leaves(vtrees.by_use), brief=measure)
         if frontier and plan.shape == "dense" and is_cyclic and not cycles_of(broken):
-            yield frontier.pop()._replace(share=_FAVOURITE)
-        yield _Member(partial(compile_breadth_first, plan), _BY_SHAPE[plan.shape])
+            yield frontier.pop()._replace(share=_FAVOURITE, lead=_FAVOURITE)
+        diagrams = _Member(partial(compile_breadth_first, plan), _BY_SHAPE[plan.shape])
+        is_favourite = plan.shape == "narrow" and is_cyclic
+        yield diagrams._replace(share=_FAVOURITE, lead=_FAVOURITE) if is_favourite else diagrams
     if is_cyclic or is_summed:
         yield from searches()
     yield from under(vtrees.by_frontier)

@@ -126,26 +126,13 @@ def test_each_way_to_write_a_closure_takes_fewer_searches_than_pairs(recursion):
     check(problem, 0)
 
 
-PATHFINDER = """
-cell(R-C) :- between(0,3,R), between(0,3,C).
-0.5::dash(_,_). 0.1::dot(_).
-link(R-C,R-D) :- cell(R-C), D is C+1, cell(R-D).
-link(R-C,S-C) :- cell(R-C), S is R+1, cell(S-C).
-edge(A,B) :- link(A,B), dash(A,B).
-edge(A,B) :- link(B,A), dash(B,A).
-path(A,B) :- edge(A,B).
-path(A,B) :- path(A,C), edge(C,B).
-connected :- cell(A), dot(A), path(A,S-T), A \\== S-T, dot(S-T).
-query(connected).
-"""
-
-
 def test_the_cycles_of_all_start_points_share_one_graph_and_give_a_small_circuit():
-    [problem] = problems(PATHFINDER)
+    text = generated_programs.pathfinder(4)
+    [problem] = problems(text)
     assert kinds(problem)["graph"] == 1
     sums, _ = compile_breadth_first(plan_for(problem, range(40)), lambda *_: None)
     assert len(sums.left) < 3000
-    # By sampling: two dots are connected if they end up with the same least neighbour.
+    # By sampling: each cell takes the least number among those that it is joined to.
     rng, rows = np.random.default_rng(0), 20_000
     across, down = rng.random((2, rows, 4, 3)) < 0.5
     parts = np.tile(np.arange(16).reshape(4, 4), (rows, 1, 1))
@@ -155,7 +142,7 @@ def test_the_cycles_of_all_start_points_share_one_graph_and_give_a_small_circuit
             np.minimum(side, least, out=side)
     dotted = np.where(rng.random((rows, 16)) < 0.1, parts.reshape(rows, 16), -1 - np.arange(16))
     share = (np.diff(np.sort(dotted)) == 0).any(axis=1).mean()
-    assert nesy.Program(PATHFINDER).query()["connected"] == pytest.approx(share, abs=0.012)
+    assert nesy.Program(text).query()["connected"] == pytest.approx(share, abs=0.012)
 
 
 def test_a_graph_with_no_cycle_is_searched_too():

@@ -152,6 +152,20 @@ def test_the_interpreter_and_machine_code_give_one_circuit(monkeypatch):
     assert list(map(trace, problems)) == native
 
 
+def test_a_search_goes_on_in_machine_code_once_that_is_built(monkeypatch):
+    KERNELS.prepare()
+    code, problem, library = stored(KERNELS._paths()), random_gates(3), Library(*KERNELS._kernels)
+    monkeypatch.setattr(decision_dnnf, "KERNELS", library)
+    monkeypatch.setattr("nesy.compilers.native.library._SHORTEST_SLICE", 10)
+
+    def watch(*_):
+        if library._interpreted > 300:
+            library._built.append(code)
+
+    check(problem, *compile_decision_dnnf(without_sums(problem), watch))
+    assert library._machine_code
+
+
 def test_stored_machine_code_is_used_unless_it_is_damaged(tmp_path):
     KERNELS.prepare()
     code, paths = stored(KERNELS._paths()), [tmp_path / "file/code", tmp_path / "code"]

@@ -1,11 +1,8 @@
 """Translating kernels to machine code with Numba. Nothing else in the compilers imports it."""
 
 import inspect
-import pickle
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
-from pathlib import Path
 from types import FunctionType
 from typing import Any
 
@@ -16,7 +13,6 @@ from numba import types
 from numba.core.datamodel.models import RecordModel
 from numba.extending import register_model
 
-from nesy.compilers.native.object_code import ObjectCode, target_machine
 from nesy.compilers.native.state import State
 
 _OPTIONS = {"error_model": "numpy", "boundscheck": False, "_nrt": False}
@@ -68,9 +64,8 @@ def _type_of(items: type | None) -> Any:
     return types.int64 if items is None else types.CPointer(numba.from_dtype(items))
 
 
-def object_code(functions: Sequence[Any]) -> ObjectCode:
-    """The functions in a form that needs neither Numba nor Python."""
-    machine = target_machine()
+def standalone(functions: Sequence[Any], machine: Any) -> tuple[bytes, list[str]]:
+    """An object file that needs neither Numba nor Python, and the functions' names in it."""
     whole = binding.parse_assembly(functions[0].inspect_llvm())
     for function in functions[1:]:
         whole.link_in(binding.parse_assembly(function.inspect_llvm()))
@@ -84,12 +79,4 @@ def object_code(functions: Sequence[Any]) -> ObjectCode:
     for symbol in (*whole.functions, *whole.global_variables):
         if symbol.is_declaration and not symbol.name.startswith("llvm."):
             raise RuntimeError(f"The kernels' machine code needs the symbol {symbol.name}.")
-    return ObjectCode(machine.emit_object(whole), names)
-
-
-def serve() -> None:
-    """A child process: stores the kernels' code, and writes it out in case that failed."""
-    kernels, fields, paths = pickle.load(sys.stdin.buffer)
-    code = object_code(translate(kernels, fields))
-    code.store([Path(path) for path in paths])
-    pickle.dump(code, sys.stdout.buffer)
+    return machine.emit_object(whole), names

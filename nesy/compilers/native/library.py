@@ -2,28 +2,24 @@
 
 import ctypes
 import inspect
-import pickle
-import subprocess
-import sys
+import os
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from nesy.compilers.native.state import State
+
+if TYPE_CHECKING:
+    from nesy.compilers.native.object_code import ObjectCode
 
 Kernel = Callable[[Any], bool]
 Run = Callable[[Kernel, State], None]
 """Runs a kernel to its end."""
 
-_WORTH_LOADING, _WORTH_COMPILING = 100_000, 10_000_000
-"""Ticks in the interpreter, over a process's life: about 20 milliseconds, and 2 seconds."""
+_WORTH_LOADING, _WORTH_COMPILING = 100_000, 2_000_000
+"""Ticks in the interpreter, over a process's life: about 20 milliseconds, and half a second."""
 _SHORTEST_SLICE, _LONGEST_SLICE = 20_000, 500_000
-_CHILD = (
-    "import pickle, sys; sys.path[:] = pickle.load(sys.stdin.buffer); "
-    "from nesy.compilers.native.jit import serve; serve()"
-)
 
 
 class Library:
@@ -38,10 +34,10 @@ class Library:
                     raise TypeError(f"The field {name} has two types.")
         self._places = {name: place for place, name in enumerate(self._fields)}
         self._interpreted = 0
-        self._has_looked = self._has_asked = False
+        self._has_looked, self._asked_in = False, 0
         self._machine_code: dict[Kernel, Callable[[Any], int]] = {}
         self._owners: list[object] = []
-        self._built: list[bytes] = []
+        self._built: list[ObjectCode | None] = []
 
     def run(self, kernel: Kernel, state: State) -> Iterator[int]:
         """Run a kernel to its end. This yields the ticks of each slice, the same in every run."""
@@ -61,9 +57,8 @@ class Library:
 
     def prepare(self) -> None:
         """Get the machine code now, however long that takes."""
-        if not self._machine_code and not self._load_stored():
-            self._build()
-            self._load_built()
+        if not self._machine_code:
+            self._load(self._build())
 
     def _call(self, kernel: Kernel, state: State) -> bool:
         if not self._machine_code:
@@ -85,39 +80,34 @@ class Library:
 
     def _seek_machine_code(self) -> None:
         if self._built:
-            self._load_built()
+            self._load(self._built[0])
         elif self._interpreted >= _WORTH_LOADING and not self._has_looked:
             self._has_looked = True
             self._load_stored()
-        elif self._interpreted >= _WORTH_COMPILING and not self._has_asked:
-            self._has_asked = True
-            if not self._load_stored():
-                # The interpreter goes on meanwhile, so limits and Ctrl-C work as ever.
-                threading.Thread(target=self._build, daemon=True).start()
+        elif self._interpreted >= _WORTH_COMPILING and self._asked_in != os.getpid():
+            self._asked_in = os.getpid()  # A fork does not inherit the thread.
+            # The interpreter goes on meanwhile, so limits and Ctrl-C work as ever.
+            threading.Thread(target=lambda: self._built.append(self._build()), daemon=True).start()
 
     def _paths(self) -> list[Path]:
         from nesy.compilers.native.object_code import paths_for
 
         return paths_for(Path(inspect.getfile(self._kernels[0])).parent)
 
-    def _load_stored(self) -> bool:
+    def _load_stored(self) -> None:
         from nesy.compilers.native.object_code import stored
 
         if code := stored(self._paths()):
+            self._load(code)
+
+    def _build(self) -> "ObjectCode | None":
+        from nesy.compilers.native.object_code import built
+
+        return built((self._kernels, self._fields), self._paths())
+
+    def _load(self, code: "ObjectCode | None") -> None:
+        if code:
             self._adopt(*code.load())
-        return code is not None
-
-    def _build(self) -> None:
-        """Compile in a child. If this process ends first, the child still stores the code."""
-        job = pickle.dumps(sys.path) + pickle.dumps((self._kernels, self._fields, self._paths()))
-        command, code = [sys.executable, "-P", "-c", _CHILD], b""
-        with suppress(OSError, subprocess.CalledProcessError):
-            code = subprocess.check_output(command, input=job, stderr=subprocess.DEVNULL)
-        self._built.append(code)
-
-    def _load_built(self) -> None:
-        if code := self._built[0]:
-            self._adopt(*pickle.loads(code).load())
         else:  # Numba can still run what it could not hand over.
             from nesy.compilers.native.jit import translate
 

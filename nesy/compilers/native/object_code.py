@@ -1,8 +1,11 @@
-"""Machine code for this processor: where it is kept, and how it is loaded."""
+"""Machine code for this processor: how it is made, kept and loaded."""
 
 import hashlib
 import os
+import pickle
+import subprocess
 import sys
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -13,6 +16,12 @@ from llvmlite import binding
 
 from nesy.base.files import cache_folder, write_atomically
 from nesy.errors import InputError
+
+_LONGEST_CLAIM = 60
+_CHILD = (
+    "import pickle, sys; sys.path[:] = pickle.load(sys.stdin.buffer); "
+    "from nesy.compilers.native.object_code import serve; serve()"
+)
 
 
 class ObjectCode(NamedTuple):
@@ -47,6 +56,50 @@ def stored(paths: Sequence[Path]) -> ObjectCode | None:
                 names, _, content = whole[32:].partition(b"\n")
                 return ObjectCode(content, names.decode().split())
     return None
+
+
+def built(arguments: tuple[Any, ...], paths: Sequence[Path]) -> ObjectCode | None:
+    """The stored code, or else what a child makes by `jit.translate`. None if that fails.
+
+    Should this process end first, the child still stores the code. A file names it meanwhile, so
+    that other processes can wait for it.
+    """
+    claim = paths[0 if os.access(paths[0].parent, os.W_OK) else -1].with_suffix(".claim")
+    while _is_held(claim) and not stored(paths):
+        time.sleep(0.1)
+    if code := stored(paths):
+        return code
+    job = pickle.dumps(sys.path) + pickle.dumps((arguments, paths, claim))
+    with suppress(OSError, subprocess.CalledProcessError):
+        command = [sys.executable, "-P", "-c", _CHILD]
+        return pickle.loads(subprocess.check_output(command, input=job, stderr=subprocess.DEVNULL))
+    return None
+
+
+def _is_held(claim: Path) -> bool:
+    import psutil
+
+    with suppress(OSError, ValueError):
+        age = time.time() - claim.stat().st_mtime
+        return 0 <= age < _LONGEST_CLAIM and psutil.pid_exists(int(claim.read_text()))
+    return False
+
+
+def serve() -> None:
+    """The child: stores the code, and writes it out in case that has failed."""
+    arguments, paths, claim = pickle.load(sys.stdin.buffer)
+    with suppress(OSError):
+        claim.parent.mkdir(parents=True, exist_ok=True)
+        claim.write_text(str(os.getpid()))
+    try:
+        from nesy.compilers.native import jit
+
+        code = ObjectCode(*jit.standalone(jit.translate(*arguments), target_machine()))
+        code.store(paths)
+    finally:
+        with suppress(OSError):
+            claim.unlink()
+    pickle.dump(code, sys.stdout.buffer)
 
 
 def paths_for(package: Path) -> list[Path]:

@@ -74,7 +74,7 @@ def _compile_search_kernels():
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtestloop():
     """Fills Numba's cache, a part in each worker. Otherwise all would compile the same at once."""
-    jobs = {"gw0": [_compile_rule_search, _compile_search_kernels], "gw1": [_compile_cpu_kernels]}
+    jobs = {"gw0": [_compile_search_kernels, _compile_rule_search], "gw1": [_compile_cpu_kernels]}
     for job in jobs.get(os.environ.get("PYTEST_XDIST_WORKER"), []):
         with suppress(Exception):  # The tests that need the code will report a fault in it.
             job()

@@ -9,7 +9,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from nesy.compilers.arithmetic_circuit import ONE, WEIGHTS, ZERO, CircuitBuilder, Compiled
+from nesy.compilers.arithmetic_circuit import (
+    ONE,
+    WEIGHTS,
+    ZERO,
+    ArithmeticCircuit,
+    CircuitBuilder,
+    Compiled,
+)
 from nesy.compilers.backpropagation import differentiate
 from nesy.compilers.clauses import NO_OWNER, ClauseList
 from nesy.compilers.definability import defined_by, with_owners
@@ -67,15 +74,19 @@ def compile_decision_dnnf(problem: Problem, watch: Watch) -> Compiled:
     asserted, marked = (problem.roots, ()) if is_direct else (given, problem.roots)
     encoding = encode(problem, asserted, marked, meter.spend)
     KERNELS.expect(_LEAST_TICKS_PER_LITERAL * len(encoding.clauses.literals))
-    sums, root = _compile(encoding, problem.hidden > 0, meter)
+    sums, root = _pruned(*_compile(encoding, problem.hidden > 0, meter), encoding.inputs, meter)
     if is_direct:
-        roots = np.array([*root, *(ONE for _ in given)])
-    else:
-        # One compilation serves all roots: each is the derivative by its marker.
-        markers = np.array(encoding.markers, np.int64)
-        sums, joints = differentiate(sums, root, np.array([ONE]), markers, scaled=False)
-        roots = np.concatenate([joints, root[: len(given)]])
-    meter.run(prune, pruning := Pruning(sums, roots, WEIGHTS + sum(problem.sizes[: problem.shown])))
+        return sums, np.array([*root, *(ONE for _ in given)])
+    # One compilation serves all roots: each is the derivative by its marker.
+    markers = np.array(encoding.markers, np.int64)
+    sums, joints = differentiate(sums, root, np.array([ONE]), markers, scaled=False)
+    roots = np.concatenate([joints, root[: len(given)]])
+    return _pruned(sums, roots, WEIGHTS + sum(problem.sizes), meter)
+
+
+def _pruned(sums: ArithmeticCircuit, roots: np.ndarray, inputs: int, meter: _Meter) -> Compiled:
+    meter.spend(0)
+    meter.run(prune, pruning := Pruning(sums, roots, inputs))
     return pruning.result()
 
 

@@ -88,7 +88,7 @@ def encode(
             spend(2 + 2 * len(args))
     for options, negated in reversed(demands):
         encoder.clauses.append(encoder.shortened([literals[x] ^ negated for x in options]))
-    spend(len(demands))
+        spend(1)
     markers = [encoder.marker(literals[number]) for number in marked]
     return encoder.finish(markers)
 

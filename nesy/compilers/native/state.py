@@ -50,9 +50,20 @@ class State:
             setattr(self, name, np.zeros(length, self.fields()[name]).data)
 
     def reserve(self, name: str, used: int, step: int) -> int:
-        """Make room for `step` more items. Returns how many may be used with that room left."""
+        """Make room for `step` more items. Returns how many may be used with that room left.
+
+        The array may move, so no view of it may be kept.
+        """
         old = getattr(self, name)
-        if used + step > len(old):
+        if used + step <= len(old):
+            return len(old) - step
+        if 4 * step < used < _LONGEST // 3 * 2:
+            # A copy of a long array would take seconds, and double its memory meanwhile.
+            array = old.obj
+            old.release()
+            array.resize(used + step + used // 4, refcheck=False)
+            setattr(self, name, array.data)
+        else:
             self.allocate(max(used + step, min(2 * (used + step), _LONGEST)), name)
             getattr(self, name)[:used] = old[:used]
         return len(getattr(self, name)) - step

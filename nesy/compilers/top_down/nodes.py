@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from nesy.compilers.arithmetic_circuit import ONE, ZERO, ArithmeticCircuit, offsets
+from nesy.compilers.arithmetic_circuit import ONE, ZERO, ArithmeticCircuit
 from nesy.compilers.native.state import Int32s, State
 
 WIDTH = 5
@@ -29,10 +29,10 @@ class Nodes(State):
         return 3 * self.nodes_top // WIDTH
 
     def circuit(self) -> ArithmeticCircuit:
+        """With two terms in every sum, of which pruning drops those that are zero."""
         nodes = np.asarray(self.nodes)[: self.nodes_top].reshape(-1, WIDTH)
-        is_pair = nodes[:, 0:4:2] != ZERO
-        left, right = (nodes[:, side:4:2][is_pair].astype(np.int64) for side in (0, 1))
-        return ArithmeticCircuit(self.first, offsets(1 + is_pair[:, 1]), left, right)
+        left, right = (np.stack([nodes[:, i], nodes[:, i + 2]], axis=1).ravel() for i in (0, 1))
+        return ArithmeticCircuit(self.first, np.arange(0, len(left) + 1, 2), left, right)
 
 
 def mix(digest: int, word: int) -> int:

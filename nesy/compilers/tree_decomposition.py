@@ -19,7 +19,8 @@ _WIDEST = 128
 """Past this width, choosing well what to eliminate next no longer pays."""
 _MOST_NEIGHBOURS = 1000
 """A vertex with more is left for last, which spares the others from reading its list."""
-_TALLEST, _PIECE = 2048, 64
+_TALLEST, _PIECE = 16_000, 64
+"""A chain this tall takes a few seconds whole. One that is cut, is cut into pieces this short."""
 _MOST_TRIES = 8
 _SWEEP_PENALTY = 2
 _LOW = 2**32 - 1
@@ -178,7 +179,7 @@ def _dissection(parent: list[int], width: int) -> list[list[int]]:
     Each step of the search reads its whole component, so a long chain would take quadratic time.
     But a piece between two cuts is compiled for the values of both, which makes a larger circuit.
     """
-    root, tallest = len(parent), max(_TALLEST, _PIECE << width)
+    root, tallest = len(parent), max(_TALLEST >> width // 2, _PIECE << width)
     rounds: list[list[int]] = []
     while root > tallest:
         sizes, heights = [1] * (root + 1), [1] * (root + 1)

@@ -1,9 +1,10 @@
 """Limits on the time and memory of one build, which grounding and compiling share."""
 
 import math
-from collections.abc import Callable
-from contextlib import ExitStack
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
+from dataclasses import asdict, dataclass, replace
 from typing import Self
 
 from nesy.base.budget import Budget
@@ -14,6 +15,11 @@ from nesy.errors import InputError, LimitError
 _BETWEEN_LOOKS = 0.02
 """Seconds between readings of the memory, each of which is a call to the system."""
 _QUIET, _BETWEEN_REPORTS = 3, 0.5
+_LEAST_SHARED = 0.5
+"""Seconds. A small program is ground however short the limit, so that its answer is "unknown"."""
+
+# A program is ground far below the function that the user gave a limit, so that goes with the call.
+_shared: ContextVar[tuple[float, Budget] | None] = ContextVar("shared", default=None)
 
 
 @dataclass(frozen=True)
@@ -25,6 +31,16 @@ class Limits:
         for name, limit in asdict(self).items():
             if not isinstance(limit, int | float) or not limit > 0:
                 raise InputError(f"The limit {name} must be a number above 0, not {limit!r}.")
+
+
+@contextmanager
+def builds_within(seconds: float) -> Iterator[None]:
+    """All builds together get this long, unless their own limits are shorter."""
+    token = _shared.set((seconds, Budget(max(seconds, _LEAST_SHARED))))
+    try:
+        yield
+    finally:
+        _shared.reset(token)
 
 
 class OverLimitError(LimitError):
@@ -39,6 +55,8 @@ class Allowance:
 
     def __init__(self, limits: Limits, *, progress: bool = False) -> None:
         self.limits, self.time, self._clock = limits, Budget(limits.seconds), Budget(0)
+        if (shared := _shared.get()) and shared[1].left < limits.seconds:
+            self.limits, self.time = replace(limits, seconds=shared[0]), shared[1]
         self.largest: Callable[[], str] = str
         """Says which part of a program has grown most, as a sentence."""
         self._look, self._report = Budget(_BETWEEN_LOOKS), Budget(_QUIET if progress else math.inf)

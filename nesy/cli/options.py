@@ -102,8 +102,8 @@ time_to_minimise = limit(
     "The time limit, past which a result may not be minimal.",
 )
 compiler_limits = _together(
-    limit("--seconds", defaults.COMPILER_SECONDS, "The limit on the compiler's time."),
-    limit("--gigabytes", defaults.COMPILER_GIGABYTES, "The limit on the compiler's memory."),
+    limit("--seconds", defaults.COMPILER_SECONDS, "The limit on the time to build."),
+    limit("--gigabytes", defaults.COMPILER_GIGABYTES, "The limit on the memory to build."),
 )
 table_options = _together(
     option(

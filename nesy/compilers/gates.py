@@ -180,7 +180,7 @@ class GateBuilder:
 
     def domain(self, guards: Sequence[int]) -> int:
         guards = sorted(set(guards) - {self.false})
-        if len(guards) < 2 or self.true in guards:
+        if not guards or self.true in guards:
             return self.any_of(guards)
         return self.add("domain", guards)
 

@@ -134,7 +134,7 @@ def _strategies(problem: Problem, measure: bool) -> Iterator[_Member]:
     # Most small problems end in this first turn, before any machine code is worth loading.
     yield from under(vtrees.by_use)
     if problem.is_sequential and len(problem.wanted) <= MOST_ROOTS and not cycles_of(broken):
-        yield _Member(partial(compile_by_simulation, broken), _SEARCH_SHARE)
+        yield _Member(partial(compile_by_simulation, broken), 2 * _SEARCH_SHARE)
     if not is_cyclic and not is_summed:
         yield from searches()
     frontier = [_Member(partial(compile_frontier, problem), 1 / 2)]

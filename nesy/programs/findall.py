@@ -7,7 +7,7 @@ A call that meets itself has no order in Prolog, and the order found depends on 
 entered. So there the answers are sorted.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
 from itertools import product
 from math import prod
@@ -28,8 +28,8 @@ Spend = Callable[[int], None]
 
 
 class ProofEnumerator:
-    def __init__(self, spend: Spend) -> None:
-        self._spend = spend
+    def __init__(self, spend: Spend, allowance: Allowance) -> None:
+        self._spend, self._allowance = spend, allowance
         self._ordered: dict[CallTable, list[Solution]] = {}
         self._conditions: dict[TabledAnswer, list[TabledAnswer | None]] = {}
         self._ranked: dict[TabledAnswer, list[tuple[int, TabledAnswer | None]]] = {}
@@ -60,12 +60,11 @@ class ProofEnumerator:
             if group[1:] or group[0] in inputs(group[0]):
                 known |= {answer: [None if answer.certain else answer] for answer in group}
                 continue
-            conditions = []
+            conditions: list[TabledAnswer | None] = []
             for derivation in group[0].derivations:
                 items = [item for item in derivation if type(item) is not int]
                 steps = [known.get(x, [x]) if type(x) is TabledAnswer else [x] for x in items]
-                self._spend(prod(map(len, steps)))
-                conditions += [_condition(proof) for proof in product(*steps)]
+                conditions += map(_condition, self._product(steps))
             known[group[0]] = conditions
         return [(answer, x) for answer, _ in each_once(table) for x in known[answer]]
 
@@ -74,11 +73,16 @@ class ProofEnumerator:
         for answer in table.answers.values():
             for derivation in answer.derivations:
                 steps = [self._ranked_proofs(item) for item in derivation]
-                self._spend(prod(map(len, steps)))
-                for proof in product(*steps):
+                for proof in self._product(steps):
                     condition = _condition(item for _, item in proof)
                     found.append(([rank for rank, _ in proof], (answer, condition)))
         return [solution for _, solution in sorted(found, key=lambda pair: pair[0])]
+
+    def _product(self, steps: Sequence[Sequence[Any]]) -> Iterator[tuple[Any, ...]]:
+        self._spend(prod(map(len, steps)))
+        for proof in product(*steps):
+            self._allowance.check("Grounding")
+            yield proof
 
     def _ranked_proofs(self, item: Any) -> Sequence[tuple[int, Any]]:
         if type(item) is int:

@@ -76,7 +76,7 @@ class Grounder:
         self._deepest = max(steps // 10, 1000)
         self._tables: dict[Any, CallTable] = {}
         self._choices: dict[tuple[AnnotatedDisjunction, tuple[Term, ...]], Choice] = {}
-        self._variants, self._proofs = Variants(), ProofEnumerator(self._spend)
+        self._variants, self._proofs = Variants(), ProofEnumerator(self._spend, allowance)
         # Incomplete tables, oldest first, and the leader of each group that may be one cycle.
         self._open: list[CallTable] = []
         self._leaders: list[int] = []
@@ -352,9 +352,7 @@ class Grounder:
         negated = resolve(goal.args[0], bindings)
         shared = list(variables([negated])) if goal.key in NEGATIONS else []
         if shared:
-            later = [arg for other in goal.later() for arg in _binding(other)]
-            outside = [*later, *caller.returned, *caller.labelled]
-            read = variables(resolve_all(outside, bindings)[0])
+            read = _read_later(frame)
             shared = [variable for variable in shared if variable in read]
         table, _, work = self._table(frame, None, (compound("$", shared), negated), {})
         yield from work
@@ -382,7 +380,10 @@ class Grounder:
     def _once(self, frame: Frame) -> Frames:
         caller, goal, bindings, used = frame
         called = resolve(goal.args[0], bindings)
-        wanted = compound("$", list(variables([called])))
+        visible, everything = variables(_unnegated(called)), variables([called])
+        if len(visible) < len(everything):  # The others are local to a negation, as in forall.
+            visible |= _read_later(frame)
+        wanted = compound("$", [variable for variable in everything if variable in visible])
         table, free, work = self._table(frame, None, (wanted, called), {})
         yield from work
         place = self._completed(frame, table)
@@ -449,6 +450,23 @@ def resumed(consumers: list[Any], answers: list[TabledAnswer]) -> Frames:
                 values = answer.values if answer.ground else renamed_apart(answer.values)
                 found.update(zip(free, values, strict=True))
             yield table, goal, found, (*used, answer)
+
+
+def _read_later(frame: Frame) -> dict[Var, None]:
+    caller, goal, bindings, _ = frame
+    later = [arg for other in goal.later() for arg in _binding(other)]
+    return variables(resolve_all([*later, *caller.returned, *caller.labelled], bindings)[0])
+
+
+def _unnegated(body: Term) -> Iterator[Term]:
+    """The goals of a body that are within no negation."""
+    stack = [body]
+    while stack:
+        name, args = parts(goal := stack.pop())
+        if (name, len(args)) in ((",", 2), (";", 2), ("->", 2), ("once", 1)):
+            stack += args
+        elif (name, len(args)) not in (*NEGATIONS, ("forall", 2)):
+            yield goal
 
 
 def _binding(goal: BodyGoal) -> tuple[Term, ...]:

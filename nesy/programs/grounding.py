@@ -19,9 +19,8 @@ from nesy.programs.unification import UndecidedError
 
 Result = TypeVar("Result")
 
-_SMALL = 20_000
-"""The plain steps before the first symbolic try. Each later one comes at four times as many."""
-_LEAST_TRY = 20_000
+_SMALL = 10_000
+"""The plain steps before the first symbolic try, and that try's own. Each gets four times more."""
 _SHARE = 4
 """A symbolic step takes about as long as this many plain ones."""
 _MEDIUM = 300_000
@@ -43,14 +42,15 @@ def ground(
     prefers_plain: bool = False,
 ) -> Result:
     """What `job` makes with a grounder. It may be run several times, and be cut short."""
-    symbolic, due = _SymbolicTries(database, job, allowance), _SMALL
+    symbolic, tries = _SymbolicTries(database, job, allowance), 0
 
     def on_pause(plain: Grounder) -> None:
-        nonlocal due
+        nonlocal tries
+        own = _SMALL * 4**tries
+        due = own * (_SHARE if symbolic.has_merged else 4 * _SHARE) if tries else own
         if plain.spent >= due and plain.has_choices and not prefers_plain:
-            due = 4 * plain.spent
-            share = plain.spent // _SHARE if symbolic.has_merged else 0
-            symbolic.run(min(steps, max(_LEAST_TRY, share)))
+            tries += 1
+            symbolic.run(own)
         if symbolic.found and (symbolic.inputs <= plain.inputs or plain.spent >= _MEDIUM):
             raise _FoundError
 
@@ -60,8 +60,8 @@ def ground(
         return symbolic.found[0]
     except StepsError as error:
         failure = StepsError(str(error))  # A new one holds no frames, so the tables are freed.
-    symbolic.run(min(steps, _LEAST_TRY))
-    if symbolic.has_merged and steps // _SHARE > _LEAST_TRY:
+    symbolic.run(min(steps, _SMALL))
+    if symbolic.has_merged and steps // _SHARE > _SMALL:
         symbolic.run(steps // _SHARE)
     if symbolic.found:
         return symbolic.found[0]

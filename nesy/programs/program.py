@@ -1,6 +1,5 @@
 """`Program`: a ProbLog program, and the questions that need no network."""
 
-import gc
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -10,6 +9,7 @@ from pathlib import Path
 
 from nesy.base.defaults import COMPILER_GIGABYTES, COMPILER_SECONDS
 from nesy.base.files import FilePath, read_text
+from nesy.base.garbage import uncollected
 from nesy.base.limits import Allowance, Limits
 from nesy.base.source import Place
 from nesy.errors import InputError
@@ -90,7 +90,7 @@ class Program:
         if not isinstance(steps, int) or steps < 1:
             raise InputError(f"The limit steps must be a whole number from 1 up, not {steps!r}.")
         self.steps, self.limits, self._progress = steps, limits, progress
-        with _uncollected():
+        with uncollected():
             self.database = Database(files, folder, path)
         return self
 
@@ -226,17 +226,5 @@ def task_for(
 @contextmanager
 def building(program: Program) -> Iterator[Allowance]:
     """The limits of one question."""
-    with _uncollected(), Allowance(program.limits, progress=program._progress) as allowance:
+    with uncollected(), Allowance(program.limits, progress=program._progress) as allowance:
         yield allowance
-
-
-@contextmanager
-def _uncollected() -> Iterator[None]:
-    """Grounding makes millions of lasting objects, and scanning them takes 17 to 35% longer."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()

@@ -15,6 +15,7 @@ import numpy as np
 
 from nesy.base.budget import Budget
 from nesy.base.defaults import PROOF_SECONDS
+from nesy.base.limits import builds_within
 from nesy.errors import InputError, LimitError, counted, listed
 from nesy.language.display import Shown
 from nesy.language.printing import formula_text, value_text
@@ -124,7 +125,9 @@ def diff(
     Two encoders that reject inputs are likewise taken to reject the same ones.
     """
     check_seconds(seconds)
-    settings = [_setting(as_model(model), table, reading) for model in (first, second)]
+    models = as_model(first), as_model(second)
+    with builds_within(seconds):
+        settings = [_setting(model, table, reading) for model in models]
     settings[1] = _with_names_of(*settings)
     taken = [n for x in settings for n in (x.theory.vocabulary + x.theory.outputs).names]
     shared = max((rejection_name(x.theory, x.fitted, taken) for x in settings), key=len)

@@ -6,6 +6,7 @@ from typing import Any
 
 from nesy.base.budget import Budget
 from nesy.base.defaults import PROOF_SECONDS
+from nesy.base.limits import builds_within
 from nesy.errors import LimitError, listed
 from nesy.language.display import Shown
 from nesy.language.printing import value_text
@@ -62,7 +63,8 @@ def check_rules(
     """
     check_seconds(seconds)
     model = as_model(model)
-    theory = model.theory()
+    with builds_within(seconds):
+        theory = model.theory()
     theory.require("exact", "selected", purpose="Checking a model's rules")
     findings = []
     if theory.rejects:

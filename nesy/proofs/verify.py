@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from nesy.base.defaults import PROOF_SECONDS
+from nesy.base.limits import builds_within
 from nesy.errors import InputError
 from nesy.language.reading import source_for
 from nesy.language.syntax import RuleText
@@ -27,8 +28,9 @@ def verify(
 
     `properties` is text such as `"property safe: red -> action != go."`, or the path of a file;
     by default, those that the model was required to have. One that is not settled within `seconds`
-    is "unknown". A verdict covers every row that gets an answer. With `strict` it also covers
-    those that get none because of a blank.
+    is "unknown", and a program that is not ground by then raises `LimitError`. A verdict covers
+    every row that gets an answer. With `strict` it also covers those that get none because of a
+    blank.
 
     With a `table` (a DataFrame, a mapping of columns, or a path with its `reading` options), each
     verdict counts the rows that violate the property, and a counterexample is one of them.
@@ -39,7 +41,8 @@ def verify(
         if not model.properties:
             raise InputError("This model has no properties of its own. Give some to verify.")
         properties = RuleText(model.properties, "the model's properties")
-    setting = read_setting(model, source_for(properties, "properties"), table, reading)
+    with builds_within(seconds):
+        setting = read_setting(model, source_for(properties, "properties"), table, reading)
     prover = Prover(setting, seconds, strict)
     return [prover.judge(claim) for claim in setting.properties]
 

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from nesy.base.budget import Budget
+from nesy.base.limits import builds_within
 from nesy.base.options import option
 from nesy.errors import InputError, LimitError, counted, listed
 from nesy.language.printing import value_text
@@ -52,7 +53,9 @@ def find_shortcuts(
     """
     if not isinstance(seconds, numbers.Real) or not float(seconds) > 0:
         raise InputError(f"The limit seconds must be a number above 0, not {seconds!r}.")
-    problem, prior = problem_for(as_model(model), queries), checked_prior(prior)
+    model = as_model(model)
+    with builds_within(seconds):
+        problem, prior = problem_for(model, queries), checked_prior(prior)
     if not problem.concepts:
         unread = () if support is None else ("So the support was not read.",)
         return Shortcuts(prior.family, None, {}, (*problem.notes, *unread), None, problem)

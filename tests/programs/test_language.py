@@ -340,3 +340,12 @@ def test_lists_that_are_sure_to_be_too_many_are_refused_before_they_are_made():
     text = text.replace("all_or_none", "findall")
     assert answers(text.format("X")) == {"p": pytest.approx(2**-200, rel=1e-9, abs=0)}
     assert answers(text.replace("200", "20").format("x")) == {"p": pytest.approx(2**-20)}
+
+
+def test_a_condition_may_hold_a_negation_with_variables_of_its_own():
+    text = """0.3::on(1). 0.5::on(2).
+    p(R) :- (forall(member(X,[1,2]), on(X)) -> R = all ; \\+ on(_) -> R = none ; R = some).
+    query(p(_))."""
+    assert answers(text) == pytest.approx({"p(all)": 0.15, "p(none)": 0.35, "p(some)": 0.5})
+    with pytest.raises(nesy.InputError, match="flounders"):
+        answers("0.3::on(1). p :- once(\\+ on(X)), X = 2. query(p).")

@@ -79,7 +79,7 @@ class MergingProofEnumerator(ProofEnumerator):
     """An answer whose proofs exclude one another has just one proof wherever it holds."""
 
     def __init__(self, algebra: Algebra) -> None:
-        super().__init__(algebra.spend)
+        super().__init__(algebra.spend, algebra.formula.allowance)
         self._algebra = algebra
 
     def _expanded(self, table: CallTable) -> list[Solution]:

@@ -10,7 +10,7 @@ import numpy as np
 
 from nesy.base.budget import Budget
 from nesy.base.defaults import BOUNDS_SECONDS, COMPILER_GIGABYTES
-from nesy.base.limits import Allowance, Limits
+from nesy.base.limits import Allowance, Limits, builds_within
 from nesy.base.names import fresh_name
 from nesy.base.options import option
 from nesy.circuit.circuit import compile_problem
@@ -110,8 +110,9 @@ def probability_bounds(
         raise InputError(
             f"Give the intervals by name, as in {{'red': (0.8, 0.9)}}, not as {intervals!r}."
         )
-    source = EventSource.of(event)
-    distribution = distribution_of(as_model(model), source, intervals)
+    source, model = EventSource.of(event), as_model(model)
+    with builds_within(seconds):
+        distribution = distribution_of(model, source, intervals)
     theory, budget = distribution.theory, Budget(seconds)
     formula = source.formula(theory)
     ranges = distribution.stated | read_intervals(intervals, theory.vocabulary)

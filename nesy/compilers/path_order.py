@@ -15,8 +15,8 @@ from nesy.compilers.linear_regions import MOST_LOCAL
 
 _MOST_STARTS, _SWEPT = 7, 2000
 """Sweeps start from at most so many nets, and from fewer if starts times variables pass this."""
-_WIDEST = 24
-"""A search with more nets cut at once is unlikely to finish."""
+_NARROW = range(5, 25)
+"""With fewer nets cut at once any compiler will do, and with more a search is unlikely to end."""
 
 Shape = Literal["narrow", "dense", "other"]
 """Whether a problem is largely graphs with a small frontier, or with most vertices on it."""
@@ -57,7 +57,7 @@ def path_order(problem: Problem, fallback: Sequence[int], spend: _Spend) -> tupl
         return order, "other"
     if 2 * max(cuts) > len(maximal):
         return order, "dense"
-    return order, "narrow" if max(cuts) <= _WIDEST else "other"
+    return order, "narrow" if max(cuts) in _NARROW else "other"
 
 
 def _local_scopes(problem: Problem, spend: _Spend) -> dict[int, _Net]:

@@ -32,8 +32,7 @@ _SEARCH_SHARE = 4
 _DELAY = 6000
 """On sums, an SDD that takes no more effort than this is likely to be smaller than the search's."""
 _FAVOURITE = 16
-"""The share of the compiler that suits a program's cyclic graphs, where the others mostly fail."""
-_BY_SHAPE = {"narrow": 8, "dense": 2, "other": 1 / 2}
+"""The share of the compiler that suits a program's graphs, where the others mostly fail."""
 _MEBIBYTE = 2**20
 _FOR_PYTHON = 16 * _MEBIBYTE
 
@@ -144,9 +143,8 @@ def _strategies(problem: Problem, measure: bool) -> Iterator[_Member]:
         plan = plan_for(problem, leaves(vtrees.by_use), brief=measure)
         if frontier and plan.shape == "dense" and is_cyclic and not cycles_of(broken):
             yield frontier.pop()._replace(share=_FAVOURITE, lead=_FAVOURITE)
-        diagrams = _Member(partial(compile_breadth_first, plan), _BY_SHAPE[plan.shape])
-        is_favourite = plan.shape == "narrow" and is_cyclic
-        yield diagrams._replace(share=_FAVOURITE, lead=_FAVOURITE) if is_favourite else diagrams
+        favour = _FAVOURITE if plan.shape == "narrow" else 1
+        yield _Member(partial(compile_breadth_first, plan), favour, lead=favour)
     if is_cyclic or is_summed:
         yield from searches()
     yield from under(vtrees.by_frontier)

@@ -117,7 +117,8 @@ class AnswerPart:
 class OpenQuery:
     """`holds` is the query's relation between choices and labels. Names follow `declared`.
 
-    With `is_function`, it is already known that no world has two answers.
+    With `is_function`, it is already known that no world has two answers. `shortest` is as for
+    `_merged`.
     """
 
     def __init__(
@@ -127,6 +128,7 @@ class OpenQuery:
         declared: Sequence[Value],
         *,
         is_function: bool,
+        shortest: bool,
     ) -> None:
         self.holds, self.is_function = holds, is_function
         groups = strong_components([holds], lambda answer: filter(_is_labelled, answer.calls()))
@@ -141,7 +143,7 @@ class OpenQuery:
         numbered = {}
         for number, found in terms.items():
             spelt = [LIST if x is CELL else value_for(x) for x in found]
-            values, positions = _merged(spelt, declared)
+            values, positions = _merged(spelt, declared, shortest=shortest)
             part = numbered[number] = AnswerPart(numbering.name(number), values)
             for term, position in zip(found, positions, strict=True):
                 self.places[PartValue(numbering, number, term)] = part, position
@@ -200,8 +202,13 @@ def _regroup(answer: TabledAnswer) -> None:
     answer.derivations = [(guard, *about) for about, guard in groups.items()]
 
 
-def _merged(found: list[Value], declared: Sequence[Value]) -> tuple[tuple[Value, ...], list[int]]:
-    """The values in order, and each one's position. Floats that differ by rounding are one."""
+def _merged(
+    found: list[Value], declared: Sequence[Value], *, shortest: bool
+) -> tuple[tuple[Value, ...], list[int]]:
+    """The values in order, and each one's position. Floats that differ by rounding are one.
+
+    That one is the `shortest` to write, such as 7.0 for 6.999999999999999, or else the least.
+    """
     values: list[Any] = []
     positions = {}
     numbers = sorted(filter(is_number, found), key=lambda x: (x, type(x) is float))
@@ -215,4 +222,7 @@ def _merged(found: list[Value], declared: Sequence[Value]) -> tuple[tuple[Value,
         if not close and value not in values[-1:]:
             values.append(value)
         positions[value] = len(values) - 1
+    for value in numbers if shortest else ():
+        if len(repr(abs(value))) < len(repr(abs(values[positions[value]]))):
+            values[positions[value]] = value + 0  # -0.0 becomes 0.0.
     return tuple(values), [positions[value] for value in found]

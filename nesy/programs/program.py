@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
+from typing import Literal
 
 from nesy.base.defaults import COMPILER_GIGABYTES, COMPILER_SECONDS
 from nesy.base.files import FilePath, read_text
@@ -26,6 +27,12 @@ from nesy.programs.questions import Goals, goals_of, ground_evidence, ground_que
 from nesy.programs.task import Task, ground_task
 from nesy.programs.terms import Term
 from nesy.programs.theories import in_order, vocabulary_for
+
+SavedGrounding = Literal["symbolic", "plain", "least"]
+"""How a saved model was ground. Another way would give other rules, and maybe other outputs.
+
+With "least", it was plain, and floats that differ by rounding go by the least of them.
+"""
 
 
 @dataclass(frozen=True)
@@ -49,7 +56,7 @@ class Program:
     says so on standard error. Files that a text consults are looked for from the current folder.
     """
 
-    _prefers_plain = False
+    _grounding: SavedGrounding | None = None
 
     def __init__(
         self,
@@ -159,7 +166,7 @@ class Program:
         return ground(self.database, job, self.steps, allowance)
 
     def __reduce__(self) -> tuple[object, ...]:
-        state = {"_progress": self._progress, "_prefers_plain": self._prefers_plain}
+        state = {"_progress": self._progress, "_grounding": self._grounding}
         return program_of, (self.database.files, self.steps, self.limits), state
 
     def __str__(self) -> str:
@@ -173,15 +180,18 @@ class Program:
 
 
 def program_of(
-    files: list[File], steps: int, limits: Limits, *, prefers_plain: bool = False
+    files: list[File], steps: int, limits: Limits, grounding: SavedGrounding | None = None
 ) -> Program:
-    """A program from its own texts, which reads nothing from disk.
-
-    With `prefers_plain`, a task is ground plainly wherever that fits the limit of steps.
-    """
+    """A program from its own texts, which reads nothing from disk."""
     program = Program.__new__(Program)._open(files, None, None, steps, limits, True)
-    program._prefers_plain = prefers_plain
+    program._grounding = grounding
     return program
+
+
+def saved_grounding(program: Program, task: Task) -> SavedGrounding:
+    if program._grounding == "least":
+        return "least"
+    return "symbolic" if task.is_symbolic else "plain"
 
 
 def has_networks(program: Program) -> bool:
@@ -211,12 +221,13 @@ def task_for(
             program.database,
             steps=program.steps,
             allowance=allowance,
-            prefers_plain=program._prefers_plain,
+            prefers_plain=program._grounding in ("plain", "least"),
         )
+        job = partial(ground_task, asked, shortest=program._grounding != "least")
         try:
-            grounded = grounding(partial(ground_task, asked, passing=True))
+            grounded = grounding(partial(job, passing=True))
         except UnboundPartError:  # As in a difference list, whose end a caller closes.
-            grounded = grounding(partial(ground_task, asked, passing=False))
+            grounded = grounding(partial(job, passing=False))
         task = Task(program.database, grounded, allowance, partial(building, program))
         if compiled:
             task.compile(allowance)

@@ -70,7 +70,7 @@ class GroundTask(NamedTuple):
 
 
 def ground_task(
-    goals: Sequence[tuple[Term, Place]] | None, grounder: Grounder, *, passing: bool
+    goals: Sequence[tuple[Term, Place]] | None, grounder: Grounder, *, passing: bool, shortest: bool
 ) -> GroundTask:
     """With no `goals`, each instance of the program's own queries is an output."""
     queries, closed = [], ground_queries(grounder, None) if goals is None else {}
@@ -88,7 +88,10 @@ def ground_task(
             place.fail(f"{brief(goal)} holds in no world, so there is nothing to learn from it.")
         if free:
             is_function = grounder.has_one_answer(holds)
-            queries.append(OpenQuery(holds, numbering, declared, is_function=is_function))
+            query = OpenQuery(
+                holds, numbering, declared, is_function=is_function, shortest=shortest
+            )
+            queries.append(query)
         else:
             closed[term_text(goal)] = holds
     if not closed and not queries:

@@ -24,7 +24,7 @@ from nesy.logic.theory import Theory
 from nesy.logic.vocabulary import Concept, Value, Vocabulary, is_number
 from nesy.programs.database import File
 from nesy.programs.grounder import STEPS
-from nesy.programs.program import Program, program_of
+from nesy.programs.program import Program, SavedGrounding, program_of
 from nesy.records.digest import Digest
 from nesy.records.fitted import Fitted, OneHot
 from nesy.records.traits import Supervision
@@ -146,7 +146,7 @@ class _SavedPart(Struct):
     queries: str | list[str] | UnsetType | None = UNSET
     networks: "dict[str, _SavedPart] | UnsetType" = UNSET
     learnt: dict[str, float] | UnsetType = UNSET
-    symbolic: bool | UnsetType = UNSET
+    grounding: SavedGrounding | UnsetType = UNSET
 
     def __post_init__(self) -> None:
         given = {name: x for name, x in msgspec.structs.asdict(self).items() if x is not UNSET}
@@ -249,9 +249,8 @@ def program_in(data: Mapping[str, Any]) -> Program:
     files = [File(file["name"], file["text"], dict(file["consults"])) for file in data["files"]]
     asked = {"steps": data["steps"], **data["limits"]}
     limits = {name: min(asked[name], most) for name, most in MOST_FOR_A_PROGRAM.items()}
-    # The other way of grounding would give other rules, and may list other outputs and concepts.
-    steps, is_plain = int(limits.pop("steps")), not data.get("symbolic")
-    return program_of(files, steps, Limits(**limits), prefers_plain=is_plain)
+    steps = int(limits.pop("steps"))
+    return program_of(files, steps, Limits(**limits), data.get("grounding", "least"))
 
 
 def _converted(data: Any, schema: type[_Schema], name: str) -> _Schema:

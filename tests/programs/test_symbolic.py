@@ -2,6 +2,7 @@ import itertools
 import math
 import pickle
 from collections import Counter
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -266,3 +267,22 @@ def test_a_long_build_shows_progress_unless_asked_not_to(progress, monkeypatch, 
     with pytest.raises(nesy.LimitError):
         nesy.Program(ENDLESS, steps=10**12, seconds=0.3, progress=progress).query()
     assert ("Grounding spent most on grows/1" in capsys.readouterr().err) == progress
+
+
+THIRDS = "f(S) :- digit(x,A), digit(y,B), C is A/3, D is C*3, S is D - B."
+
+
+def test_floats_that_differ_by_rounding_go_by_the_shortest():
+    model = model_of(THIRDS, "f(S)")
+    assert model.outputs["S"].values == (-3, -2, -1, 0, 1, 2, 3)
+    out = model(x=torch.eye(4)[1:2] * 99, y=torch.eye(4)[1:2] * 99)
+    assert (out.predict()["S"].item(), out.log_prob({"S": 0.0}).exp().item()) == (0, 1)
+
+
+def test_a_released_file_keeps_its_own_spelling_of_such_floats(tmp_path):
+    networks = {"net": torch.nn.Identity()}
+    loaded = nesy.load(Path(__file__).with_name("thirds-format-1.nesy"), networks=networks)
+    nesy.save(loaded, tmp_path / "again.nesy")
+    for model in (loaded, nesy.load(tmp_path / "again.nesy", networks=networks)):
+        found = model.predict({"x": torch.eye(4)[1:2], "y": torch.eye(4)[:1]})
+        assert found == {"S": [0.999999999999999]}

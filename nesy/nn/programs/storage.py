@@ -12,6 +12,7 @@ from nesy.errors import warn
 from nesy.logic.formula import Connective, all_of, any_of
 from nesy.logic.theory import Theory
 from nesy.nn.programs.model import ProgramModel
+from nesy.programs.program import saved_grounding
 from nesy.records.description import MOST_FOR_A_PROGRAM, program_in
 
 
@@ -34,7 +35,7 @@ def describe_program(model: ProgramModel, describe: Callable[[Any], Any]) -> dic
         "queries": model.queries,
         "networks": {name: describe(x) for name, x in model.networks.by_name().items()},
         "learnt": model.learnt(),
-        **({"symbolic": True} if model.task.is_symbolic else {}),
+        "grounding": saved_grounding(model.program, model.task),
     }
 
 

@@ -96,7 +96,7 @@ class _Union:
         return unions
 
 
-class _Layer(NamedTuple):
+class _Stratum(NamedTuple):
     """Gates of one depth. Each is a conjunction of literals, and is itself one of `results`.
 
     A literal is twice a gate's number, plus one if it is negated.
@@ -131,7 +131,7 @@ class _Simulator:
             results = 2 * np.arange(low, high) + np.array([x.op == "or" for x in own], bool)
             literals = _Union([2 * arg + (x.op != "and") for arg in x.args] for x in own)
             above = _Union(readers[low:high])
-            self._layers.append(_Layer(slice(low, high), results, literals, above))
+            self._layers.append(_Stratum(slice(low, high), results, literals, above))
 
         self._sizes, self._firsts = problem.sizes, offsets(problem.sizes)
         self._details = [gate.detail for gate in gates[: self._tests]]
@@ -218,7 +218,7 @@ class _Simulator:
         after[:, blocks] = _transposed(rows)[: len(states), : len(blocks)]
         return after, np.where(is_open, -1, np.where(is_false, _FALSE, _TRUE))
 
-    def _by_gate(self, states: np.ndarray) -> tuple[np.ndarray, list[_Layer]]:
+    def _by_gate(self, states: np.ndarray) -> tuple[np.ndarray, list[_Stratum]]:
         """`[gates, words]`, and the layers that any of the states has a gate of."""
         blocks, words = np.flatnonzero(states.any(axis=0)), -(-len(states) // 64)
         by_block = np.zeros((states.shape[1], 8, words), np.uint64)

@@ -85,7 +85,7 @@ class _SymbolicTries(Generic[Result]):
             grounder = SymbolicGrounder(self._database, steps, self._allowance, self._inspected)
             try:
                 self.found.append(self._job(grounder))
-                self.inputs = grounder.inputs
+                self.inputs = grounder.doubtful_inputs
             except UndecidedError as error:
                 if type(error.term) is LinearForm and error.term.parameters:
                     self._inspected.update(error.term.parameters)

@@ -81,7 +81,13 @@ class SymbolicGrounder(Grounder):
         self._proofs, self._widening = MergingProofEnumerator(self.algebra), Widening()
         self._inspected = inspected
         self._merged: dict[CallTable, list[TabledAnswer]] = {}
+        self._sure_inputs: set[tuple[Term, Term]] | None = None
         self._depths = Counter[Predicate]()
+
+    @property
+    def doubtful_inputs(self) -> set[tuple[Term, Term]]:
+        """Those met after a branch on a symbolic term, which plain grounding might never meet."""
+        return set() if self._sure_inputs is None else self.inputs - self._sure_inputs
 
     def unread_choices(self) -> Iterable[Choice]:
         """A merged answer that is certain would hide its choices, were its value never read."""
@@ -115,8 +121,16 @@ class SymbolicGrounder(Grounder):
                 return None
             frames = self._step(frame)
         except UndecidedError as error:
-            return split(self.algebra, frame, error.term)
+            return self._split(frame, error.term)
         return None if frames is None else iter(frames)
+
+    def _split(self, frame: Frame, term: Symbolic, first: int = 0) -> Frames:
+        self._note_branch()
+        return split(self.algebra, frame, term, first)
+
+    def _note_branch(self) -> None:
+        if self._sure_inputs is None:
+            self._sure_inputs = set(self.inputs)
 
     def _require_answer(self, table: CallTable, bindings: Bindings) -> None:
         if table.labelled:  # A label may be on a symbolic value, but not on a list's shape.
@@ -175,6 +189,7 @@ class SymbolicGrounder(Grounder):
         if name in COMPARISONS and any(map(mask_in, args)):
             truth = self.algebra.compared(name, *args)
             if type(truth) is BusValue:
+                self._note_branch()
                 used = *used, Takes(truth.bus, [at for at, x in enumerate(truth.values) if x])
             return [(table, goal.next, bindings, used)] if truth else []
         if name == "is" and any(map(mask_in, args)):
@@ -243,7 +258,7 @@ class SymbolicGrounder(Grounder):
         except UndecidedError as error:  # Each case is a call of its own, which others may share.
             own = {Var(): arg for arg in table.args}
             again = BodyGoal(_AGAIN, tuple(own), None, table.origin, detail=predicate)
-            return split(self.algebra, (table, again, own, ()), error.term, len(clauses))
+            return self._split((table, again, own, ()), error.term, len(clauses))
         return frames
 
     def _tabled(self, frame: Frame, predicate: Predicate | None, args: Any) -> Frames:
@@ -255,7 +270,7 @@ class SymbolicGrounder(Grounder):
             try:
                 self._widening.check(predicate, args)
             except UndecidedError as error:
-                yield from split(self.algebra, frame, error.term)
+                yield from self._split(frame, error.term)
                 return
         table, free, work = self._table(frame, predicate, args, {})
         yield from work

@@ -1,6 +1,6 @@
 """ProbLog and DeepProbLog programs, with exact inference by weighted model counting.
 
 The steps are those of ProbLog 2 (Fierens et al., TPLP 2015). `reader` and `database` parse,
-`grounder` finds the relevant ground program, `ground_formula` makes a Boolean circuit of that, and
-`inference` compiles and counts it.
+`grounding` has `grounder` or `symbolic` find the relevant ground program, `ground_formula` makes
+gates of that, and `inference` compiles and counts them.
 """

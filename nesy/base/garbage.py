@@ -1,5 +1,6 @@
 """Keeping Python's cycle collector out of the way of a build."""
 
+import atexit
 import gc
 import weakref
 from collections.abc import Iterator
@@ -17,6 +18,12 @@ class _Marker:
 
 
 _left_behind = weakref.WeakSet[_Marker]()
+
+
+@atexit.register
+def _skip_last_collection() -> None:
+    if _left_behind:
+        gc.freeze()
 
 
 @contextmanager

@@ -19,9 +19,9 @@ def boolean_form(
     The buses in `as_variables` become new variables, after the others. With `adders`, sums are
     worked in binary, which is far smaller than a table of pairs, but harder for a compiler.
     """
-    needed = gates.reached(roots, as_variables)
-    if not any(gates[number].op in (*BUSES, "domain") for number in needed):
+    if not gates.has_buses(roots):
         return gates, list(roots)
+    needed = gates.reached(roots, as_variables)
     writer = _Writer(gates, tick, adders)
     for bus in as_variables:
         writer.take_as_variable(bus)

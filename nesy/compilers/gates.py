@@ -233,6 +233,9 @@ class GateBuilder:
                 stack += self._gates[number].args
         return sorted(needed)
 
+    def has_buses(self, roots: Iterable[int]) -> bool:
+        return any(self._gates[number].op in (*BUSES, "domain") for number in self.reached(roots))
+
     def problem(
         self, variables: Sequence[int], roots: Sequence[int], given: int | None = None
     ) -> Problem:

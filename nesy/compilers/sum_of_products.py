@@ -13,10 +13,20 @@ from functools import cache
 import numpy as np
 
 from nesy.base.limits import Allowance
-from nesy.compilers.arithmetic_circuit import ONE, ZERO, CircuitBuilder, Compiled
+from nesy.compilers.arithmetic_circuit import (
+    ONE,
+    WEIGHTS,
+    ZERO,
+    ArithmeticCircuit,
+    CircuitBuilder,
+    Compiled,
+    offsets,
+)
 from nesy.compilers.buses import boolean_form
+from nesy.compilers.exclusion import operands
 from nesy.compilers.factoring import Factoring, defined
 from nesy.compilers.gates import BUSES, GateBuilder, Problem
+from nesy.compilers.smoothing import smooth
 
 _SMALL = 2000
 """With so few wires a compiler takes no time, and its circuit is smaller."""
@@ -34,9 +44,12 @@ def circuit_for(
 ) -> Compiled:
     """What `compiler` would give for the problem with these variables, roots and `given`."""
     reached = gates.reached([*roots, given])
-    has_buses = any(gates[number].op in (*BUSES, "domain") for number in reached)
+    has_buses = gates.has_buses([*roots, given])
     if not has_buses and _wires(gates, reached) < _SMALL:
         return compiler(gates.problem(variables, roots, given))
+    if has_buses and (known := _observed(gates, given)):
+        sums, found = circuit_for(gates, variables, roots, gates.true, compiler, allowance)
+        return _conditioned(sums, found, [gates.sizes[v] for v in variables], variables, known)
     wanted = [*(gates.all_of([root, given]) for root in roots), given]
     factoring = Factoring(gates, wanted, lambda: allowance.check(_DOING))
     failed = [number for number, products in factoring.products.items() if products is None]
@@ -50,6 +63,30 @@ def circuit_for(
     for group in groups:
         emitter.compile_group(group)
     return emitter.builder.finish(emitter.nodes(wanted))
+
+
+def _observed(gates: GateBuilder, given: int) -> dict[int, Sequence[int]]:
+    """The values that each variable may take, if that is all that the evidence says."""
+    merged = gates.all_of(operands(gates, [given], "and")[0])
+    tests = [gates[number] for number in operands(gates, [merged], "and")[0]]
+    return dict(test.detail for test in tests) if all(x.op == "in" for x in tests) else {}
+
+
+def _conditioned(
+    sums: ArithmeticCircuit,
+    roots: np.ndarray,
+    sizes: Sequence[int],
+    variables: Sequence[int],
+    known: dict[int, Sequence[int]],
+) -> Compiled:
+    """In a circuit that is smooth in a variable, evidence on it sets its other weights to zero."""
+    places = [place for place, variable in enumerate(variables) if variable in known]
+    sums, roots = smooth(sums, roots, sizes, places)
+    nodes, starts = np.arange(sums.size), WEIGHTS + offsets(sizes)
+    for place in places:
+        others = np.delete(np.arange(sizes[place]), list(known[variables[place]]))
+        nodes[starts[place] + others] = ZERO
+    return replace(sums, left=nodes[sums.left], right=nodes[sums.right]), nodes[roots]
 
 
 def _wires(gates: GateBuilder, numbers: Sequence[int]) -> int:

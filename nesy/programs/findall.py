@@ -131,8 +131,8 @@ def possible_lists(
         except StepsError:
             raise StepsError(
                 "Collecting solutions passed the limit of steps. Each solution that holds only by "
-                "chance doubles the possible lists. To avoid that, use findall, and read its list "
-                "an item at a time, as length and sum_list do."
+                "chance doubles the possible lists. To avoid that, collect ground items, and read "
+                "the list an item at a time, as length and sum_list do."
             ) from None
         longer: dict[Term, tuple[int, TabledAnswer | None]] = {}
         unless = condition and Unless([condition], place)

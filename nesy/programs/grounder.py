@@ -28,7 +28,7 @@ from nesy.programs.derivations import (
     Unless,
     is_certain,
 )
-from nesy.programs.findall import Item, ProofEnumerator, each_once, possible_lists
+from nesy.programs.findall import Item, ProofEnumerator, Solution, each_once, possible_lists
 from nesy.programs.open_queries import NOTED, PartNumbering
 from nesy.programs.printing import brief
 from nesy.programs.terms import (
@@ -407,19 +407,22 @@ class Grounder:
         yield from work
         place = self._completed(frame, table)
         solutions = self._proofs.of(table) if by_proof else each_once(table)
-        items = []
-        for answer, condition in solutions:
-            values = answer.values if answer.ground else renamed_apart(answer.values)
-            found = dict(zip(table.returned, values, strict=True))
-            item = resolve(table.args[0].args[0], found)
-            items.append((item if answer.ground else self._variants.of([item])[0][0], condition))
-        for number, (listed, condition) in enumerate(self._lists(items, goal, place)):
+        items = self._items(table.args[0].args[0], solutions, table.returned)
+        for number, (listed, condition) in enumerate(self._lists(items, place)):
             if listed == NIL and goal.key[0] == "all":
                 continue
             if (more := unify(goal.args[2:], [listed], bindings)) is not None:
                 yield caller, goal.next, more, (*used, number, condition) if condition else used
 
-    def _lists(self, items: Sequence[Item], goal: BodyGoal, place: Place) -> list[Item]:
+    def _items(self, template: Term, solutions: list[Solution], free: list[Var]) -> list[Item]:
+        items = []
+        for answer, condition in solutions:
+            values = answer.values if answer.ground else renamed_apart(answer.values)
+            item = resolve(template, dict(zip(free, values, strict=True)))
+            items.append((item if answer.ground else self._variants.of([item])[0][0], condition))
+        return items
+
+    def _lists(self, items: Sequence[Item], place: Place) -> list[Item]:
         return possible_lists(items, place, self._spend, self.allowance)
 
 

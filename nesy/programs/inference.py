@@ -46,12 +46,30 @@ class Inference:
                     variable, positions = gates[gate].detail
                     found[gate] = math.fsum(probs[variable][i] for i in positions)
                 continue
+            log_weights = np.log([[p for v in variables for p in probs[v]]])
+            tests = [gate for gate in asked if gates[gate].op == "in"]
+            if tests and gates.has_buses(given):  # With the evidence, each would need a compiler.
+                found |= self._by_derivatives(variables, tests, given, log_weights)
+                if not (asked := [gate for gate in asked if gate not in found]):
+                    continue
             sums, roots = self.compiled(variables, asked, given)
             # Every variable's weights sum to one, so the circuit need not be smooth.
-            log_weights = np.log([[p for v in variables for p in probs[v]]])
             *joints, total = Queries(sums, roots, ()).log_totals(log_weights)[0].tolist()
             found |= {gate: math.exp(x - total) for gate, x in zip(asked, joints, strict=True)}
         return [min(1.0, float(f"{found[gate]:.14g}")) for gate in queries]
+
+    def _by_derivatives(
+        self, variables: list[int], tests: list[int], given: list[int], log_weights: np.ndarray
+    ) -> dict[int, float]:
+        """The probabilities of tests of single variables, from the evidence's circuit alone."""
+        gates = self.formula.gates
+        sizes = [gates.sizes[variable] for variable in variables]
+        queries = Queries(*self.compiled(variables, [], given), sizes)
+        total, joints = queries.log_joints(log_weights, 0)
+        shares = np.split(np.exp(joints[0] - total[0]), np.cumsum(sizes))
+        by_variable = dict(zip(variables, shares, strict=False))
+        details = {test: gates[test].detail for test in tests}
+        return {test: math.fsum(by_variable[v][list(at)]) for test, (v, at) in details.items()}
 
     def most_probable(self) -> tuple[dict[Choice, int], float]:
         """The MPE: an option for each choice reached, and its log-probability given evidence."""

@@ -34,7 +34,8 @@ LISTS = [
     "maplist(read,L,Us), reverse(Us,Rs), maplist(plus_,Us,Rs,Vs)",
     "maplist(read,L,Us), findall(U,(member(U,Us),U < 2),Vs)",
     "maplist(read,L,Us), list_to_set(Us,Vs)",
-    "all_or_none(V,(member(X,L),read(X,V)),Us), msort(Us,Vs)",
+    "all_or_none(V,(member(X,L),read(X,V)),Vs)",
+    "read(c,U), all(V,(member(X,L),read(X,V),V >= U),Vs)",
 ]
 FOLDS = [
     "sum_list(Vs,R)",
@@ -86,7 +87,11 @@ swapped([X|T],A,C,R) :- B is A + X, swapped(T,C,B,R).
 """
 PLAIN = "0.2::die(X,0); 0.3::die(X,1); {}::die(X,2). 0.6::on(X). 0.3::up(X)."
 NEURAL = "nn(three,[X],V,[0,1,2])::die(X,V). nn(one,[X])::on(X). 0.3::up(X)."
-EVIDENCE = ["evidence(on(a)).", "evidence(die(b,0), false).", "seen :- top(_). evidence(seen)."]
+EVIDENCE = [
+    "evidence(on(a)).",
+    "evidence(die(b,0), false).",
+    "seen :- top(_). evidence(seen). query(die(a,_)).",
+]
 
 
 def program(seed, *, neural=False):

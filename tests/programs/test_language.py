@@ -334,10 +334,9 @@ def test_characters_from_a_word_processor_are_named():
 
 
 def test_lists_that_are_sure_to_be_too_many_are_refused_before_they_are_made():
-    text = "0.5::c(X). p :- all_or_none({},(between(1,200,X),c(X)),L), L = []. query(p)."
+    text = "0.5::c(X). p :- findall({},(between(1,200,X),c(X)),L), L = []. query(p)."
     with pytest.raises(nesy.LimitError, match="doubles the possible lists"):
-        answers(text.format("X"), steps=10**15)
-    text = text.replace("all_or_none", "findall")
+        answers(text.format("X").replace("L = []", "writeln(L)"), steps=10**15)
     assert answers(text.format("X")) == {"p": pytest.approx(2**-200, rel=1e-9, abs=0)}
     assert answers(text.replace("200", "20").format("x")) == {"p": pytest.approx(2**-20)}
 

@@ -80,7 +80,6 @@ def test_random_programs_have_the_marginals_of_enumeration(symbolic):
 
 def test_random_folds_have_the_marginals_of_plain_grounding(monkeypatch):
     texts = [folds.program(seed) + "\nquery(top(_))." for seed in range(30)]
-    texts = [text for text in texts if ":- all_or_none" not in text]
     expected = [ours(text) for text in texts]
     monkeypatch.setattr(program, "ground", symbolically)
     monkeypatch.setattr(sum_of_products, "_SMALL", 0)
@@ -286,3 +285,13 @@ def test_a_released_file_keeps_its_own_spelling_of_such_floats(tmp_path):
     for model in (loaded, nesy.load(tmp_path / "again.nesy", networks=networks)):
         found = model.predict({"x": torch.eye(4)[1:2], "y": torch.eye(4)[:1]})
         assert found == {"S": [0.999999999999999]}
+
+
+def test_evidence_on_a_long_sum_or_on_its_items_needs_no_compiler(no_compiler):
+    dice = f"{DIE} total(S) :- maplist(die,{inputs(30)},Ds), sum_list(Ds,S)."
+    rest = np.polynomial.Polynomial([0.2, 0.3, 0.5]) ** 29
+    joints = np.array([0.2, 0.3, 0.5]) * rest.coef[[40, 39, 38]]
+    found = nesy.Program(dice).query("die(x(3),_)", evidence={"total(40)": True})
+    assert list(found.values()) == pytest.approx(joints / joints.sum(), rel=1e-9)
+    found = nesy.Program(dice).query("total(40)", evidence={"die(x(3),0)": False})
+    assert found["total(40)"] == pytest.approx(joints[1:].sum() / 0.8, rel=1e-9)

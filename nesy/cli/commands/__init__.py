@@ -1,8 +1,6 @@
 """The `nesy` command. Each command imports what it needs, so that the others start quickly."""
 
-import atexit
 import contextlib
-import gc
 import io
 import sys
 import warnings
@@ -63,8 +61,6 @@ def app() -> None:
 
 def main() -> None:
     shown = set()
-    # Python's last collection would spend seconds on a large ground program.
-    atexit.register(gc.freeze)
     # Rules and tables that are printed to a file are read back as UTF-8, whatever the locale.
     if isinstance(sys.stdout, io.TextIOWrapper):
         encoding = None if sys.stdout.isatty() else "utf-8"

@@ -29,7 +29,7 @@ from nesy.programs.derivations import (
     Takes,
     is_certain,
 )
-from nesy.programs.findall import Item
+from nesy.programs.findall import Item, each_once
 from nesy.programs.ground_formula import GroundFormula, strong_components
 from nesy.programs.grounder import Frame, Frames, Grounder, place_of, resumed
 from nesy.programs.symbolic.algebra import Algebra
@@ -51,7 +51,19 @@ from nesy.programs.symbolic.values import (
     replaced,
     symbolic_in,
 )
-from nesy.programs.terms import CONS, Struct, Symbolic, Term, Var, is_a, is_ground, mask_in, spine
+from nesy.programs.terms import (
+    CONS,
+    NIL,
+    Struct,
+    Symbolic,
+    Term,
+    Var,
+    is_a,
+    is_ground,
+    mask_in,
+    spine,
+    variables,
+)
 from nesy.programs.unification import Bindings, UndecidedError, renamed_apart, resolve_all, unify
 
 _AGAIN = "$again", 0
@@ -173,8 +185,11 @@ class SymbolicGrounder(Grounder):
             require_plain([*args, *resolve_all([goal.detail[0].output], bindings)[0]])
         elif key in CALLS and isinstance(args[0], Symbolic):
             raise UndecidedError(args[0])
-        elif key in COLLECTORS:
+        elif key == ("findall", 3):
             return self._collect(_with_own_result(frame))
+        elif key in COLLECTORS:
+            require_plain(args[:2])
+            return self._all(_with_own_result(frame), *args[:2])
         elif (key in ENUMERATORS or key in TESTS) and key not in self.database.predicates:
             if key == ("is_list", 1) and is_list(args[0]):
                 return [(table, goal.next, bindings, used)]
@@ -213,13 +228,25 @@ class SymbolicGrounder(Grounder):
             return self._tabled(frame, self.database.library.predicates[name, len(args)], args)
         return self._builtin(_with_own_result(frame))
 
-    def _lists(self, items: Sequence[Item], goal: BodyGoal, place: Place) -> list[Item]:
-        if goal.key[0] != "findall":  # These go by the order in which answers were first found.
-            if self.algebra.has_symbols:
-                raise UnsuitedError
-        elif all(is_ground(item) for item, _ in items):
+    def _all(self, frame: Frame, template: Term, called: Term) -> Frames:
+        """`all` goes by the order in which answers are first found, so it finds them plainly."""
+        caller, goal, bindings, used = frame
+        place, free = place_of(caller, goal), list(variables([template, called]))
+        plain = Grounder(self.database, self._left, self.allowance)
+        plain._choices, plain.inputs = self._choices, self.inputs
+        items = plain._items(template, each_once(plain._root(called, place, free, {})), free)
+        self._spend(plain.spent // 2)
+        result, after = goal.args[2], goal.next
+        if goal.key[0] == "all":
+            after = BodyGoal(("\\=", 2), (result, NIL), after, goal.place, TESTS["\\=", 2])
+        for number, (listed, condition) in enumerate(self._lists(items, place)):
+            step = (number, condition) if condition else ()
+            yield caller, after, {**bindings, result: listed}, (*used, *step)
+
+    def _lists(self, items: Sequence[Item], place: Place) -> list[Item]:
+        if all(is_ground(item) for item, _ in items):
             return [(conditional_list(self.algebra, items, place), None)]
-        return super()._lists(items, goal, place)
+        return super()._lists(items, place)
 
     def _linked(
         self, body: Term, place: Place, after: BodyGoal | None, bindings: Bindings

@@ -2,14 +2,16 @@
 
     python -m benchmarks.compilation [FOLDER ..] [--seconds 20] [--no-generated]
 
-Each FOLDER holds more .cnf files. Each run has a fresh process, in which importing nesy or d4 is
-not timed, but loading nesy's stored machine code is. d4 gets the clauses without comments. It does
-not project, so a file with a projection runs in nesy alone.
+Each FOLDER holds more .cnf files, with no XOR clause.
+
+Each run has a fresh process, in which importing nesy or d4 is not timed, but loading nesy's stored
+machine code is. d4 gets the clauses without comments. It does not project, so a file with a
+projection runs in nesy alone.
 
 A circuit's size is the number of additions and multiplications of two operands that evaluate it,
 unsmoothed, and leaving out those by the constants. That does not depend on how nodes are stored.
 Model counts are checked against d4's and Ganak's, where those finish. Where only one compiler
-finishes, the other's time counts as the limit.
+finishes, the other's time counts as the limit. A short run is the best of three.
 """
 
 import argparse
@@ -98,6 +100,13 @@ def figures(code, path, limit, count=3, **environment):
     return [*map(json.loads, (output.stdout or b"").split()), *[None] * count][:count]
 
 
+def quickest(code, path, limit):
+    runs = [figures(code, path, limit)]
+    while len(runs) < 3 and (runs[0][0] or limit) < 0.3:
+        runs.append(figures(code, path, limit))
+    return min(runs, key=lambda run: run[0] or limit)
+
+
 def plain_copies(path, folder):
     """The file's clauses for d4 and for Ganak, and whether it has a projection."""
     text = path.read_text().partition("\n%")[0]
@@ -114,8 +123,8 @@ def plain_copies(path, folder):
 def compare(name, path, limit, folder):
     """Print a row. Returns nesy's time and size over d4's, each where it is known."""
     for_d4, for_ganak, is_projected = plain_copies(path, folder)
-    seconds, size, count = figures(NESY, path, limit)
-    peer_seconds, peer_size, d4_count = [None] * 3 if is_projected else figures(D4, for_d4, limit)
+    seconds, size, count = quickest(NESY, path, limit)
+    peer_seconds, peer_size, d4_count = [None] * 3 if is_projected else quickest(D4, for_d4, limit)
     [ganak_count] = [None] if count is None else figures(GANAK, for_ganak, limit / 4, 1)
     counts = {"d4": d4_count, "Ganak": ganak_count} if count is not None else {}
     verdicts = [f"{'' if n == count else 'NOT '}{by}" for by, n in counts.items() if n is not None]

@@ -2,6 +2,6 @@
 
 A compiler takes a `gates.Problem`, calls a `gates.Watch` before each step, and returns an
 `arithmetic_circuit.Compiled`: a decomposable and deterministic circuit, which need not be smooth.
-The compilers are `sdd`, `decision_dnnf`, `tseitin` and `frontier`. `portfolio` interleaves them,
-and `isolation` holds them to limits. See Darwiche and Marquis (JAIR 2002) for the properties.
+`portfolio` lists the compilers and interleaves them, and `isolation` holds them to limits. See
+Darwiche and Marquis (JAIR 2002) for the properties.
 """

@@ -20,7 +20,6 @@ import time
 
 from nesy.base.limits import Allowance
 from nesy.compilers.arithmetic_circuit import Compiled
-from nesy.compilers.decision_dnnf import compile_decision_dnnf
 from nesy.compilers.gates import Problem
 from nesy.compilers.portfolio import run_portfolio
 from nesy.compilers.tseitin import is_cnf
@@ -65,6 +64,8 @@ def compile_limited(problem: Problem, allowance: Allowance) -> Compiled:
     """The circuit, or `LimitError`. A CNF needs only the search, which pauses, and so no child."""
     if not is_cnf(problem):
         return compile_in_child(problem, allowance)
+    from nesy.compilers.decision_dnnf import compile_decision_dnnf
+
     subject, largest = f"Compiling a formula of {len(problem.sizes):,} variables", 0
 
     def error(passed: str) -> LimitError:

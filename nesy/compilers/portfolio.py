@@ -14,7 +14,6 @@ from typing import NamedTuple
 from nesy.compilers.arithmetic_circuit import Compiled
 from nesy.compilers.breadth_first import compile_breadth_first, plan_for
 from nesy.compilers.cycles import break_cycles, cycles_of
-from nesy.compilers.decision_dnnf import compile_decision_dnnf
 from nesy.compilers.frontier import MOST_GATES, compile_frontier
 from nesy.compilers.gates import Problem, Watch
 from nesy.compilers.pseudo_boolean import without_sums
@@ -70,8 +69,8 @@ def run_portfolio(problem: Problem, watch: Watch, *, measure: bool) -> Compiled:
         watch(sum(attempt.effort for attempt in attempts), edges, bound)
 
     waiting = _strategies(problem, measure)
-    # A long program is often an easy one, which one pass finishes.
-    least = 0 if problem.given is None else 10 * sum(len(gate.args) for gate in problem.gates)
+    # A long problem is often an easy one, which one pass finishes.
+    least = 10 * sum(len(gate.args) for gate in problem.gates)
     try:
         while True:
             if strategy := next(waiting, None):
@@ -121,20 +120,28 @@ def _strategies(problem: Problem, measure: bool) -> Iterator[_Member]:
             marks: list[int] = []
             sdd = partial(compile_sdd, broken, tree, measure=measure, marks=marks)
             stack = stack_bytes(broken, tree)
-            yield _Member(sdd, marks=marks if is_program else None, stack=stack)
+            yield (
+                _Member(sdd, marks=marks, stack=stack)
+                if is_program
+                else _Member(sdd, stack=stack, lead=0)
+            )
 
     def searches() -> Iterator[_Member]:
+        from nesy.compilers.decision_dnnf import compile_decision_dnnf  # Slow to import.
+
         if can_encode(plain := without_sums(broken)):
             search = _Member(
                 partial(compile_decision_dnnf, plain), delay=_DELAY if is_summed else 0
             )
             yield search if is_cyclic or is_summed else search._replace(share=_SEARCH_SHARE)
 
+    if problem.hidden:
+        yield from searches()
     # Most small problems end in this first turn, before any machine code is worth loading.
     yield from under(vtrees.by_use)
     if problem.is_sequential and len(problem.wanted) <= MOST_ROOTS and not cycles_of(broken):
         yield _Member(partial(compile_by_simulation, broken), 2 * _SEARCH_SHARE)
-    if not is_cyclic and not is_summed:
+    if not (is_cyclic or is_summed or problem.hidden):
         yield from searches()
     frontier = [_Member(partial(compile_frontier, problem), 1 / 2)]
     if not is_program or len(problem.gates) > MOST_GATES:

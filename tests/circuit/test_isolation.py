@@ -52,8 +52,8 @@ def test_a_limit_on_time_says_what_to_try(command, hard):
 
 
 def test_a_limit_on_memory_says_what_grew(hard):
-    with pytest.raises(nesy.LimitError, match="of 0.07 gigabytes; the circuit had grown.*bytes="):
-        nesy.Circuit.from_cnf(hard, gigabytes=0.07)
+    with pytest.raises(nesy.LimitError, match="of 0.15 gigabytes; the circuit had grown.*bytes="):
+        nesy.Circuit.from_cnf(hard, gigabytes=0.15)
 
 
 @pytest.mark.parametrize("limit", [0, -1, float("nan"), "5", None])

@@ -16,7 +16,7 @@ from nesy.errors import InputError
 
 CIRCUIT_FILE = Format("circuit", 2)
 """Version 2 may hold weights, which a reader of version 1 would pass over."""
-_CACHE_ENTRY = Format("cache entry", 1)
+_CACHE_ENTRY = Format("cache entry", 2)
 """Raising this version, as a fix to a compiler must, retires every entry."""
 _LONGEST_WEIGHT = 20_000
 

@@ -29,7 +29,7 @@ from nesy.programs.derivations import (
     Takes,
     is_certain,
 )
-from nesy.programs.findall import Item, each_once
+from nesy.programs.findall import Item, Solution, each_once
 from nesy.programs.ground_formula import GroundFormula, strong_components
 from nesy.programs.grounder import Frame, Frames, Grounder, place_of, resumed
 from nesy.programs.symbolic.algebra import Algebra
@@ -89,6 +89,7 @@ class SymbolicGrounder(Grounder):
     ) -> None:
         super().__init__(database, steps, allowance)
         self.algebra = Algebra(GroundFormula(allowance), self._spend)
+        # The goals' answers, and the certain solutions that a collected list no longer mentions.
         self._roots: list[TabledAnswer] = []
         self._proofs, self._widening = MergingProofEnumerator(self.algebra), Widening()
         self._inspected = inspected
@@ -243,9 +244,15 @@ class SymbolicGrounder(Grounder):
             step = (number, condition) if condition else ()
             yield caller, after, {**bindings, result: listed}, (*used, *step)
 
+    def _items(self, template: Term, solutions: list[Solution], free: list[Var]) -> list[Item]:
+        self._roots += (answer for answer, condition in solutions if condition is None)
+        return super()._items(template, solutions, free)
+
     def _lists(self, items: Sequence[Item], place: Place) -> list[Item]:
         if all(is_ground(item) for item, _ in items):
-            return [(conditional_list(self.algebra, items, place), None)]
+            listed, certain = conditional_list(self.algebra, items, place)
+            self._roots += certain
+            return [(listed, None)]
         return super()._lists(items, place)
 
     def _linked(

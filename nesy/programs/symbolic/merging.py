@@ -52,8 +52,10 @@ def merged(algebra: Algebra, answers: Sequence[TabledAnswer], place: Place) -> T
     return answer
 
 
-def conditional_list(algebra: Algebra, items: Sequence[Item], place: Place) -> Term:
-    """The list of those ground items whose conditions hold, as one term."""
+def conditional_list(
+    algebra: Algebra, items: Sequence[Item], place: Place
+) -> tuple[Term, list[TabledAnswer]]:
+    """The list of those ground items whose conditions hold, and the conditions that always do."""
     runs: list[list[Item]] = []
     for item in items:
         if runs and exclusion_of(algebra, [x for _, x in (*runs[-1], item)]).is_exclusive:
@@ -61,6 +63,7 @@ def conditional_list(algebra: Algebra, items: Sequence[Item], place: Place) -> T
         else:
             runs.append([item])
     rest: Term = NIL
+    certain = []
     for run in reversed(runs):
         term, condition = run[0]
         if len(run) > 1:  # At most one of them is there, so they share a cell.
@@ -69,10 +72,11 @@ def conditional_list(algebra: Algebra, items: Sequence[Item], place: Place) -> T
             term = condition.values[0]
         if condition is None or condition.certain:
             rest = Struct(CONS, (term, rest))
+            certain += [condition] if condition else []
         else:
             absent = TabledAnswer([(Unless([condition], place),)])
             rest = _alternatives(algebra, [condition, absent], [Struct(CONS, (term, rest)), rest])
-    return rest
+    return rest, certain
 
 
 class MergingProofEnumerator(ProofEnumerator):

@@ -97,7 +97,7 @@ class Circuit:
         they are just the shown ones, and the formula holds if some values of the others satisfy it.
         """
         with Allowance(Limits(seconds, gigabytes), progress=progress) as allowance:
-            problem, shown, weights = read_cnf(path)
+            problem, shown, weights = read_cnf(path, lambda: allowance.check(f"Reading {path}"))
             sums, roots = compile_problem(problem, allowance, cache)
         return Circuit(_numbered(shown), ("formula",), sums, roots, weights)
 

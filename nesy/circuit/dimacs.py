@@ -5,7 +5,7 @@ dialect is read where it has one meaning, and refused where model counters disag
 """
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from fractions import Fraction
 from itertools import chain
 from typing import NamedTuple, NoReturn
@@ -44,8 +44,11 @@ class Cnf(NamedTuple):
     weights: tuple[Fraction, ...] | None
 
 
-def read_cnf(path: FilePath) -> Cnf:
-    """The conjunction of the file's clauses, with the variables outside its projection hidden."""
+def read_cnf(path: FilePath, tick: Callable[[], None] = lambda: None) -> Cnf:
+    """The conjunction of the file's clauses, with the variables outside its projection hidden.
+
+    `tick` is called every thousand lines.
+    """
     header: tuple[int, int, int] | None = None
     counting = _CountingLines(path)
     fail = counting.fail
@@ -61,6 +64,8 @@ def read_cnf(path: FilePath) -> Cnf:
     text = read_text(path, most_megabytes=MOST_MEGABYTES)
     lines = text.split("\n")
     for number, line in enumerate(lines, 1):
+        if not number % 1000:
+            tick()
         if header and _PLAIN_CLAUSE.fullmatch(line):  # Nearly every line, so it has a short cut.
             *found, _ = map(int, line.split())
             if max(map(abs, found)) <= header[1]:

@@ -67,7 +67,8 @@ class Problem:
     With `given`, each root is conjoined with that gate (the evidence), which is then one more root.
     The last `hidden` variables are existentially quantified, so the circuit has no weights for
     them. That is for a CNF alone: one root, two-valued variables, and no `given`.
-    `is_sequential` is a hint that each gate's arguments are in the order that a program runs them.
+    `is_sequential` is a hint that each gate's arguments are in the order that a program runs them,
+    and `is_reused` that the circuit will be run many times, as in training.
     """
 
     sizes: tuple[int, ...]
@@ -76,6 +77,7 @@ class Problem:
     given: int | None = None
     hidden: int = 0
     is_sequential: bool = False
+    is_reused: bool = False
 
     @property
     def shown(self) -> int:

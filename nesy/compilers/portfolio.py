@@ -32,6 +32,8 @@ _DELAY = 6000
 """On sums, an SDD that takes no more effort than this is likely to be smaller than the search's."""
 _FAVOURITE = 16
 """The share of the compiler that suits a program's graphs, where the others mostly fail."""
+_BLOATED, _EFFORT_PER_PAIR = 5, 4
+"""A circuit with so many pairs for each wire is worth this much more effort on a smaller one."""
 _MEBIBYTE = 2**20
 _FOR_PYTHON = 16 * _MEBIBYTE
 
@@ -48,6 +50,7 @@ class _Member(NamedTuple):
 
     It adds to `marks` the effort spent up to each gate. Its native code may need `stack` bytes.
     It starts once the others have each spent `delay`. Its first turn is `lead` times the usual.
+    With `is_reduced`, its diagram has no two nodes of one function, and it can always pause.
     """
 
     compile: Callable[[Watch], Compiled]
@@ -56,12 +59,14 @@ class _Member(NamedTuple):
     stack: int = 0
     delay: int = 0
     lead: float = 1
+    is_reduced: bool = False
 
 
 def run_portfolio(problem: Problem, watch: Watch, *, measure: bool) -> Compiled:
-    """The first circuit to be finished. `watch` hears of the effort of all attempts together.
+    """The first circuit to be finished or, if it is large and to be reused, maybe a smaller one.
 
-    With `measure`, it also gets a bound on each SDD operation before that starts.
+    `watch` hears of the effort of all attempts together. With `measure`, it also gets a bound on
+    each SDD operation before that starts.
     """
     attempts: list[_Attempt] = []
 
@@ -70,14 +75,27 @@ def run_portfolio(problem: Problem, watch: Watch, *, measure: bool) -> Compiled:
 
     waiting = _strategies(problem, measure)
     # A long problem is often an easy one, which one pass finishes.
-    least = 10 * sum(len(gate.args) for gate in problem.gates)
+    wires = sum(len(gate.args) for gate in problem.gates)
+    least = 10 * wires
     try:
         while True:
             if strategy := next(waiting, None):
                 first = int(least * min(strategy.share, 1) * strategy.lead)
                 attempts.append(_Attempt(strategy, report, first))
-            if compiled := _next_turn(attempts).take_turn():
-                return compiled
+            if compiled := (winner := _next_turn(attempts)).take_turn():
+                break
+        pairs = len(compiled[0].left)
+        if not problem.is_reused or winner.strategy.is_reduced or pairs < _BLOATED * wires:
+            return compiled
+        # A search that must also list a constraint's violations can be 100 times too large.
+        rival = next((attempt for attempt in attempts if attempt.strategy.is_reduced), None)
+        if rival is None and (strategy := next((x for x in waiting if x.is_reduced), None)):
+            attempts.append(rival := _Attempt(strategy, report, 0))
+        most = (rival.effort if rival else 0) + _EFFORT_PER_PAIR * pairs
+        while rival and rival.effort < most:
+            if other := rival.take_turn():
+                return other if len(other[0].left) < pairs else compiled
+        return compiled
     finally:
         for attempt in attempts:
             attempt.abandon()
@@ -151,7 +169,7 @@ def _strategies(problem: Problem, measure: bool) -> Iterator[_Member]:
         if frontier and plan.shape == "dense" and is_cyclic and not cycles_of(broken):
             yield frontier.pop()._replace(share=_FAVOURITE, lead=_FAVOURITE)
         favour = _FAVOURITE if plan.shape == "narrow" else 1
-        yield _Member(partial(compile_breadth_first, plan), favour, lead=favour)
+        yield _Member(partial(compile_breadth_first, plan), favour, lead=favour, is_reduced=True)
     if is_cyclic or is_summed:
         yield from searches()
     yield from under(vtrees.by_frontier)

@@ -4,8 +4,7 @@ import math
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +12,7 @@ import numpy as np
 from nesy.circuit.circuit import compile_problem
 from nesy.circuit.queries import Queries
 from nesy.compilers.arithmetic_circuit import ZERO, Compiled
-from nesy.compilers.gates import GateBuilder
+from nesy.compilers.gates import GateBuilder, Problem
 from nesy.compilers.sum_of_products import circuit_for
 from nesy.programs.annotated_disjunctions import Choice
 from nesy.programs.ground_formula import GroundFormula
@@ -34,6 +33,7 @@ class _Group(NamedTuple):
 class Inference:
     formula: GroundFormula
     observations: Sequence[Observation]
+    is_reused: bool = False
 
     def marginals(self, queries: Sequence[int]) -> list[float]:
         """The probability of each gate, given the evidence."""
@@ -119,7 +119,10 @@ class Inference:
 
     def _compile(self, variables: Sequence[int], asked: list[int], given: list[int]) -> Compiled:
         gates, allowance = self.formula.gates, self.formula.allowance
-        compiler = partial(compile_problem, allowance=allowance, cache=True)
+
+        def compiler(problem: Problem) -> Compiled:
+            return compile_problem(replace(problem, is_reused=self.is_reused), allowance, True)
+
         return circuit_for(gates, variables, asked, gates.all_of(given), compiler, allowance)
 
     def _refuse(self, given: list[int]) -> None:

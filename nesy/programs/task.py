@@ -181,7 +181,7 @@ class Task:
     def compile(self, allowance: Allowance) -> tuple[Circuit, Circuit | None]:
         self._formula.allowance = allowance
         order = [*(self._formula.variables[choice] for choice in self.choices), *self._labels]
-        inference = Inference(self._formula, self._observations)
+        inference = Inference(self._formula, self._observations, is_reused=True)
         sums, roots = inference.compiled(order, [self._related], self._evidence)
         vocabulary = self.vocabulary + self.labels.variables
         has_evidence = self._formula.gates.all_of(self._evidence) != self._formula.gates.true

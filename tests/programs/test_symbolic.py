@@ -295,3 +295,12 @@ def test_evidence_on_a_long_sum_or_on_its_items_needs_no_compiler(no_compiler):
     assert list(found.values()) == pytest.approx(joints / joints.sum(), rel=1e-9)
     found = nesy.Program(dice).query("total(40)", evidence={"die(x(3),0)": False})
     assert found["total(40)"] == pytest.approx(joints[1:].sum() / 0.8, rel=1e-9)
+
+
+def test_a_constraint_to_train_on_gets_a_small_circuit_for_it_and_its_negation():
+    text = """nn(n,[X],Y,[1,2,3,4,5,6])::d(X,Y).
+    clash :- between(0,5,I), between(0,5,J), I < J, d(x(I),V), d(x(J),V)."""
+    model = nesy.nn.ProgramModel(nesy.Program(text), "clash", networks={"n": torch.nn.Identity()})
+    found = model(x=torch.zeros(1, 6, 6)).probs("clash").item()
+    assert found == pytest.approx(1 - math.factorial(6) / 6**6)
+    assert model.circuit.edges < 2 * 2**6 * 7 * 2  # A node for each set of values that is taken.

@@ -101,7 +101,7 @@ TESTS: dict[tuple[str, int], Test] = {
     ("@=<", 2): _check(lambda a, b: order(a, b) <= 0),
     ("@>=", 2): _check(lambda a, b: order(a, b) >= 0),
     ("var", 1): _of_kind(Var),
-    ("nonvar", 1): _of_kind(str, int, Real, Text, Struct),
+    ("nonvar", 1): _check(lambda term: type(term) is not Var),
     ("atom", 1): _of_kind(str),
     ("string", 1): _of_kind(Text),
     ("atomic", 1): _of_kind(str, int, Real),

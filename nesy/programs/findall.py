@@ -17,8 +17,8 @@ from nesy.base.limits import Allowance
 from nesy.base.source import Place
 from nesy.programs.derivations import CallTable, StepsError, TabledAnswer, Unless
 from nesy.programs.ground_formula import strong_components
-from nesy.programs.terms import CONS, NIL, Struct, Term, is_ground, mask_in, standard_order
-from nesy.programs.unification import UndecidedError, renamed_apart
+from nesy.programs.terms import CONS, NIL, Struct, Term, is_ground, standard_order
+from nesy.programs.unification import renamed_apart
 
 Solution = tuple[TabledAnswer, TabledAnswer | None]
 """An answer, and the formula under which this proof of it holds, or None if it always does."""
@@ -102,8 +102,6 @@ def _called(table: CallTable) -> list[Any]:
 def each_once(table: CallTable) -> list[Solution]:
     answers = list(table.answers.values())
     if table.unordered and len(answers) > 1:
-        if symbolic := [x for answer in answers for x in answer.values if mask_in(x)]:
-            raise UndecidedError(symbolic[0])
         answers.sort(key=lambda answer: standard_order(Struct("$", answer.values)))
     return [(answer, None if answer.certain else answer) for answer in answers]
 

@@ -6,7 +6,7 @@ derivation. The search is a stack of generators of frames, so Python's own stack
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -50,6 +50,8 @@ STEPS = 3_000_000
 Frame = tuple[CallTable, Any, Bindings, Derivation]
 """A clause under way: its table, its next goal or None, its bindings, and what it has used."""
 Frames = Iterator[Frame]
+Solving = Generator[Frame, None, tuple[CallTable, list[Var], list[Solution]] | None]
+"""Work that ends with a goal's table, the variables that it binds, and its solutions in order."""
 _BETWEEN_PAUSES = 256
 
 
@@ -368,14 +370,21 @@ class Grounder:
         elif not any(answer.certain for answer in answers):
             yield caller, goal.next, bindings, (*used, Unless(answers, place_of(caller, goal)))
 
-    def _completed(self, frame: Frame, table: CallTable) -> Place:
-        self._at = frame[:2]
+    def _solutions(self, frame: Frame, wanted: Term, called: Term) -> Solving:
+        """Solves the goal of a `once` or a collector. A subclass may go on by itself: None."""
+        table, free, work = self._table(frame, None, (wanted, called), {})
+        yield from work
+        return table, free, self._in_order(frame, table)
+
+    def _in_order(self, frame: Frame, table: CallTable) -> list[Solution]:
+        self._at, name = frame[:2], frame[1].key[0]
         if not table.complete:
             raise InputError(
                 "This needs all of a goal's solutions, but that goal depends on this clause. "
                 "Recursion cannot pass through findall, all, once or ->."
             )
-        return place_of(*frame[:2])
+        by_proof = name == "findall" or (name == "once" and len(table.answers) > 1)
+        return self._proofs.of(table) if by_proof else each_once(table)
 
     def _once(self, frame: Frame) -> Frames:
         caller, goal, bindings, used = frame
@@ -384,10 +393,9 @@ class Grounder:
         if len(visible) < len(everything):  # The others are local to a negation, as in forall.
             visible |= _read_later(frame)
         wanted = compound("$", [variable for variable in everything if variable in visible])
-        table, free, work = self._table(frame, None, (wanted, called), {})
-        yield from work
-        place = self._completed(frame, table)
-        solutions = self._proofs.of(table) if len(table.answers) > 1 else each_once(table)
+        if (solved := (yield from self._solutions(frame, wanted, called))) is None:
+            return
+        (_, free, solutions), place = solved, place_of(caller, goal)
         earlier: TabledAnswer | None = None
         for number, (answer, condition) in enumerate(solutions):
             needs = [condition, earlier and Unless([earlier], place)]
@@ -401,12 +409,10 @@ class Grounder:
     def _collect(self, frame: Frame) -> Frames:
         caller, goal, bindings, used = frame
         template, called, _ = resolve_all(goal.args, bindings)[0]
-        by_proof = goal.key[0] == "findall"
-        wanted = Struct("$", (template,) if by_proof else (template, called))
-        table, _, work = self._table(frame, None, (wanted, called), {})
-        yield from work
-        place = self._completed(frame, table)
-        solutions = self._proofs.of(table) if by_proof else each_once(table)
+        wanted = Struct("$", (template,) if goal.key[0] == "findall" else (template, called))
+        if (solved := (yield from self._solutions(frame, wanted, called))) is None:
+            return
+        (table, _, solutions), place = solved, place_of(caller, goal)
         items = self._items(table.args[0].args[0], solutions, table.returned)
         for number, (listed, condition) in enumerate(self._lists(items, place)):
             if listed == NIL and goal.key[0] == "all":

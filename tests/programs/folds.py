@@ -52,6 +52,10 @@ FOLDS = [
     "pair(Vs,s(0,1),s(P,Q)), R is P - Q",
     "swapped(Vs,0,5,R)",
     "max_list(Vs,P), min_list(Vs,Q), R is P - Q",
+    "flatten([1,Vs],Ws), foldl(plus,Ws,0,P), succ(R,P)",
+    "findall(I,(nth0(I,Vs,W), W >= 1),Is), sum_list(Is,R)",
+    "once((member(W,Vs), hop(W,R)))",
+    "findall(T,(member(W,Vs), hop(W,T)),Ts), length(Ts,R)",
     "sum_list(Vs,P), length(Vs,Q), Q > 0, R is P / Q",
     "(memberchk(1,Vs) -> R = 1 ; forall(member(W,Vs), W =< 1) -> R = 2 ; R = 3)",
 ]
@@ -74,6 +78,7 @@ reach(X) :- on(X). reach(X) :- up(X), member(Y,[a,b]), reach(Y).
 reads([],[]). reads([X|Xs],[V|Vs]) :- reads(Xs,Vs), read(X,V).
 high(X,V) :- read(X,V), big(V).
 big(V) :- V >= 1.
+hop(V,W) :- V >= 1, up(d), U is 2 - truncate(V) mod 2, hop(U,W). hop(V,V).
 plus_(X,A,B) :- B is A + X.
 step(X,A,B) :- B is {0}.
 headed([],1). headed([X|T],R) :- headed(T,A), (X > 1 -> R is {1} ; R = A).

@@ -2,6 +2,7 @@ import random
 import re
 import warnings
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from hypothesis import example, given
@@ -11,6 +12,7 @@ from problog.program import PrologString
 
 import nesy
 from nesy.base.source import Source
+from nesy.programs import grounding
 from nesy.programs.printing import term_text
 from nesy.programs.reader import read_term
 from nesy.programs.terms import Real, Struct, Text, list_of
@@ -335,8 +337,11 @@ def test_characters_from_a_word_processor_are_named():
 
 def test_lists_that_are_sure_to_be_too_many_are_refused_before_they_are_made():
     text = "0.5::c(X). p :- findall({},(between(1,200,X),c(X)),L), L = []. query(p)."
-    with pytest.raises(nesy.LimitError, match="doubles the possible lists"):
-        answers(text.format("X").replace("L = []", "writeln(L)"), steps=10**15)
+    with (
+        mock.patch.object(grounding._SymbolicTries, "run"),
+        pytest.raises(nesy.LimitError, match="doubles the possible lists"),
+    ):
+        answers(text.format("X"), steps=10**15)
     assert answers(text.format("X")) == {"p": pytest.approx(2**-200, rel=1e-9, abs=0)}
     assert answers(text.replace("200", "20").format("x")) == {"p": pytest.approx(2**-20)}
 

@@ -12,6 +12,7 @@ import nesy
 from nesy.base import limits
 from nesy.compilers import sum_of_products
 from nesy.programs import grounding, program
+from nesy.programs.builtins import ENUMERATORS, TESTS, WRITERS
 from tests.programs import folds
 from tests.programs.test_random_programs import approx, case, ours, problog
 
@@ -24,8 +25,7 @@ def symbolically(database, job, steps, allowance, prefers_plain=False):
     tries.run(steps)
     if tries.error:
         raise tries.error
-    [found] = tries.found
-    return found
+    return tries.result()
 
 
 @pytest.fixture
@@ -304,3 +304,81 @@ def test_a_constraint_to_train_on_gets_a_small_circuit_for_it_and_its_negation()
     found = model(x=torch.zeros(1, 6, 6)).probs("clash").item()
     assert found == pytest.approx(1 - math.factorial(6) / 6**6)
     assert model.circuit.edges < 2 * 2**6 * 7 * 2  # A node for each set of values that is taken.
+
+
+def test_every_builtin_reads_a_symbolic_term_as_it_reads_each_of_its_values(monkeypatch):
+    makers = [
+        "die(a,V)",
+        "die(a,A), die(b,B), V is A - B",
+        "(on(a), W = 1.0 ; \\+ on(a), W = f(x)), V = [W]",
+        "findall(X,(member(X,[1,2]),on(X)),V)",
+    ]
+    goals = ["flatten([V,[V]],R)", "plus(R,1,V)", "plus(V,V,R)", "nth1(R,V,2)", "member(R,V)"]
+    for name, arity in (TESTS.keys() | ENUMERATORS.keys()) - WRITERS.keys():
+        args = [[], ["V"], ["V,R", "V,1", "R,V", "V,[1]"], ["V,R,_", "1,V,R", "R,V,1"], []]
+        quoted = name.replace("\\", "\\\\")
+        goals += [f"'{quoted}'({some})" for some in args[min(arity, 4)]]
+    rules = [f"m(V) :- {maker}. top(R) :- m(V), {goal}." for maker in makers for goal in goals]
+    programs = [nesy.Program(DIE + text) for text in sorted(rules)]
+
+    def outcome(each):
+        try:
+            return {atom: p for atom, p in each.query("top(_)").items() if p}
+        except nesy.InputError:
+            return None
+
+    expected = [outcome(each) for each in programs]
+    monkeypatch.setattr(program, "ground", symbolically)
+    for each, marginals in zip(programs, expected, strict=True):
+        assert outcome(each) == approx(marginals), str(each)
+    assert sum(map(bool, expected)) > 150
+
+
+@pytest.mark.parametrize(
+    ("rules", "expected"),
+    [
+        (
+            "r(S,S). r(S,T) :- n(S,U), r(U,T). top(T) :- n(z,S), once(r(S,T)).",
+            {"top(a)": 0.75, "top(b)": 0.25},
+        ),
+        (
+            "r(S,S). r(S,T) :- S = a, r(S,T). top(N) :- n(z,S), findall(T,r(S,T),L), length(L,N).",
+            {"top(1)": 1},
+        ),
+        (
+            "g([],A,N) :- all(V,member(V,[A,1]),L), length(L,N). g([_|T],A,N) :- g(T,A,N).\n"
+            "top(N) :- g([x],1,N).",
+            {"top(1)": 1},
+        ),
+        (
+            "v(X,V) :- n(X,a), V is 2**61. v(X,V) :- n(X,b), V is -(2**61).\n"
+            "top(0) :- v(x,A), v(y,B), 0 is A+B.",
+            {"top(0)": 0.5},
+        ),
+    ],
+    ids=["once over a cycle", "findall over a cycle", "all of a parameter", "large integers"],
+)
+def test_solutions_keep_their_order_and_number(rules, expected, symbolic):
+    assert ours(f"0.5::n(X,a); 0.5::n(X,b). {rules} query(top(_)).") == approx(expected)
+
+
+def test_two_accumulators_need_no_compiler(no_compiler, capsys):
+    rules = """f(L,S) :- maplist(digit,L,Ds), writeln(read), g(Ds,0,0,S).
+    g([],A,B,S) :- S is A + 5*B.
+    g([D|T],A,B,S) :- C is (A+D) mod 5, E is (B+C) mod 5, g(T,C,E,S)."""
+    model, logits = model_of(rules, f"f({inputs(10)},S)"), logits_for(10)
+    states = folded(logits, lambda s, d: ((s[0] + d) % 5, (s[1] + s[0] + d) % 5), (0, 0))
+    expected = {a + 5 * b: p for (a, b), p in states.items()}
+    assert distribution(model(x=logits), model) == pytest.approx(expected, abs=1e-12)
+    assert capsys.readouterr().err == "read\n"
+
+
+def test_an_error_that_no_world_may_reach_is_not_stated_as_a_fact():
+    rules = "f(L,S) :- maplist(digit,L,Ds), \\+ max_list(Ds,0), sum_list(Ds,T), S is 100//T."
+    with pytest.raises(nesy.LimitError, match="perhaps no world reaches.*Cannot evaluate 100//0"):
+        model_of(rules, f"f({inputs(12)},S)", steps=20_000)
+
+
+def test_the_choices_of_a_collected_list_count_though_it_is_not_read(symbolic):
+    text = f"{DIE} top :- findall(V,(member(X,[a,b,c]),die(X,V)),[2|_]). query(top)."
+    assert nesy.Program(text).most_probable().probability == pytest.approx(0.5**3)

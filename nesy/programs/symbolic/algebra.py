@@ -242,7 +242,7 @@ def _results(function: Callable[..., Any], *columns: Sequence[int | float]) -> l
 
 def _sums(left: np.ndarray, right: np.ndarray) -> tuple[tuple[int, ...], np.ndarray]:
     """The different sums in order, and the position of each pair's."""
-    least, span = left.min() + right.min(), np.ptp(left) + np.ptp(right) + 1
+    least, span = left.min() + right.min(), int(np.ptp(left)) + int(np.ptp(right)) + 1
     if span > len(left) * len(right):
         totals, table = np.unique(np.add.outer(left, right), return_inverse=True)
         return tuple(totals.tolist()), table.reshape(len(left), -1).astype(np.int32)

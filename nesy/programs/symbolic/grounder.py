@@ -2,14 +2,10 @@
 
 In every world its ground program has the same answers and proofs as the plain grounder's. It may
 also hold derivations that hold in no world, where two calls split the same value.
-
-An integer argument of a recursive call is replaced by a `Parameter`, so that one table serves every
-value of an accumulator. If the call turns out to inspect it, grounding starts again without that.
 """
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from operator import itemgetter
 from typing import Any
@@ -29,26 +25,33 @@ from nesy.programs.derivations import (
     Takes,
     is_certain,
 )
-from nesy.programs.findall import Item, Solution, each_once
+from nesy.programs.findall import Item, Solution
 from nesy.programs.ground_formula import GroundFormula, strong_components
-from nesy.programs.grounder import Frame, Frames, Grounder, place_of, resumed
+from nesy.programs.grounder import Frame, Frames, Grounder, Solving, place_of, resumed
+from nesy.programs.open_queries import NOTED
+from nesy.programs.symbolic.accumulators import Accumulators, Lessons
 from nesy.programs.symbolic.algebra import Algebra
+from nesy.programs.symbolic.builtin_goals import (
+    BLIND,
+    cells_of,
+    each_item,
+    solved,
+    tested,
+    with_own_result,
+)
 from nesy.programs.symbolic.merging import (
     MergingProofEnumerator,
     conditional_list,
     exclusion_of,
     merged,
 )
-from nesy.programs.symbolic.splitting import Widening, require_one_use, require_plain, split
+from nesy.programs.symbolic.splitting import require_one_use, require_plain, split
 from nesy.programs.symbolic.values import (
     PARAMETRIC,
     BusValue,
-    LinearForm,
     Parameter,
-    is_integer,
     is_list,
     is_scalar,
-    replaced,
     symbolic_in,
 )
 from nesy.programs.terms import (
@@ -62,37 +65,38 @@ from nesy.programs.terms import (
     is_ground,
     mask_in,
     spine,
-    variables,
 )
 from nesy.programs.unification import Bindings, UndecidedError, renamed_apart, resolve_all, unify
 
 _AGAIN = "$again", 0
-_BLIND = {("=", 2), ("var", 1), ("nonvar", 1), ("ground", 1)}
-"""These read a symbolic term only where unification does."""
 _BY_RECURSION = {("length", 2): (0, "$length"), ("$nth", 3): (1, "$item")}
 """Which argument is a list, and the library's predicate that reads it a cell at a time."""
+_PLAIN_PAUSE = 64
+"""What the steps between two pauses of a plain grounder are worth in symbolic ones."""
 _MOST_ANSWERS = 32
 """Symbolic answers that do not merge can multiply, so a table's later ones are split."""
 
 
-class UnsuitedError(Exception):
-    """The program does something whose result depends on its terms being plain."""
-
-
 class SymbolicGrounder(Grounder):
-    """No argument in `inspected` becomes a `Parameter`. `UndecidedError` names more of them."""
+    """It raises `UndecidedError` with a term that it cannot split, such as a parameter.
+
+    What the program writes waits in `messages`, since this grounding may not be the one used.
+    """
 
     is_symbolic = True
 
     def __init__(
-        self, database: Database, steps: int, allowance: Allowance, inspected: set[Parameter]
+        self, database: Database, steps: int, allowance: Allowance, lessons: Lessons
     ) -> None:
         super().__init__(database, steps, allowance)
         self.algebra = Algebra(GroundFormula(allowance), self._spend)
         # The goals' answers, and the certain solutions that a collected list no longer mentions.
         self._roots: list[TabledAnswer] = []
-        self._proofs, self._widening = MergingProofEnumerator(self.algebra), Widening()
-        self._inspected = inspected
+        self._proofs = MergingProofEnumerator(self.algebra)
+        self._accumulators = Accumulators(self.algebra, lessons)
+        self.messages: list[Callable[[], object]] = []
+        self._plain = Grounder(database, 2**62, allowance, lambda _: self._spend(_PLAIN_PAUSE))
+        self._plain._choices, self._plain.inputs = self._choices, self.inputs
         self._merged: dict[CallTable, list[TabledAnswer]] = {}
         self._sure_inputs: set[tuple[Term, Term]] | None = None
         self._depths = Counter[Predicate]()
@@ -101,6 +105,11 @@ class SymbolicGrounder(Grounder):
     def doubtful_inputs(self) -> set[tuple[Term, Term]]:
         """Those met after a branch on a symbolic term, which plain grounding might never meet."""
         return set() if self._sure_inputs is None else self.inputs - self._sure_inputs
+
+    @property
+    def has_branched(self) -> bool:
+        """Until then, every derivation is also one of plain grounding."""
+        return self._sure_inputs is not None
 
     def unread_choices(self) -> Iterable[Choice]:
         """A merged answer that is certain would hide its choices, were its value never read."""
@@ -117,8 +126,12 @@ class SymbolicGrounder(Grounder):
         return {item.choice: None for way in ways for item in way if type(item) is Pick}
 
     def has_one_answer(self, relation: TabledAnswer) -> bool:
-        ways = [TabledAnswer([derivation]) for derivation in relation.derivations]
-        return exclusion_of(self.algebra, ways).is_exclusive
+        groups = strong_components([relation], lambda x: (y for y in x.calls() if y.table.labelled))
+        for answer, *others in groups:
+            ways = [TabledAnswer([derivation]) for derivation in answer.derivations]
+            if others or answer.table.cyclic or not exclusion_of(self.algebra, ways).is_exclusive:
+                return False
+        return True
 
     def _root(
         self, goal: Term, place: Place, free: list[Var], labelled: dict[Var, int]
@@ -175,74 +188,65 @@ class SymbolicGrounder(Grounder):
         key = goal.key
         if key == _AGAIN:
             return self._tabled(frame, goal.detail, goal.args)
-        if key in WRITERS:
-            raise UnsuitedError
-        if key not in _BLIND:
+        if key not in BLIND:
             require_one_use(frame)
         args = resolve_all(goal.args, bindings)[0]
+        if key in WRITERS:
+            require_plain(args)
+            self.messages.append(partial(goal.test, args, {}))
+            return [(table, goal.next, bindings, used)]
         if goal.test is not None:
-            return self._tested(frame, args)
+            frames = tested(self.algebra, frame, args)
+            if key[0] in COMPARISONS and any(map(mask_in, args)):
+                self._note_branch()
+            return frames
         if key == ("$choose", 0):
             require_plain([*args, *resolve_all([goal.detail[0].output], bindings)[0]])
         elif key in CALLS and isinstance(args[0], Symbolic):
             raise UndecidedError(args[0])
-        elif key == ("findall", 3):
-            return self._collect(_with_own_result(frame))
         elif key in COLLECTORS:
-            require_plain(args[:2])
-            return self._all(_with_own_result(frame), *args[:2])
+            table, goal, bindings, used = with_own_result(frame)
+            if key[0] == "all":  # It fails where the list is empty.
+                some = goal.args[2], NIL
+                goal.next = BodyGoal(("\\=", 2), some, goal.next, goal.place, TESTS["\\=", 2])
+            return self._collect((table, goal, bindings, used))
         elif (key in ENUMERATORS or key in TESTS) and key not in self.database.predicates:
-            if key == ("is_list", 1) and is_list(args[0]):
-                return [(table, goal.next, bindings, used)]
-            if key in _BY_RECURSION and any(map(mask_in, args)):
-                return self._on_list(frame, args)
-            require_plain(args)
+            return self._enumerated(frame, args) if any(map(mask_in, args)) else None
         return None
 
-    def _tested(self, frame: Frame, args: Sequence[Term]) -> list[Frame]:
+    def _enumerated(self, frame: Frame, args: Sequence[Term]) -> Iterable[Frame]:
+        """Those on lists read only the cells, and so leave the items symbolic."""
         table, goal, bindings, used = frame
-        name = goal.key[0]
-        if name in COMPARISONS and any(map(mask_in, args)):
-            truth = self.algebra.compared(name, *args)
-            if type(truth) is BusValue:
-                self._note_branch()
-                used = *used, Takes(truth.bus, [at for at, x in enumerate(truth.values) if x])
-            return [(table, goal.next, bindings, used)] if truth else []
-        if name == "is" and any(map(mask_in, args)):
-            value = self.algebra.value(args[1])
-            table, goal, bindings, used = _with_own_result(frame, 0)
-            return [(table, goal.next, {**bindings, goal.args[0]: value}, used)]
-        if name in ("==", "\\==") and all(map(is_ground, args)):
-            is_same = unify(args[:1], args[1:], {}) is not None
-            return [(table, goal.next, bindings, used)] if is_same == (name == "==") else []
-        if goal.key not in _BLIND and name != "\\=":
-            require_plain(args)
-        found = goal.test(goal.args, bindings)
-        return [] if found is None else [(table, goal.next, found, used)]
+        if goal.key == ("is_list", 1) and is_list(args[0]):
+            return [(table, goal.next, bindings, used)]
+        if (frames := solved(self.algebra, frame, args)) is not None:
+            return frames
+        if goal.key in _BY_RECURSION:
+            at, name = _BY_RECURSION[goal.key]
+            require_plain([args[1 - at]])
+            if is_list(args[at]) and type(args[1 - at]) in (Var, int):
+                if not isinstance(spine(args[at])[1], Symbolic):
+                    return self._builtin(with_own_result(frame))
+                if name == "$item" and (cells := cells_of(args[at])) is not None:
+                    return each_item(self.algebra, frame, cells)
+                return self._tabled(frame, self.database.library.predicates[name, len(args)], args)
+        raise UndecidedError(next(symbolic_in(args)))
 
-    def _on_list(self, frame: Frame, args: Sequence[Term]) -> Frames | None:
-        """These builtins read only a list's cells, and so leave its items symbolic."""
-        at, name = _BY_RECURSION[frame[1].key]
-        if not is_list(args[at]) or type(args[1 - at]) not in (Var, int):
-            require_plain([args[1 - at], spine(args[at])[1], *args])
-        if isinstance(spine(args[at])[1], Symbolic):
-            return self._tabled(frame, self.database.library.predicates[name, len(args)], args)
-        return self._builtin(_with_own_result(frame))
-
-    def _all(self, frame: Frame, template: Term, called: Term) -> Frames:
-        """`all` goes by the order in which answers are first found, so it finds them plainly."""
-        caller, goal, bindings, used = frame
-        place, free = place_of(caller, goal), list(variables([template, called]))
-        plain = Grounder(self.database, self._left, self.allowance)
-        plain._choices, plain.inputs = self._choices, self.inputs
-        items = plain._items(template, each_once(plain._root(called, place, free, {})), free)
-        self._spend(plain.spent // 2)
-        result, after = goal.args[2], goal.next
-        if goal.key[0] == "all":
-            after = BodyGoal(("\\=", 2), (result, NIL), after, goal.place, TESTS["\\=", 2])
-        for number, (listed, condition) in enumerate(self._lists(items, place)):
-            step = (number, condition) if condition else ()
-            yield caller, after, {**bindings, result: listed}, (*used, *step)
+    def _solutions(self, frame: Frame, wanted: Term, called: Term) -> Solving:
+        """The order of `all`, and of a cycle's solutions, is defined by the plain tables."""
+        name = frame[1].key[0]
+        if name in ("findall", "once"):
+            table, free, work = self._table(frame, None, (wanted, called), {})
+            yield from work
+            is_single = name == "once" and len(table.answers) < 2
+            if not table.unordered or not table.complete or is_single:
+                return table, free, self._in_order(frame, table)
+        for term in symbolic_in([wanted, called]):
+            yield from self._split(frame, term)
+            return None
+        table, free, work = self._plain._table(frame, None, (wanted, called), {})
+        self._plain._run(iter(work))
+        return table, free, self._plain._in_order(frame, table)
 
     def _items(self, template: Term, solutions: list[Solution], free: list[Var]) -> list[Item]:
         self._roots += (answer for answer, condition in solutions if condition is None)
@@ -299,16 +303,22 @@ class SymbolicGrounder(Grounder):
         caller, goal, bindings, used = frame
         assert predicate is not None
         args, given = resolve_all(args, bindings)[0], dict[Parameter, Term]()
-        if self._depths[predicate]:
-            args, given = self._abstracted(predicate, args)
-            try:
-                self._widening.check(predicate, args)
-            except UndecidedError as error:
-                yield from self._split(frame, error.term)
+        accumulators, is_recursive = self._accumulators, self._depths[predicate] > 0
+        if is_recursive:
+            args, given = accumulators.abstracted(predicate, args)
+            if (term := accumulators.to_widen(predicate, args)) is not None:
+                yield from self._split(frame, term)
                 return
-        table, free, work = self._table(frame, predicate, args, {})
+        is_passing = caller.labelled and accumulators.lessons.crowded and not given
+        passed = self._parts.passed(caller, goal, bindings) if is_passing else {}
+        table, free, work = self._table(frame, predicate, args, passed)
+        if work and is_recursive:
+            accumulators.note_table(predicate, args)
         yield from work
         caller.unordered |= table.unordered or not table.complete
+        if table.labelled:
+            bindings = bindings | {variable: NOTED for variable in free if variable in passed}
+            free = [variable for variable in free if variable not in passed]
         if not table.complete:
             terms = [*args, *(value for values in table.answers for value in values)]
             for term in symbolic_in(terms):
@@ -319,49 +329,20 @@ class SymbolicGrounder(Grounder):
         self._at = caller, goal
         for answer in self._answers(table, place_of(caller, goal)):
             values = answer.values if answer.ground else renamed_apart(answer.values)
-            if given:
-                at_values = partial(self._at_values, given)
-                values = tuple(replaced(value, PARAMETRIC, at_values) for value in values)
-            found = bindings | dict(zip(free, values, strict=True))
+            found = bindings | dict(
+                zip(free, accumulators.instantiated(values, given), strict=True)
+            )
             yield caller, goal.next, found, (*used, answer)
 
     def _answers(self, table: CallTable, place: Place) -> list[TabledAnswer]:
         if table not in self._merged:
             answers = list(table.answers.values())
-            if len(answers) > 1 and not table.cyclic and table.name not in ("query", "evidence"):
+            is_kept = table.cyclic or table.labelled or table.name in ("query", "evidence")
+            if len(answers) > 1 and not is_kept:
                 answers = [one] if (one := merged(self.algebra, answers, place)) else answers
             self._merged[table] = answers
         return self._merged[table]
 
-    def _abstracted(
-        self, predicate: Predicate, args: Sequence[Term]
-    ) -> tuple[list[Term], dict[Parameter, Term]]:
-        """The arguments with parameters for integers, and what each parameter stands for."""
-        general, given = list(args), {}
-        for position, arg in enumerate(args):
-            if is_integer(arg) and (own := Parameter(predicate, position)) not in self._inspected:
-                general[position], given[own] = self.algebra.linear({own: 1}, 0), arg
-        if given:  # A caller's parameter in another argument would be taken for the call's own.
-            others = [arg for at, arg in enumerate(args) if Parameter(predicate, at) not in given]
-            for term in symbolic_in(others, PARAMETRIC):
-                raise UndecidedError(term)
-        return general, given
-
-    def _at_values(self, given: dict[Parameter, Term], term: Symbolic) -> Term:
-        assert type(term) is LinearForm
-        rest = term.terms.copy()
-        multiples = [(rest.pop(parameter), given[parameter]) for parameter in term.parameters]
-        return self.algebra.combination([(1, self.algebra.linear(rest, term.constant)), *multiples])
-
 
 def _is_merged(answer: TabledAnswer) -> bool:
     return answer.table is not None and answer.table.name == MERGED
-
-
-def _with_own_result(frame: Frame, at: int = -1) -> Frame:
-    """The goal with a new variable as one argument, and then a goal that unifies the two."""
-    table, goal, bindings, used = frame
-    args, result = list(goal.args), Var()
-    equation = BodyGoal(("=", 2), (args[at], result), goal.next, goal.place, TESTS["=", 2])
-    args[at] = result
-    return table, replace(goal, args=tuple(args), next=equation), bindings, used

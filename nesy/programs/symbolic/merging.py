@@ -79,6 +79,11 @@ def conditional_list(
     return rest, certain
 
 
+def count_of(algebra: Algebra, guards: Sequence[TabledAnswer]) -> Term:
+    """1 where the first of two exclusive guards holds, and 0 where the second does."""
+    return _Generaliser(algebra, guards, True).term([1, 0])
+
+
 class MergingProofEnumerator(ProofEnumerator):
     """An answer whose proofs exclude one another has just one proof wherever it holds."""
 
@@ -108,6 +113,7 @@ class _Generaliser:
     ) -> None:
         self._algebra, self._guards, self._is_exhaustive = algebra, guards, is_exhaustive
         self._selector: Bus | None = None
+        self._has_accumulator = False
 
     def term(self, terms: Sequence[Term]) -> Term:
         """What the terms share stays plain, so that a goal can read it without splitting."""
@@ -143,6 +149,10 @@ class _Generaliser:
         same = {term: n for term, n in first.items() if all(x.get(term) == n for x in others)}
         shared = algebra.linear(same, 0)
         rest = self._scalar([algebra.combination([(1, term), (-1, shared)]) for term in terms])
+        if mask_in(shared) & PARAMETRIC and mask_in(rest):
+            if self._has_accumulator:  # Two that vary together are no independent sums.
+                raise UndecidedError(shared)
+            self._has_accumulator = True
         return algebra.combination([(1, shared), (1, rest)])
 
     def _scalar(self, terms: Sequence[Term]) -> Term:

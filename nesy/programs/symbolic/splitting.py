@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
-from nesy.programs.clauses import Predicate
 from nesy.programs.derivations import Takes
 from nesy.programs.grounder import Frame, Frames
 from nesy.programs.symbolic.algebra import Algebra
@@ -16,10 +15,8 @@ from nesy.programs.symbolic.values import (
     replaced,
     symbolic_in,
 )
-from nesy.programs.terms import Struct, Symbolic, Term, is_ground, variables
+from nesy.programs.terms import Symbolic, Term, variables
 from nesy.programs.unification import UndecidedError, resolve_all
-
-_FEW_VARIANTS = 8
 
 
 def split(algebra: Algebra, frame: Frame, term: Symbolic, first: int = 0) -> Frames:
@@ -79,35 +76,3 @@ def require_one_use(frame: Frame) -> None:
                     type(other) is type(term) is BusValue and other.bus is term.bus
                 ):
                     raise UndecidedError(term)
-
-
-class Widening:
-    """Keeps the calls of a recursion few.
-
-    A recursion that branches can pass on exponentially many symbolic accumulators, though they
-    have few values between them. So once the calls that differ only in those far outnumber their
-    values, they are split.
-    """
-
-    def __init__(self) -> None:
-        self._seen: dict[Any, tuple[set[tuple[Symbolic, ...]], set[Term]]] = {}
-
-    def check(self, predicate: Predicate, args: Sequence[Term]) -> None:
-        scalars: list[Symbolic] = []
-
-        def shape(term: Term) -> Any:
-            if is_scalar(term) and not term.mask & PARAMETRIC:
-                scalars.append(term)
-                return None
-            return term if is_ground(term) else None
-
-        shapes = [(x.name, *map(shape, x.args)) if type(x) is Struct else shape(x) for x in args]
-        if not scalars:
-            return
-        variants, values = self._seen.setdefault((predicate, *shapes), (set(), set()))
-        if tuple(scalars) not in variants:
-            values.update(*(x.values for x in scalars if type(x) is BusValue))
-            if len(variants) >= max(_FEW_VARIANTS, 2 * len(values)):
-                shared = set.intersection(*map(set, variants))
-                raise UndecidedError(next((x for x in scalars if x not in shared), scalars[0]))
-            variants.add(tuple(scalars))

@@ -125,6 +125,11 @@ def add(state, digit):
             lambda state, digit: (3 * state + digit) % 7,
         ),
         (
+            "f(L,S) :- maplist(digit,L,Ds), foldl(g,Ds,0,N), S is N mod -7.\n"
+            "g(X,A,B) :- B is 10*A-X.",
+            lambda state, digit: (10 * state - digit) % -7,
+        ),
+        (
             "f(L,S) :- findall(X,(member(X,L),digit(X,D),D > 1),Xs), length(Xs,S).",
             lambda state, digit: state + (digit > 1),
         ),

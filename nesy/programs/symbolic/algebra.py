@@ -139,6 +139,10 @@ class Algebra:
                 return self.combination(
                     [(right, left[0]) if type(right) is int else (left[0], right)]
                 )
+            if name == "mod" and type(right) is int and right:  # Smaller terms have fewer sums.
+                terms, constant = linear_parts(left[0])
+                rest = {x: n if abs(n) < abs(right) else n % right for x, n in terms.items()}
+                operands = [self.linear({x: n for x, n in rest.items() if n}, constant), right]
         try:
             return self._tabulated(FUNCTIONS[name, len(operands)], *operands)
         except _UndefinedError as error:

@@ -36,7 +36,7 @@ class Limits:
 @contextmanager
 def builds_within(seconds: float) -> Iterator[None]:
     """All builds together get this long, unless their own limits are shorter."""
-    token = _shared.set((seconds, Budget(max(seconds, _LEAST_SHARED))))
+    token = _shared.set((float(seconds), Budget(max(seconds, _LEAST_SHARED))))
     try:
         yield
     finally:

@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike
 
 from nesy.base.defaults import COMPILER_GIGABYTES, COMPILER_SECONDS
 from nesy.base.files import FilePath
+from nesy.base.garbage import uncollected
 from nesy.base.limits import Allowance, Limits
 from nesy.circuit import circuit_file
 from nesy.circuit.dimacs import read_cnf
@@ -96,7 +97,7 @@ class Circuit:
         The columns are the variables in order. If the file has a projection (`c p show`, `c ind`),
         they are just the shown ones, and the formula holds if some values of the others satisfy it.
         """
-        with Allowance(Limits(seconds, gigabytes), progress=progress) as allowance:
+        with uncollected(), Allowance(Limits(seconds, gigabytes), progress=progress) as allowance:
             problem, shown, weights = read_cnf(path, lambda: allowance.check(f"Reading {path}"))
             sums, roots = compile_problem(problem, allowance, cache)
         return Circuit(_numbered(shown), ("formula",), sums, roots, weights)
@@ -368,7 +369,8 @@ def compile_problem(problem: Problem, allowance: Allowance, cache: bool | FilePa
     """Compile within the limits. Only what is not small is worth caching."""
     if not cache:
         return compile_here(problem) or compile_limited(problem, allowance)
-    entry = circuit_file.CacheEntry(problem, None if cache is True else cache)
+    folder = None if cache is True else cache
+    entry = circuit_file.CacheEntry(problem, folder, lambda: allowance.check("Compiling"))
     if (compiled := entry.read() or compile_here(problem)) is None:
         compiled = compile_limited(problem, allowance)
         entry.write(*compiled)

@@ -3,7 +3,8 @@
 import contextlib
 import hashlib
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from fractions import Fraction
 from pathlib import Path
 
@@ -77,9 +78,16 @@ def check_products(sums: ArithmeticCircuit, sizes: Sequence[int]) -> None:
 class CacheEntry:
     """One problem's place in a cache. A cache that cannot be read or written is just a miss."""
 
-    def __init__(self, problem: Problem, folder: FilePath | None) -> None:
+    def __init__(
+        self, problem: Problem, folder: FilePath | None, tick: Callable[[], None] = lambda: None
+    ) -> None:
         self._weights = sum(problem.sizes[: problem.shown])
-        self._key = hashlib.sha256(f"{_CACHE_ENTRY.version} {problem!r}".encode()).hexdigest()
+        digest = hashlib.sha256(f"{_CACHE_ENTRY.version} {replace(problem, gates=())!r}".encode())
+        for start in range(0, len(problem.gates), 1000):
+            if start:  # A small problem is compiled however short the limit.
+                tick()
+            digest.update(repr([*map(tuple, problem.gates[start : start + 1000])]).encode())
+        self._key = digest.hexdigest()
         self._folder = Path(folder or cache_folder())
         self._path = self._folder / f"{self._key}.compiled"
 

@@ -47,7 +47,7 @@ class Cnf(NamedTuple):
 def read_cnf(path: FilePath, tick: Callable[[], None] = lambda: None) -> Cnf:
     """The conjunction of the file's clauses, with the variables outside its projection hidden.
 
-    `tick` is called every thousand lines.
+    `tick` is called every thousand lines or clauses.
     """
     header: tuple[int, int, int] | None = None
     counting = _CountingLines(path)
@@ -134,18 +134,25 @@ def read_cnf(path: FilePath, tick: Callable[[], None] = lambda: None) -> Cnf:
             "If no clause or 0 is missing or extra, correct the header.",
         )
     shown, weights = counting.question(header[1])
-    return Cnf(_conjunction(clauses, shown, header[1]), shown, weights)
+    return Cnf(_conjunction(clauses, shown, header[1], tick), shown, weights)
 
 
-def _conjunction(clauses: Iterable[_Clause], shown: list[int], variables: int) -> Problem:
+def _conjunction(
+    clauses: Iterable[_Clause], shown: list[int], variables: int, tick: Callable[[], None]
+) -> Problem:
     """A gate for each literal that is used, one for each distinct clause, and one for them all."""
     hidden = sorted(set(range(1, variables + 1)).difference(shown))
     places = {variable: place for place, variable in enumerate(shown + hidden)}
+    tick()
     distinct = dict.fromkeys(clauses)
+    tick()
     used = dict.fromkeys(chain.from_iterable(literals for _, literals in distinct))
     numbers = {literal: number for number, literal in enumerate(used)}
     gates = [Gate("in", (), (places[abs(x)], (int(x > 0),))) for x in used]
-    gates += [Gate(op, tuple(map(numbers.__getitem__, literals))) for op, literals in distinct]
+    for op, literals in distinct:
+        if not len(gates) % 1000:
+            tick()
+        gates.append(Gate(op, tuple(map(numbers.__getitem__, literals))))
     gates.append(Gate("and", tuple(range(len(used), len(gates)))))
     return Problem((2,) * variables, tuple(gates), (len(gates) - 1,), hidden=len(hidden))
 

@@ -71,7 +71,7 @@ def compile_limited(problem: Problem, allowance: Allowance) -> Compiled:
     def error(passed: str) -> LimitError:
         grown = f"the circuit had grown to {largest:,} edges"
         return allowance.error(
-            passed, subject, grown if largest else "it was still starting", _REMEDY
+            passed, subject, grown if largest else "it was still starting", _remedy()
         )
 
     def watch(effort: int, edges: int, bound: int) -> None:
@@ -84,6 +84,17 @@ def compile_limited(problem: Problem, allowance: Allowance) -> Compiled:
         return compile_decision_dnnf(problem, watch)
     except MemoryError:
         raise LimitError(f"{subject} ran out of memory. {_REMEDY} that the system sets.") from None
+
+
+def _remedy() -> str:
+    from nesy.compilers.decision_dnnf import KERNELS
+
+    if KERNELS.is_being_built:
+        return (
+            "The compiler's machine code is still being built, which happens once. Try again in "
+            "some seconds, or raise the limit"
+        )
+    return _REMEDY
 
 
 def compile_in_child(problem: Problem, allowance: Allowance) -> Compiled:
@@ -120,7 +131,7 @@ def compile_in_child(problem: Problem, allowance: Allowance) -> Compiled:
     sizes = [int(line) for line in lines if line.isdecimal()]
     grown = f"the circuit had grown to {max(sizes):,} edges" if sizes else "it was still starting"
     if passed is not None:
-        raise allowance.error(passed, subject, grown, _REMEDY)
+        raise allowance.error(passed, subject, grown, _remedy())
     said = [line.strip() for line in lines if line.strip() and not line.isdecimal()]
     cause = f"status {child.returncode}" + (f": {said[-1]}" if said else "")
     raise LimitError(

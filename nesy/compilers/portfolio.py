@@ -219,7 +219,7 @@ class _Attempt:
 
     def _watch(self, effort: int, edges: int, bound: int) -> None:
         self.effort = effort
-        if effort > self._allowed:
+        if effort > self._allowed and not self._abandoned:  # It may never have had a turn.
             self._paused.release()
             self._resume.acquire()
         if self._abandoned:

@@ -15,6 +15,8 @@ from nesy.compilers.top_down.elimination import TIES, Elimination, eliminate
 
 _LONGEST_CLIQUE = 24
 """A longer clause is one more vertex, joined to its variables."""
+_MOST_PAIRS = 3_000_000
+"""So is a shorter one, where the cliques would have more edges than this in all."""
 _WIDEST = 128
 """Past this width, choosing well what to eliminate next no longer pays."""
 _MOST_NEIGHBOURS = 1000
@@ -93,7 +95,9 @@ def _ties(count: int, seed: int) -> np.ndarray:
 def _primal_graph(variables: int, clauses: ClauseList) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Adjacency lists, in which the variables come first, and which vertices are left out."""
     sizes, scopes = clauses.sizes, clauses.literals >> 1
-    is_long = sizes > _LONGEST_CLIQUE
+    lengths = np.arange(_LONGEST_CLIQUE + 1)
+    pairs = np.bincount(sizes, minlength=len(lengths))[lengths] * lengths * (lengths - 1) // 2
+    is_long = sizes > max(3, lengths[np.cumsum(pairs) <= _MOST_PAIRS][-1])
     hubs = variables + np.repeat(np.arange(is_long.sum()), sizes[is_long])
     edges = [scopes[np.repeat(is_long, sizes)] << 32 | hubs]
     for size in np.flatnonzero(np.bincount(sizes[~is_long])).tolist():

@@ -63,6 +63,8 @@ def encode(
         claims[number] = 2
     demands: list[tuple[Sequence[int], bool]] = []
     for number in reversed(range(len(gates))):
+        if not number % 1000:
+            spend(0)
         (op, args, _), claim = gates[number], claims[number]
         if is_read[number] or claim == 3 or (claim and op in ("in", "xor")):
             is_read[number] = True

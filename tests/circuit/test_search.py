@@ -3,6 +3,8 @@
 import itertools
 import math
 import random
+import sys
+import threading
 from functools import reduce
 from operator import and_, mul, or_, xor
 
@@ -10,9 +12,10 @@ import numpy as np
 import pytest
 
 import nesy
-from nesy.compilers import decision_dnnf
+from nesy.compilers import decision_dnnf, portfolio
 from nesy.compilers.decision_dnnf import KERNELS, compile_decision_dnnf
 from nesy.compilers.gates import GateBuilder, Problem
+from nesy.compilers.native import object_code
 from nesy.compilers.native.library import Library
 from nesy.compilers.native.object_code import stored
 from nesy.compilers.pseudo_boolean import without_sums
@@ -191,3 +194,28 @@ def test_a_cnf_is_held_to_its_limits_with_no_child(write, monkeypatch, limit):
 def test_a_long_clause(write):
     path = write("f.cnf", dimacs(3000, [range(1, 3001)]))
     assert nesy.Circuit.from_cnf(path).model_count() == 2**3000 - 1
+
+
+def test_an_attempt_that_never_had_a_turn_is_abandoned_at_once():
+    def endless(watch):
+        while True:
+            watch(1, 0, 0)
+
+    attempt = portfolio._Attempt(portfolio._Member(endless), lambda *_: None, 0)
+    leaving = threading.Thread(target=attempt.abandon, daemon=True)
+    leaving.start()
+    leaving.join(10)
+    assert not leaving.is_alive()
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="It has no such modes.")
+def test_machine_code_that_anyone_could_have_written_is_not_loaded(tmp_path):
+    code, path = object_code.ObjectCode(b"code", ["name"]), tmp_path / "some.kernels"
+    code.store([path])
+    assert object_code.stored([path]) == code
+    path.chmod(0o666)
+    assert object_code.stored([path]) is None
+
+
+def test_stored_machine_code_is_for_one_layout_of_the_fields(tmp_path):
+    assert object_code.paths_for(tmp_path, "a b") != object_code.paths_for(tmp_path, "b a")

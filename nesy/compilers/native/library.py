@@ -60,6 +60,13 @@ class Library:
         if not self._machine_code:
             self._load(self._build())
 
+    @property
+    def is_being_built(self) -> bool:
+        """Whether some process is making the machine code now."""
+        from nesy.compilers.native.object_code import is_being_built
+
+        return is_being_built(self._paths())
+
     def _call(self, kernel: Kernel, state: State) -> bool:
         if not self._machine_code:
             self._seek_machine_code()
@@ -92,7 +99,8 @@ class Library:
     def _paths(self) -> list[Path]:
         from nesy.compilers.native.object_code import paths_for
 
-        return paths_for(Path(inspect.getfile(self._kernels[0])).parent)
+        layout = repr(([kernel.__name__ for kernel in self._kernels], self._fields))
+        return paths_for(Path(inspect.getfile(self._kernels[0])).parent, layout)
 
     def _load_stored(self) -> None:
         from nesy.compilers.native.object_code import stored

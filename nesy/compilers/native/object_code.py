@@ -3,6 +3,7 @@
 import hashlib
 import os
 import pickle
+import stat
 import subprocess
 import sys
 import time
@@ -48,14 +49,30 @@ class ObjectCode(NamedTuple):
 
 
 def stored(paths: Sequence[Path]) -> ObjectCode | None:
-    """The first of the files that is there and undamaged."""
+    """The first of the files that is undamaged, and that no stranger could have written."""
     for path in paths:
         with suppress(OSError):
             whole = path.read_bytes()
-            if hashlib.sha256(whole[32:]).digest() == whole[:32]:
+            if _is_trusted(path) and hashlib.sha256(whole[32:]).digest() == whole[:32]:
                 names, _, content = whole[32:].partition(b"\n")
                 return ObjectCode(content, names.decode().split())
     return None
+
+
+def _is_trusted(path: Path) -> bool:
+    if sys.platform == "win32":  # There the folders are the user's own, and have no such modes.
+        return True
+    status = path.stat()
+    is_own = status.st_uid in (os.geteuid(), Path(__file__).stat().st_uid)
+    return is_own and not status.st_mode & stat.S_IWOTH
+
+
+def is_being_built(paths: Sequence[Path]) -> bool:
+    return _is_held(_claim_for(paths))
+
+
+def _claim_for(paths: Sequence[Path]) -> Path:
+    return paths[0 if os.access(paths[0].parent, os.W_OK) else -1].with_suffix(".claim")
 
 
 def built(arguments: tuple[Any, ...], paths: Sequence[Path]) -> ObjectCode | None:
@@ -64,7 +81,7 @@ def built(arguments: tuple[Any, ...], paths: Sequence[Path]) -> ObjectCode | Non
     Should this process end first, the child still stores the code. A file names it meanwhile, so
     that other processes can wait for it.
     """
-    claim = paths[0 if os.access(paths[0].parent, os.W_OK) else -1].with_suffix(".claim")
+    claim = _claim_for(paths)
     while _is_held(claim) and not stored(paths):
         time.sleep(0.1)
     if code := stored(paths):
@@ -72,7 +89,11 @@ def built(arguments: tuple[Any, ...], paths: Sequence[Path]) -> ObjectCode | Non
     job = pickle.dumps(sys.path) + pickle.dumps((arguments, paths, claim))
     with suppress(OSError, subprocess.CalledProcessError):
         command = [sys.executable, "-P", "-c", _CHILD]
-        return pickle.loads(subprocess.check_output(command, input=job, stderr=subprocess.DEVNULL))
+        # In a session of its own, it is spared the Ctrl-C that is meant for this process.
+        output = subprocess.check_output(
+            command, input=job, stderr=subprocess.DEVNULL, start_new_session=True
+        )
+        return pickle.loads(output)
     return None
 
 
@@ -102,10 +123,13 @@ def serve() -> None:
     pickle.dump(code, sys.stdout.buffer)
 
 
-def paths_for(package: Path) -> list[Path]:
-    """Where the code of a package's kernels may be kept, much as Numba's own cache would be."""
+def paths_for(package: Path, layout: str) -> list[Path]:
+    """Where the code of a package's kernels may be kept, much as Numba's own cache would be.
+
+    `layout` describes how this process calls them, which the files may have stopped saying.
+    """
     host = f"{sys.platform} {binding.get_process_triple()} {llvmlite.__version__}"
-    digest = hashlib.sha256(host.encode())
+    digest = hashlib.sha256(f"{host} {layout}".encode())
     for path in (*sorted(package.glob("*.py")), *sorted(Path(__file__).parent.glob("*.py"))):
         digest.update(path.read_bytes())
     folders = [os.environ.get("NUMBA_CACHE_DIR") or package / "__pycache__", cache_folder()]

@@ -122,7 +122,8 @@ class Program:
     ) -> LikeliestWorld:
         """The likeliest values (MPE), given the evidence, of all choices it or the goals reach."""
         with building(self) as allowance:
-            answers, inference = self._asked(goals, evidence, allowance)
+            # Which choices are reached decides the probability, and plain grounding defines that.
+            answers, inference = self._asked(goals, evidence, allowance, prefers_plain=True)
             if not answers and not inference.observations:
                 raise InputError(f"{self.database.source.name} has no query and no evidence.")
             for answer in answers.values():
@@ -153,7 +154,12 @@ class Program:
         return task_for(self, None)
 
     def _asked(
-        self, goals: Goals | None, evidence: Mapping[str, bool] | None, allowance: Allowance
+        self,
+        goals: Goals | None,
+        evidence: Mapping[str, bool] | None,
+        allowance: Allowance,
+        *,
+        prefers_plain: bool = False,
     ) -> tuple[dict[str, TabledAnswer], Inference]:
         asked = None if goals is None else goals_of(goals)
 
@@ -163,7 +169,7 @@ class Program:
             formula.reach(grounder.unread_choices())
             return answers, Inference(formula, observations)
 
-        return ground(self.database, job, self.steps, allowance)
+        return ground(self.database, job, self.steps, allowance, prefers_plain=prefers_plain)
 
     def __reduce__(self) -> tuple[object, ...]:
         state = {"_progress": self._progress, "_grounding": self._grounding}

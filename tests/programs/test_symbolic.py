@@ -387,3 +387,18 @@ def test_an_error_that_no_world_may_reach_is_not_stated_as_a_fact():
 def test_the_choices_of_a_collected_list_count_though_it_is_not_read(symbolic):
     text = f"{DIE} top :- findall(V,(member(X,[a,b,c]),die(X,V)),[2|_]). query(top)."
     assert nesy.Program(text).most_probable().probability == pytest.approx(0.5**3)
+
+
+def test_the_likeliest_world_has_a_choice_that_bears_on_nothing():
+    text = f"""{DIE} top :- \\+ die(a,_). top :- on(b). query(top).
+    total :- maplist(die,{inputs(8)},Ds), sum_list(Ds,16). query(total)."""
+    assert nesy.Program(text).most_probable().probability == pytest.approx(0.5**9 * 0.6)
+
+
+def test_a_long_sum_has_the_gradient_of_a_plain_convolution():
+    model = model_of("f(L,S) :- maplist(digit,L,Ds), sum_list(Ds,S).", f"f({inputs(24)},S)")
+    logits, totals = logits_for(24).requires_grad_(), torch.ones(3, 1, dtype=torch.float64)
+    for probs in logits.softmax(-1).unbind(1):
+        totals = sum(torch.nn.functional.pad(totals, (k, 3 - k)) * probs[:, [k]] for k in range(4))
+    losses = model(x=logits).log_prob({"S": 30}), totals[:, 30].log()
+    torch.testing.assert_close(*(torch.autograd.grad(x.sum(), logits)[0] for x in losses))

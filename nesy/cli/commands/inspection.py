@@ -1,4 +1,4 @@
-"""`nesy info`, `rules`, `explain`, `report`, `verify` and `diff`."""
+"""`nesy rules`, `explain`, `verify` and `diff`."""
 
 import sys
 from pathlib import Path
@@ -33,32 +33,6 @@ from nesy.errors import InputError
 
 if TYPE_CHECKING:
     from nesy.model.model import Model
-
-
-@click.command()
-@model_file("model")
-@time_to_prove
-@as_json
-def info(model: Path, seconds: float, as_json: bool) -> None:
-    """Say what a model is, and prove its requirements again.
-
-    MODEL is a .nesy, .rules or .pl file. This needs no data. It also says what the model reads,
-    what it was trained on, what its rules are worth, and which commands take it. The exit status is
-    that of nesy verify.
-    """
-    from nesy.cli.printing.models import description_text
-    from nesy.model.opening import as_model
-    from nesy.report.info import described
-
-    subject = as_model(model)
-    required = subject.properties
-    verdicts = nesy.verify(subject, seconds=seconds) if required else []
-    found = described(subject, model)
-    if as_json:
-        print_json(found | {"required": required, "properties": [x.to_json() for x in verdicts]})
-    else:
-        print(description_text(found, verdicts))
-    sys.exit(status_of(verdict.verdict for verdict in verdicts))
 
 
 @click.command()
@@ -119,28 +93,6 @@ def explain(model: Path, table: Path | None, as_json: bool, **options: Any) -> N
         print(*found, sep="\n")
     rows = found if isinstance(found, list) else [found]
     sys.exit(FINE if table is None or all(row.minimal for row in rows) else UNDECIDED)
-
-
-@click.command()
-@model_file("model")
-@click.argument("table", type=FILE, required=False)
-@option("--output -o", "FILE.html", "Where to write the report.", type=FILE, required=True)
-@option("--props properties", "PROPS", "Properties to check, besides the model's own.", type=FILE)
-@option("--title", "TEXT", "The heading, in place of the model's file name.")
-@time_to_prove
-@strict
-@table_options
-@as_json
-def report(model: Path, table: Path | None, output: Path, as_json: bool, **options: Any) -> None:
-    """Write a report on a model for a reviewer, as one HTML file.
-
-    MODEL is a .nesy, .rules or .pl file. Without TABLE, the report has what needs no data. It is
-    written whatever the verdicts are, and the exit status is that of nesy verify: 1 if a property
-    is refuted, and 3 if one is undecided.
-    """
-    written = nesy.write_report(model, table, output, **options)
-    print_result(written, as_json)
-    sys.exit(status_of(verdict["verdict"] for verdict in written.figures["properties"]))
 
 
 @click.command()

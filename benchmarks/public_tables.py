@@ -2,7 +2,7 @@
 
 import pandas as pd
 from sklearn import datasets
-from sklearn.model_selection import StratifiedKFold
+from sklearn.model_selection import StratifiedKFold, StratifiedShuffleSplit
 
 ADULT = [
     "age",
@@ -45,6 +45,14 @@ def _car(folder):
     return frame.drop(columns="class"), frame["class"]
 
 
+def _headed(name, target):
+    def read(folder):
+        frame = pd.read_csv(folder / name / f"{name}.csv", na_values=[" "])
+        return frame.drop(columns=target), frame[target]
+
+    return read
+
+
 def _shipped(load):
     return lambda folder: load(return_X_y=True, as_frame=True)
 
@@ -64,6 +72,25 @@ _READERS = {
     "digits": _shipped(datasets.load_digits),
 }
 NAMES = list(_READERS)
+_READERS |= {
+    "taiwan": _headed("taiwan", "default"),
+    "hmeq": _headed("hmeq", "BAD"),
+    "telco": _headed("telco", "Churn"),
+    "spambase": _headed("spambase", "Spam"),
+}
+RISK_TABLES = ["taiwan", "hmeq", "telco", "spambase", "german", "compas", "adult"]
+"""Those of two classes on which risk scores are compared."""
+
+
+def read(folder, name):
+    """The whole table, as (X, y)."""
+    return _READERS[name](folder)
+
+
+def quarters(X, y, seed, count=1):
+    """`count` training and test pairs of (X, y), each with a stratified quarter held out."""
+    parts = StratifiedShuffleSplit(count, test_size=0.25, random_state=seed).split(X, y)
+    return [[(X.iloc[rows], y.iloc[rows]) for rows in part] for part in parts]
 
 
 def splits(folder, name, seed):

@@ -31,7 +31,7 @@ from nesy.simplify.discretisation import named_values
 from nesy.training.cegis.learning import Requirements, certified
 from nesy.training.decision_lists.learning import Goal, is_truth_table, learn
 from nesy.training.decision_lists.thresholds import roundest_moment
-from nesy.training.examples import Examples, evidence_of
+from nesy.training.examples import Examples
 from nesy.training.holdout import held_out
 
 _FEWEST_TO_SPLIT = 10
@@ -75,7 +75,7 @@ class RulebookLearner:
             fitted,
             counts=examples.counts(theory),
             class_weights=self.goal.class_weights,
-            row_weight=float(examples.weights.sum() / evidence_of(examples.weights).sum()),
+            row_weight=float(examples.weights.sum() / examples.evidence.sum()),
         )
         model = Model(theory, fitted, digests=(self.data.digest(),))
         verdicts: list[Verdict] = []

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -9,6 +10,9 @@ from nesy.data.cells import Cells
 from nesy.data.crisp import deciding_rules, heads_of
 from nesy.errors import InputError
 from nesy.logic.theory import Theory
+
+_MOST_REPEATS = 10
+"""The largest mean of weights that count as repeated rows."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +30,10 @@ class Examples:
         cells = {name: column[rows] for name, column in self.cells.items()}
         return Examples(cells, self.labels[rows], self.weights[rows])
 
+    @cached_property
+    def evidence(self) -> np.ndarray:
+        return evidence_of(self.weights, self.labels)
+
     def deciding(self, theory: Theory) -> np.ndarray:
         return deciding_rules(theory, theory.outputs.names[0], self.cells, len(self))
 
@@ -40,16 +48,48 @@ class Examples:
         return counts[:-1]
 
 
-def evidence_of(sample_weights: np.ndarray) -> np.ndarray:
-    """Weights under which a heavy row is still one witness, so that no rule is made for it alone.
+def evidence_of(sample_weights: np.ndarray, labels: np.ndarray | None = None) -> np.ndarray:
+    """How many rows each one counts as. Rescaling all the weights leaves it as it is.
 
-    Small whole numbers count as repeated rows. Other sample weights are put on the scale of Kish's
-    effective sample.
+    Small whole multiples of one unit count as repeated rows. Other weights are put on the scale of
+    Kish's effective sample, on which a heavy row is still about one witness.
     """
-    if (sample_weights % 1 == 0).all() and sample_weights.mean() <= 10:
-        return sample_weights
-    shares = sample_weights / sample_weights.sum()
-    return shares / (shares**2).sum()
+    repeats = repeats_in(sample_weights, labels)
+    if repeats is not None:
+        return repeats
+    ratios = relative(sample_weights)
+    return ratios * (ratios.sum() / (ratios**2).sum())
+
+
+def repeats_in(sample_weights: np.ndarray, labels: np.ndarray | None = None) -> np.ndarray | None:
+    """The weights as counts of rows, in the largest unit that they share, if they look like counts.
+
+    Unequal weights that follow from the `labels` alone are class weights, whatever their ratio.
+    """
+    used = sample_weights > 0
+    if not used.any():
+        return np.zeros(len(sample_weights))
+    weights = sample_weights[used]
+    if weights.min() == weights.max():
+        return used.astype(float)
+    if labels is not None:
+        _, first, place = np.unique(labels[used], return_index=True, return_inverse=True)
+        if len(first) < len(weights) and (weights == weights[first][place]).all():
+            return None
+    if weights.mean() > 2 * _MOST_REPEATS * weights.min():
+        return None
+    for least in range(1, _MOST_REPEATS + 1):
+        counts = sample_weights / weights.min() * least
+        whole = counts.round()
+        if np.allclose(counts, whole, rtol=1e-6, atol=0):
+            return whole if whole[used].mean() <= _MOST_REPEATS else None
+    return None
+
+
+def relative(weights: np.ndarray) -> np.ndarray:
+    """As shares of the largest, less the last bits, in which rescaled weights would differ."""
+    fractions, exponents = np.frexp(weights / weights.max())
+    return np.ldexp((fractions * 2.0**36).round(), exponents - 36)
 
 
 def checked_weights(weights: np.ndarray, rows: int) -> np.ndarray:

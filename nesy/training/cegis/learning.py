@@ -33,7 +33,7 @@ from nesy.training.cegis.repair import Repair
 from nesy.training.cegis.shapes import learn_shaped, shapes_cost_nothing
 from nesy.training.cegis.violations import Demands
 from nesy.training.decision_lists.learning import Goal, learn, literal_count
-from nesy.training.examples import Examples, evidence_of
+from nesy.training.examples import Examples
 
 SECONDS = 120.0
 """For each stage: finding that the requirements can be met, and repairing one rulebook."""
@@ -93,7 +93,7 @@ class Requirements:
     def learn(self, examples: Examples, goal: Goal) -> Theory:
         """As the function `learn`, but with no counterexample to any of the properties."""
         bars = list(dict.fromkeys(bar for found in self.plans for bar in found.bars))
-        costs = evidence_of(examples.weights)
+        costs = examples.evidence
         if goal.class_weights is not None:
             costs = costs * goal.class_weights[examples.labels] / goal.class_weights.max()
         repair = Repair(self.demands, bars, replace(examples, weights=costs), Budget(0))

@@ -24,7 +24,7 @@ from nesy.training.decision_lists.conditions import ANY, CATEGORIES, NUMBERS, pr
 from nesy.training.decision_lists.mdl import Pricing
 from nesy.training.decision_lists.search import MOST_RULES, Rulebook, SearchProblem, search
 from nesy.training.decision_lists.thresholds import best_threshold
-from nesy.training.examples import Examples, evidence_of
+from nesy.training.examples import Examples
 
 _MOST_LEVELS = 10
 
@@ -74,7 +74,7 @@ def learn(
     left = (examples.deciding(replace(written, rules=first)) == ABSTAIN) & (predicted != ABSTAIN)
     rest, classes = examples[left], len(output.values)
     rest = replace(rest, cells={name: x for name, x in rest.cells.items() if name not in unread})
-    evidence = evidence_of(examples.weights)
+    evidence = examples.evidence
     class_weights = np.ones(classes) if goal.class_weights is None else goal.class_weights
     by_row = class_weights[examples.labels]
     weights = _costs(evidence, by_row)
@@ -117,7 +117,7 @@ def learn(
 
 def is_truth_table(examples: Examples) -> bool:
     """Whether the rows hold every combination of the columns that matter."""
-    labels, evidence = examples.labels, evidence_of(examples.weights)
+    labels, evidence = examples.labels, examples.evidence
     columns = [bins_of(name, cells, labels, evidence) for name, cells in examples.cells.items()]
     return _table_in(columns, labels, evidence) is not None
 

@@ -6,7 +6,16 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from nesy.logic.formula import Comparison, Count, Formula, Literal, Score, fold
+from nesy.logic.formula import (
+    Comparison,
+    Count,
+    FloatScore,
+    Formula,
+    Literal,
+    Score,
+    fold,
+    refuse_floats,
+)
 from nesy.logic.theory import Theory
 from nesy.logic.vocabulary import exact
 
@@ -295,6 +304,8 @@ def lower(theory: Theory) -> Problem:
         return total(args, [(lead[arg],) for arg in args], ">=", other[0] - own[0])
 
     def gate(node: Formula, args: list[Any]) -> Any:
+        if isinstance(node, FloatScore):
+            refuse_floats([node], "A circuit")
         if isinstance(node, Score):  # No gate, but a constant and the weight of each gate.
             weights: Counter[int] = Counter()
             for arg, weight in zip(args, node.weights, strict=True):

@@ -13,9 +13,11 @@ from nesy.logic.formula import (
     ORDERS,
     Comparison,
     Count,
+    FloatScore,
     Formula,
     Literal,
     Score,
+    Softmax,
     all_of,
     fold,
     walk,
@@ -34,7 +36,6 @@ _CONNECTIVES: dict[str, Callable[[np.ndarray], Any]] = {
     "xor": lambda args: args.sum(axis=0) % 2 == 1,
     "->": lambda args: ~args[0] | args[1],
     "<->": lambda args: args[0] == args[1],
-    "highest": lambda args: args[0] == args.max(axis=0),
 }
 
 
@@ -73,7 +74,17 @@ def _holding(
             return _tested(node, cells[node.concept])
         if isinstance(node, Comparison):
             return _compared(node, cells, rows)
-        stacked = np.array(args, int if node.op == "highest" else bool).reshape(len(args), rows)
+        if isinstance(node, FloatScore):
+            total = np.full(rows, node.constant, node.floats.dtype)
+            for weight, holds in zip(np.array(node.weights, total.dtype), args, strict=True):
+                np.add(total, weight, out=total, where=holds)
+            return (total / total.dtype.type(node.floats.divisor)).astype(float)
+        if isinstance(node, Softmax):
+            cases, case_of = np.unique(np.stack(args, axis=1), axis=0, return_inverse=True)
+            return np.array([node.of(case) for case in cases.tolist()])[case_of.ravel()]
+        if node.op == "highest":
+            return _is_highest(node.args[0], np.array(args))
+        stacked = np.array(args, bool).reshape(len(args), rows)
         if isinstance(node, Score):
             return node.constant + np.array(node.weights, int) @ stacked
         if isinstance(node, Count):
@@ -81,6 +92,27 @@ def _holding(
         return _CONNECTIVES[node.op](stacked)
 
     return fold(formulas, truth)
+
+
+def totals_of(scores: Sequence[Formula], cells: Mapping[str, Cells], rows: int) -> list[np.ndarray]:
+    """`[rows]` for each score: millionths for a `Score`, and points for a `FloatScore`."""
+    step = max(1024, _MOST_CELLS // len(walk(scores))) if scores else 1024
+    parts = [
+        _holding(scores, {n: x[at : at + step] for n, x in cells.items()}, min(step, rows - at))
+        for at in range(0, max(rows, 1), step)
+    ]
+    return [np.concatenate(own) for own in zip(*parts, strict=True)]
+
+
+def _is_highest(first: Formula, totals: np.ndarray) -> np.ndarray:
+    """`[rows]`, from `[scores, rows]`."""
+    behind = totals.max(axis=0) - totals[0]
+    result = behind == 0
+    if isinstance(first, FloatScore) and first.floats.softmax:
+        for row in np.flatnonzero(~result & (behind <= first.floats.error(0, 0))):
+            compared = first.floats.compared(totals[:, row].tolist())
+            result[row] = compared[0] == max(compared)
+    return result
 
 
 def _tested(literal: Literal, cells: Cells) -> np.ndarray:

@@ -9,6 +9,7 @@ from nesy.exports.problog import problog_text
 from nesy.exports.smt2 import smt2_text
 from nesy.exports.sql.expression import sql_text
 from nesy.exports.sympy import sympy_text
+from nesy.logic.formula import refuse_floats
 from nesy.logic.theory import remedy
 from nesy.model.model import Model
 from nesy.model.opening import ModelLike, as_model
@@ -44,4 +45,6 @@ def export(model: ModelLike, format: str, *, dialect: str | None = None) -> str:
         raise InputError(
             f"The model is a network or a function, and has no rules to export. {remedy('opaque')}"
         )
+    if name not in ("text", "json"):
+        refuse_floats(model.theory().formulas, f"An export to {name}")
     return FORMATS[name](model) if dialect is None else sql_text(model, dialect)

@@ -26,8 +26,9 @@ from nesy.data.table import Table
 from nesy.errors import InputError
 from nesy.fitting.features import features_of, refuse_continuous
 from nesy.fitting.options import ColumnRoles, RuleOptions, check_counts
+from nesy.fitting.plain import fit_all
 from nesy.fitting.reading import LabelledTable, cell_options, declare_columns
-from nesy.fitting.rulebook import RulebookLearner
+from nesy.fitting.scorecard import learner_for
 from nesy.language.display import Shown
 from nesy.language.reading import source_for
 from nesy.logic.theory import Theory
@@ -71,8 +72,12 @@ class RuleClassifier(ClassifierMixin, BaseEstimator):
     def __init__(
         self,
         *,
+        reasoner: str | None = None,
         max_rules: int | None = None,
         max_literals: int | None = None,
+        points: int | None = None,
+        cutoff: float | str | None = None,
+        positive: Any = None,
         class_weight: str | Mapping[Any, float] | None = None,
         rules: str | os.PathLike[str] | None = None,
         learn: bool = True,
@@ -85,8 +90,12 @@ class RuleClassifier(ClassifierMixin, BaseEstimator):
         date_order: str | None = None,
         random_state: int | np.random.RandomState | None = 0,
     ) -> None:
+        self.reasoner = reasoner
         self.max_rules = max_rules
         self.max_literals = max_literals
+        self.points = points
+        self.cutoff = cutoff
+        self.positive = positive
         self.class_weight = class_weight
         self.rules = rules
         self.learn = learn
@@ -121,6 +130,10 @@ class RuleClassifier(ClassifierMixin, BaseEstimator):
             max_literals=self.max_literals,
             class_weight=self.class_weight,
             seed=seed if isinstance(seed, int) else check_random_state(seed).randint(2**31),
+            is_additive=self.reasoner == "linear",
+            points=self.points,
+            cutoff=self.cutoff,
+            positive=self.positive,
         )
         reading = self._reading()
         table = self._table(X, cell_options(reading, options.written), reset=True)
@@ -139,7 +152,7 @@ class RuleClassifier(ClassifierMixin, BaseEstimator):
         target = Concept(fresh_name(name, cells), values)
         examples = Examples(cells, labels, weights)
         data = LabelledTable.of(table, roles, reading, target, examples, strict=options.strict)
-        model, self.verdicts_ = RulebookLearner(data, options).fit()
+        model, self.verdicts_ = fit_all(learner_for(data, options))
         self.classes_ = classes
         self._keep(model)
         return self

@@ -48,9 +48,14 @@ class RuleOptions:
     max_literals: int | None
     class_weight: str | Mapping[Any, float] | None
     seed: int
+    is_additive: bool = False
+    points: int | None = None
+    cutoff: float | str | None = None
+    positive: Any = None
 
     def __post_init__(self) -> None:
         check_counts(0, max_rules=self.max_rules, max_literals=self.max_literals, seed=self.seed)
+        check_counts(1, points=self.points)
         if not self.learn and self.written is None:
             remedy = spelt("Give them as rules=", "Give a file of them with --rules")
             raise InputError(f"{no_learning()} needs rules to keep. {remedy}.")
@@ -98,10 +103,10 @@ class NetworkOptions:
                 "Rules cannot test text or images themselves. Name columns of concept labels with "
                 f"{concepts}, or describe the concepts with {phrases}."
             )
-        # A rulebook alone is what these values ask for, so they may be given.
-        implied = {"reasoner": "cmr", "selector": "none", "exact": True}
+        # Rules alone are what these values ask for, so they may be given.
+        implied = {"reasoner": ("cmr", "linear"), "selector": ("none",), "exact": (True,)}
         for name, given in vars(self).items():
-            if given and given != implied.get(name):
+            if given and given not in implied.get(name, ()):
                 raise InputError(
                     f"{option(name)} is for a model that predicts concepts from the other columns. "
                     f"Name the concepts with {concepts}, or leave the option out."

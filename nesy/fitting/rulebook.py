@@ -1,16 +1,14 @@
-"""Learning, proving and measuring a decision list whose rules test a table's own columns."""
+"""Learning a decision list whose rules test a table's own columns."""
 
-import sys
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 
 import numpy as np
 
-from nesy.data.cells import Categories
-from nesy.errors import InputError, counted
-from nesy.fitting.features import class_weights_of, vocabulary_of, warn_of_unpredicted
+from nesy.errors import InputError
+from nesy.fitting.features import class_weights_of, vocabulary_of
 from nesy.fitting.options import RuleOptions, no_learning
-from nesy.fitting.reading import LabelledTable, TableLike
+from nesy.fitting.reading import LabelledTable
 from nesy.language.binding import PRESENCE
 from nesy.language.literals import is_name
 from nesy.language.reading import read_theory
@@ -22,23 +20,14 @@ from nesy.logic.properties import Independent, Monotone
 from nesy.logic.theory import Theory
 from nesy.logic.vocabulary import Vocabulary
 from nesy.model.model import Model
-from nesy.model.scores import Scores
 from nesy.model.unread import without_unread_cells
 from nesy.proofs.setting import read_setting
-from nesy.proofs.verdict import Verdict
 from nesy.records.fitted import Fitted
 from nesy.simplify.discretisation import named_values
-from nesy.training.cegis.learning import Requirements, certified
-from nesy.training.decision_lists.learning import Goal, is_truth_table, learn
+from nesy.training.cegis.learning import Requirements
+from nesy.training.decision_lists.learning import Goal, learn
 from nesy.training.decision_lists.thresholds import roundest_moment
 from nesy.training.examples import Examples
-from nesy.training.holdout import held_out
-
-_FEWEST_TO_SPLIT = 10
-_WHOLE = (
-    "The rows are a whole truth table, and the saved rules fit every one. The held-out figures are "
-    "of rules that lacked part of it, so they matter only if the labels are noisy."
-)
 
 
 class RulebookLearner:
@@ -67,54 +56,17 @@ class RulebookLearner:
             return self.requirements.learn(examples, self.goal)
         return learn(self.written, examples, self.goal) if self.options.learn else self.written
 
-    def fit(self) -> tuple[Model, list[Verdict]]:
-        """The model of all the rows, and the proofs of its requirements."""
-        examples, fitted, required = self.examples, self.data.fitted, self.options.required
+    def learn(self, examples: Examples) -> Model:
+        """The model of these rows. It meets the requirements, but is not yet certified."""
+        fitted, required = self.data.fitted, self.options.required
         theory = _finished(self.search(examples), self.written, examples, fitted, required)
         fitted = replace(
             fitted,
-            counts=examples.counts(theory),
+            counts=None if theory.links else examples.counts(theory),
             class_weights=self.goal.class_weights,
             row_weight=float(examples.weights.sum() / examples.evidence.sum()),
         )
-        model = Model(theory, fitted, digests=(self.data.digest(),))
-        verdicts: list[Verdict] = []
-        if required is not None:
-            model, verdicts = certified(model, required)
-        warn_of_unpredicted(theory, examples, fitted.class_weights, learnt=self.options.learn)
-        return model, verdicts
-
-
-def fit_rulebook(
-    data: LabelledTable, validation: TableLike | None, options: RuleOptions, progress: bool
-) -> Model:
-    """The rules learn from all rows. Without a validation table, a second fit measures them."""
-    groups, learner = data.groups()[data.kept], RulebookLearner(data, options)
-    examples, written = learner.examples, learner.written
-    unseen = None if validation is None else data.validation(validation, written)
-    if progress:
-        size = f"{counted(len(examples), 'row')} of {counted(len(written.vocabulary), 'column')}"
-        print(f"{'Learning from' if options.learn else 'Counting on'} {size}...", file=sys.stderr)
-    model, verdicts = learner.fit()
-    if unseen is not None:
-        found = model.run(model.dataset(unseen.table))
-        found.blanks.warn(unseen.table)
-        scores = Scores.of(unseen.labels, found.answers[data.target.name], unseen.weights)
-        return data.summarised(model, scores, unseen.title, verdicts)
-
-    test = held_out(examples.labels, groups, options.seed) & (len(examples) >= _FEWEST_TO_SPLIT)
-    theory, trial = model.theory(), examples[test]
-    if progress and test.any() and options.learn:
-        print("Learning again without a fifth of them, to measure...", file=sys.stderr)
-    predicted = trial.predicted(learner.search(examples[~test]) if test.any() else theory)
-    scores = Scores.of(Categories(data.target.values, trial.labels), predicted, trial.weights)
-    if not options.learn:
-        title = "nothing was learnt; whoever wrote the rules may have seen these rows"
-        return data.summarised(model, scores, title, verdicts)
-    title = "rules learnt in the same way without them; the saved rules learnt from all rows"
-    is_exact = (examples.predicted(theory) == examples.labels).all()
-    is_whole = is_exact and scores.rows and scores.accuracy < 1 and is_truth_table(examples)
-    return data.summarised(model, scores, title, verdicts, notes=[_WHOLE] if is_whole else [])
+        return Model(theory, fitted, digests=(self.data.digest(),))
 
 
 def _starting_theory(data: LabelledTable, examples: Examples, options: RuleOptions) -> Theory:

@@ -13,8 +13,8 @@ from nesy.base.options import option, options_as
 from nesy.base.table_options import Names, as_names, checked_reading
 from nesy.errors import InputError
 from nesy.fitting.options import ColumnRoles, NetworkOptions, RuleOptions, check_types
+from nesy.fitting.plain import fit_plain
 from nesy.fitting.reading import TableLike, read_labelled
-from nesy.fitting.rulebook import fit_rulebook
 from nesy.language.reading import source_for
 from nesy.model.model import Model
 from nesy.model.opening import check_suffix, save
@@ -34,6 +34,9 @@ def fit_table(
     strict: bool = False,
     max_rules: int | None = None,
     max_literals: int | None = None,
+    points: int | None = None,
+    cutoff: float | str | None = None,
+    positive: Any = None,
     ignore: Names = None,
     categorical: Names = None,
     class_weight: str | Mapping[Any, float] | None = None,
@@ -78,6 +81,9 @@ def fit_table(
         require: properties, as text or a path. Unless each is proved, this raises.
         strict: whether every column may be blank, and not just those that are in training.
         max_rules, max_literals: budgets for a rulebook with no encoder. `otherwise` is free.
+        points: for additive rules, round to whole points of at most this size.
+        cutoff: the probability from which the positive class is given, "recall=0.8" or "cost=5".
+        positive: the class that a cut-off and the figures are about. By default, the rarer.
         ignore: columns to leave out.
         categorical: columns of numbers or dates that are codes.
         class_weight: "balanced", or what an error costs by class, as in `{"refused": 3}`.
@@ -147,6 +153,10 @@ def fit_table(
         max_literals=max_literals,
         class_weight=class_weight,
         seed=int(seed),
+        is_additive=reasoner == "linear",
+        points=points,
+        cutoff=cutoff,
+        positive=positive,
     )
     networks = NetworkOptions(
         phrases=phrases,
@@ -173,7 +183,7 @@ def fit_table(
         model = fit_concept_model(data, validation, architecture, checkpoint, progress)
     else:
         data = read_labelled(table, reading, roles, options)
-        model = fit_rulebook(data, validation, options, progress)
+        model = fit_plain(data, validation, options, progress)
     if output is not None and is_first():
         save(model, output)
         if checkpoint is not None:

@@ -17,7 +17,17 @@ from torch import Tensor
 from nesy.compilers.arithmetic_circuit import offsets
 from nesy.data.crisp import ABSTAIN, decide_rows
 from nesy.kernels.constants import Constant
-from nesy.logic.formula import Comparison, Count, Formula, Literal, Score, all_of, fold
+from nesy.logic.formula import (
+    Comparison,
+    Count,
+    FloatScore,
+    Formula,
+    Literal,
+    Score,
+    all_of,
+    fold,
+    refuse_floats,
+)
 from nesy.logic.theory import Theory
 from nesy.logic.vocabulary import Vocabulary, exact
 
@@ -145,6 +155,8 @@ class _Graph:
             return self._leaf(formula.concept, [formula.holds(value) for value in values])
         if isinstance(formula, Comparison):
             return self._compared(formula)
+        if isinstance(formula, FloatScore):
+            refuse_floats([formula], "A torch layer")
         if isinstance(formula, Score):
             return self.gate(_SUM, formula.constant, [*zip(args, formula.weights, strict=True)])
         if isinstance(formula, Count):

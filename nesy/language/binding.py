@@ -25,6 +25,7 @@ from nesy.language.printing import COUNTS, value_text
 from nesy.language.syntax import RuleText, Syntax
 from nesy.logic.cells import HOLDS, as_cell, before_cuts, cell_text, is_missing, misread
 from nesy.logic.dates import SPANS, moment_in
+from nesy.logic.floats import Floats
 from nesy.logic.formula import (
     FALSE,
     MILLION,
@@ -33,6 +34,7 @@ from nesy.logic.formula import (
     Comparison,
     Connective,
     Count,
+    FloatScore,
     Formula,
     Literal,
     Score,
@@ -42,12 +44,13 @@ from nesy.logic.formula import (
     fold,
     negation,
 )
+from nesy.logic.properties import Probability
 from nesy.logic.theory import check_node
 from nesy.logic.vocabulary import UNLISTED, Concept, Value, Vocabulary, exact, is_number
 
 CONNECTIVES = ("not", "and", "or", "xor", "->", "<->")
 PRESENCE = ("decided", "missing")
-PAIRED = ("independent", "monotone")
+PAIRED = ("independent", "monotone", "blank_never_helps")
 FUNCTIONS = (*COUNTS, *PRESENCE, *PAIRED)
 _MIRRORED = {"=": "=", "<": ">", "<=": ">=", ">": "<", ">=": "<="}
 _GROUP = re.compile(r"[0-9],0[0-9]{2}\b")
@@ -94,6 +97,10 @@ def ambiguity(word: str) -> str:
     )
 
 
+def is_probability(node: Syntax) -> bool:
+    return node.kind == "call" and node.token.lower() == "probability"
+
+
 def _equal(one: Concept, other: Concept) -> Formula:
     if one.is_numeric and other.is_numeric:
         return Comparison(((1, one.name),), "=", ((1, other.name),))
@@ -102,10 +109,13 @@ def _equal(one: Concept, other: Concept) -> Formula:
 
 
 class Binder:
-    """Reads formulas in which each name must be one of `names`."""
+    """Reads formulas in which each name must be one of `names`.
 
-    def __init__(self, source: RuleText, names: Vocabulary) -> None:
-        self._source, self._names = source, names
+    They may test the probabilities of `outputs`.
+    """
+
+    def __init__(self, source: RuleText, names: Vocabulary, outputs: Container[str] = ()) -> None:
+        self._source, self._names, self._outputs = source, names, outputs
 
     def _fail(self, node: Syntax, problem: str) -> NoReturn:
         self._source.fail(node.token, problem)
@@ -125,6 +135,41 @@ class Binder:
             else:
                 constant += int(weight)
         return Score(constant, tuple(weights), tuple(args))
+
+    def float_score(self, root: Syntax, floats: Floats) -> FloatScore:
+        """The order of the terms matters, so only a first one is the constant."""
+        constant, weights, args = 0.0, [], []
+        for place, [(sign, term)] in enumerate(map(signed_leaves, root.args)):
+            if not (number := number_of(self._source, Syntax("number", term.token))) < 1e30:
+                self._fail(term, "A weight is under 1e30.")
+            if term.args or place:
+                weights.append(floats.rounded(sign * number))
+                args.append(self.formula(*term.args) if term.args else TRUE)
+            else:
+                constant = floats.rounded(sign * number)
+        return FloatScore(constant, tuple(weights), tuple(args), floats)
+
+    def probability(self, call: Syntax) -> Probability:
+        test = self.formula(call.args[0]) if len(call.args) == 1 else None
+        if not self._outputs:
+            self._fail(call, "Only a property can test a probability. A rule tests concepts.")
+        if isinstance(test, Literal) and test.concept in self._outputs and test.constants:
+            output = self._names[test.concept]
+            if len(places := test.positions(output)) == 1:
+                return Probability(output.name, output.values[min(places)])
+        return self._fail(
+            call, "probability takes one class of an output, as in probability(y = bad)."
+        )
+
+    def _threshold(self, left: Syntax, op: str, right: Syntax) -> Literal:
+        if is_probability(right):
+            left, op, right = right, _MIRRORED[op], left
+        probability = self.probability(left)
+        if leaf_of(right).kind != "number":
+            self._fail(right, "A probability is compared with one number, such as 0.3 or 30%.")
+        if not 0 <= (bound := number_of(self._source, right)) <= 1:
+            self._fail(right, "A probability lies from 0 to 1. Write 30% as 0.3, or with its sign.")
+        return Literal(probability, op, bound)
 
     def value(self, concept: Concept, node: Syntax) -> Value:
         """A value of the concept, which some cell is read as."""
@@ -208,11 +253,15 @@ class Binder:
             values = tuple(self.value(concept, arg) for arg in node.args[1:])
             return Literal(concept.name, node.kind, values)
         if node.kind in ORDERS or node.kind == "!=":
-            formula = self._compare(node.args[0], node.kind.lstrip("!"), node.args[1])
-            with self._source.locating(node):
-                check_node(formula, self._names)
+            sides = node.args[0], node.kind.lstrip("!"), node.args[1]
+            if any(map(is_probability, node.args)):
+                formula: Formula = self._threshold(*sides)
+            else:
+                formula = self._compare(*sides)
+                with self._source.locating(node):
+                    check_node(formula, self._names)
             return negation(formula) if node.kind == "!=" else formula
-        if node.kind == "call":
+        if node.kind == "call" and not is_probability(node):
             return self._call(node, args)
         refuse_hyphen(self._source, node, self._names)
         return node
@@ -271,6 +320,8 @@ class Binder:
         sides = signed_leaves(left), signed_leaves(right)
         leaves = [leaf for side in sides for _, leaf in side]
         for leaf in leaves:
+            if is_probability(leaf):
+                self._fail(leaf, "A probability is compared with one number, never in a sum.")
             if leaf.kind != "number" and is_constant(self._source, leaf, self._names):
                 if leaf.kind == "joined" and moment_in(leaf.token) is None:
                     number_of(self._source, leaf)
@@ -347,7 +398,7 @@ class Binder:
                 "to some rows, add 'assume FORMULA.'",
             )
         if function not in COUNTS:
-            hint = suggestion(function, FUNCTIONS)
+            hint = suggestion(function, (*FUNCTIONS, "probability"))
             self._fail(node, f"There is no {function}(..). {hint}")
         bound = category_of(self._source, node.args[0])
         if type(bound) is not int or bound < 0 or len(args) < 2:

@@ -3,27 +3,28 @@
 import re
 from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import replace
-from decimal import Decimal
 from itertools import zip_longest
 from typing import Any
 
 from nesy.errors import LimitError
+from nesy.language.points import against_probabilities, floats_text, link_text, sum_text
 from nesy.logic.cells import Spelt, as_cell, cell_text, missing_codes, read_cell
 from nesy.logic.dates import SPANS
 from nesy.logic.formula import (
-    MILLION,
+    AnyScore,
     Comparison,
     Count,
+    FloatScore,
     Formula,
     Literal,
-    Score,
     conjuncts,
     fold,
     score_of,
     tests_by_name,
 )
+from nesy.logic.links import scoring_of
 from nesy.logic.numerals import LARGEST, percent_text, plain_number
-from nesy.logic.properties import Claim, Independent, Monotone
+from nesy.logic.properties import Claim, Independent, Monotone, Probability
 from nesy.logic.theory import Rule, Theory, forbids_blank
 from nesy.logic.vocabulary import Concept, Value, Vocabulary, World, is_number
 
@@ -52,6 +53,8 @@ _BINDING = {"<->": 0, "->": 1, "xor": 2, "or": 3, "and": 4, "not": 5}
 _TIGHTEST = 6
 _NO_NAMES = Vocabulary({})
 _MOST_CHARACTERS = 10**7
+_MOST_ON_A_LINE = 4
+"""A score with more terms prints as a table."""
 
 
 def value_text(value: Value, names: Container[str] = ()) -> str:
@@ -92,8 +95,8 @@ def formula_text(formula: Formula, names: Vocabulary = _NO_NAMES) -> str:
         if isinstance(node, Comparison):
             sides = (re.sub("^- ", "-", side) for side in sides_of(node, names, value_text))
             return f" {node.op} ".join(sides), _BINDING["not"]
-        if isinstance(node, Score):
-            return _score_text(node, [arg for arg, _ in args]), _TIGHTEST
+        if isinstance(node, AnyScore):
+            return sum_text(node, [arg for arg, _ in args]), _TIGHTEST
         if isinstance(node, Count):
             function = next(name for name, op in COUNTS.items() if op == node.op)
             return f"{function}({', '.join([str(node.bound), *(a for a, _ in args)])})", _TIGHTEST
@@ -113,6 +116,8 @@ def claim_text(claim: Claim, names: Vocabulary = _NO_NAMES) -> str:
         return f"independent({', '.join([first, *map(value_text, claim.columns)])})"
     if isinstance(claim, Monotone):
         args = [formula_text(claim.formula, names), value_text(claim.column)]
+        if claim.from_blank:
+            return f"blank_never_helps({', '.join(args)})"
         if claim.order:
             args.append(f"[{', '.join(map(value_text, claim.order))}]")
         if claim.decreasing:
@@ -126,7 +131,36 @@ def rule_text(rule: Rule, names: Vocabulary = _NO_NAMES) -> str:
         condition = f"scores {formula_text(score, names)}"
     else:
         condition = "otherwise" if rule.is_default else f"if {formula_text(rule.body, names)}"
-    return f"{value_text(rule.output)} = {value_text(rule.value)} {condition}."
+    return f"{_head_text(rule.output, rule.value)} {condition}."
+
+
+def _head_text(output: str, value: Value) -> str:
+    return f"{value_text(output)} = {value_text(value)}"
+
+
+def _table_text(rule: Rule, score: AnyScore, names: Vocabulary) -> str:
+    """A score with a line for each term."""
+    conditions = [formula_text(arg, names) for arg in score.args]
+    table = sum_text(score, conditions, as_table=True)
+    return f"{_head_text(rule.output, rule.value)} scores {table}."
+
+
+def scoring_lines(theory: Theory) -> list[str]:
+    """The statements that say what the scores mean, and how they are added."""
+    links = (x for x in theory.links if scoring_of(theory, x.output))
+    lines = [link_text(x, _head_text(x.output, x.value)) for x in links]
+    scores = ((rule.output, score_of(rule.body)) for rule in theory.rules)
+    added = {name: x.floats for name, x in scores if isinstance(x, FloatScore)}
+    return lines + [floats_text(floats, value_text(name)) for name, floats in added.items()]
+
+
+def _about_probabilities(theory: Theory) -> Iterator[str]:
+    for name in dict.fromkeys(link.output for link in theory.links):
+        if scoring := scoring_of(theory, name):
+            heads = {value: _head_text(name, value) for value in scoring.scores}
+            yield from against_probabilities(scoring, heads)
+            if len(theory.rules_for(name)) > len(heads):
+                yield "Rules before the scores override the decision, never the probability."
 
 
 def preface(theory: Theory) -> list[str]:
@@ -134,6 +168,7 @@ def preface(theory: Theory) -> list[str]:
     lines = [_PREFACES[theory.relation]] if theory.relation in _PREFACES else []
     if any(score_of(rule.body) for rule in theory.rules):
         lines.append("The highest score decides, and the first in a tie.")
+        lines += _about_probabilities(theory)
     if theory.relation in ("local", "approximate") and not theory.rules:
         lines.append("None are extracted from its present weights. Call extract, or nesy.fit.")
     if theory.reads_input and theory.rules:
@@ -153,13 +188,16 @@ def theory_text(theory: Theory, notes: Sequence[str] = ()) -> str:
     texts = []
     last = {rule.output: index for index, rule in enumerate(theory.rules)}
     for index, rule in enumerate(theory.rules):
-        text = rule_text(rule, names)
+        score = score_of(rule.body)
+        is_table = score and (theory.links or len(score.args) > _MOST_ON_A_LINE)
+        text = _table_text(rule, score, names) if score and is_table else rule_text(rule, names)
         # Only an output's last rule may say "otherwise", and only where the order matters.
         if rule.is_default and (index != last[rule.output] or theory.relation == "selected"):
             text = text.removesuffix("otherwise.") + "if true."
         texts.append(text)
     width = max((len(text) for text in texts if len(text) <= 70), default=0)
     lines += [f"{t:{width}}  % {n}" for t, n in zip(texts, notes, strict=True)] if notes else texts
+    lines += scoring_lines(theory)
     if theory.filled:
         filled = " and ".join(f"decided({value_text(name)})" for name in theory.filled)
         lines.append(f"assume {filled}.  % A blank there gets no answer.")
@@ -248,12 +286,17 @@ def rules_json(theory: Theory) -> dict[str, Any]:
             for rule, count in zip_longest(theory.rules, theory.counts)
         ],
         "assumptions": [formula_text(f, theory.vocabulary) for f in theory.assumptions],
+        **({"scoring": lines} if (lines := scoring_lines(theory)) else {}),
         **({"reading": lines} if (lines := reading_lines(theory)) else {}),
     }
 
 
 def _literal_text(literal: Literal, names: Vocabulary) -> str:
     name = value_text(literal.concept)
+    if isinstance(literal.concept, Probability):
+        name = f"probability({_head_text(literal.concept.output, literal.concept.value)})"
+        if literal.op == "decided":
+            return name
     if literal.op in ("decided", "missing"):
         return f"{literal.op}({name})"
     constants = constants_of(literal, names)
@@ -262,13 +305,6 @@ def _literal_text(literal: Literal, names: Vocabulary) -> str:
     if literal.value is True:
         return f"not {name}" if literal.negated else name
     return f"{name} {literal.op} {value_text(constants[0], names)}"
-
-
-def _score_text(score: Score, args: list[str]) -> str:
-    factors = [f" * {arg}" if re.fullmatch(WORD, arg) else f" * ({arg})" for arg in args]
-    terms = zip((score.constant, *score.weights), ["", *factors], strict=True)
-    text = " ".join(f"{'-' if w < 0 else '+'} {Decimal(abs(w)) / MILLION:f}{x}" for w, x in terms)
-    return text[2:] if score.constant >= 0 else f"-{text[2:]}"
 
 
 def sides_of(node: Comparison, names: Vocabulary, spelt: Callable[[Value], str]) -> Iterator[str]:

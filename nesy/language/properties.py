@@ -5,15 +5,20 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from lark import Token
 
 from nesy.errors import InputError
-from nesy.language.binding import FUNCTIONS, PAIRED, Binder
+from nesy.language.binding import FUNCTIONS, PAIRED, Binder, is_probability
 from nesy.language.literals import category_of, is_name
 from nesy.language.printing import value_text
 from nesy.language.syntax import RuleText, Syntax
-from nesy.logic.formula import Formula, fold, walk
+from nesy.logic.formula import Formula, Literal, fold, walk
 from nesy.logic.properties import Claim, Independent, Monotone, Property
 from nesy.logic.theory import Theory
 from nesy.logic.vocabulary import Value, is_number
 
+_EXAMPLES = {
+    "independent": "income, sex",
+    "monotone": "y = high, age",
+    "blank_never_helps": "loan = granted, debt",
+}
 _DIRECTIONS = ("increasing", "decreasing")
 
 
@@ -26,7 +31,7 @@ def read_properties(
     """
     names = theory.vocabulary + theory.outputs
     functors = {name.partition("(")[0] for name in names.names if "(" in name}
-    binder = Binder(source, names)
+    binder = Binder(source, names, theory.outputs.names)
     statements = with_atoms(source.statements(), functors.__contains__)
     unclaimable = set(inputs).difference(*(concept.values for concept in names))
     for node in walk(statement.args[-1] for statement in statements):
@@ -41,14 +46,22 @@ def read_properties(
     for statement in statements:
         if statement.kind == "rule":
             source.fail(statement.token, "Expected 'property NAME: FORMULA.', not a rule.")
+        if statement.kind in ("link", "floats"):
+            source.fail(statement.token, "What scores mean belongs with the model's rules.")
         if statement.kind == "read":
             source.fail(statement.token, "How cells are read belongs with the model's rules.")
         if statement.kind == "assume":
             assumptions.append(binder.formula(statement.args[-1]))
-        elif (name := source.name_of(statement.args[0])) in properties:
-            source.fail(statement.token, f"There is already a property named {name!r}.")
-        else:
-            properties[name] = Property(name, _claim(source, binder, theory, statement.args[-1]))
+            continue
+        name, claims = (
+            source.name_of(statement.args[0]),
+            _claims(source, binder, theory, statement.args[-1]),
+        )
+        for column, claim in claims.items():
+            own = f"{name} ({column})" if len(claims) > 1 else name
+            if own in properties:
+                source.fail(statement.token, f"There is already a property named {own!r}.")
+            properties[own] = Property(own, claim)
     if not properties:
         raise InputError(f"{source.name} states no property. Write 'property NAME: FORMULA.'")
     return list(properties.values()), assumptions
@@ -60,7 +73,7 @@ def paired_columns(source: RuleText) -> Iterator[tuple[str, tuple[Value, ...]]]:
         if _function(node) == "monotone" and node.args[1:] and is_name(node.args[1]):
             order = (category_of(source, item) for item in _order(node.args[2:])[0])
             yield source.name_of(node.args[1]), tuple(dict.fromkeys(order))
-        elif _function(node) == "independent":
+        elif is_paired(node):
             yield from ((source.name_of(arg), ()) for arg in node.args[1:] if is_name(arg))
 
 
@@ -72,23 +85,37 @@ def _function(node: Syntax) -> str:
     return node.token.lower() if node.kind == "call" else ""
 
 
-def _claim(source: RuleText, binder: Binder, theory: Theory, node: Syntax) -> Claim:
+def _claims(source: RuleText, binder: Binder, theory: Theory, node: Syntax) -> dict[str, Claim]:
+    """One claim or, of `blank_never_helps`, one for each column, by its name."""
     if (function := _function(node)) not in PAIRED:
-        return binder.formula(node)
+        return {"": binder.formula(node)}
     if len(node.args) < 2:
-        example = (
-            "independent(income, sex)" if function == "independent" else "monotone(y = high, age)"
-        )
+        example = f"{function}({_EXAMPLES[function]})"
         source.fail(node.token, f"{function} takes what is decided, then a column: {example}.")
     subject, columns = node.args[0], []
-    changed = node.args[1:] if function == "independent" else node.args[1:2]
+    changed = node.args[1:2] if function == "monotone" else node.args[1:]
     for arg in changed:
         if (concept := binder.concept(arg)).name in theory.outputs:
             source.fail(arg.token, f"{concept.name!r} is decided by the model, so it is no input.")
+        if function == "blank_never_helps" and not concept.open:
+            source.fail(arg.token, f"The concept {concept.name!r} always has a value.")
         columns.append(concept.name)
     if function == "monotone":
-        return _monotone(source, binder, node)
-    names = tuple(dict.fromkeys(columns))
+        return {"": _monotone(source, binder, node)}
+    if function == "independent":
+        return {"": _independent(source, binder, theory, subject, tuple(dict.fromkeys(columns)))}
+    return {name: Monotone(_subject(binder, subject), name, from_blank=True) for name in columns}
+
+
+def _subject(binder: Binder, node: Syntax) -> Formula:
+    if is_probability(node):
+        return Literal(binder.probability(node), "decided")
+    return binder.formula(node)
+
+
+def _independent(
+    source: RuleText, binder: Binder, theory: Theory, subject: Syntax, names: tuple[str, ...]
+) -> Independent:
     if is_name(subject) and binder.concept(subject).name in theory.outputs:
         return Independent(source.name_of(subject), names)
     if is_name(subject) and not binder.concept(subject).is_boolean:
@@ -96,7 +123,7 @@ def _claim(source: RuleText, binder: Binder, theory: Theory, node: Syntax) -> Cl
             subject.token,
             f"independent takes an output first, such as {[*theory.outputs.names, 'y'][0]}.",
         )
-    return Independent(binder.formula(subject), names)
+    return Independent(_subject(binder, subject), names)
 
 
 def _order(args: tuple[Syntax, ...]) -> tuple[list[Syntax], bool]:
@@ -108,7 +135,7 @@ def _order(args: tuple[Syntax, ...]) -> tuple[list[Syntax], bool]:
 
 
 def _monotone(source: RuleText, binder: Binder, node: Syntax) -> Monotone:
-    formula, concept = binder.formula(node.args[0]), binder.concept(node.args[1])
+    formula, concept = _subject(binder, node.args[0]), binder.concept(node.args[1])
     items, decreasing = _order(node.args[2:])
     if len(items) == 1:
         source.fail(

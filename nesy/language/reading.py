@@ -9,8 +9,9 @@ from nesy.errors import InputError
 from nesy.language.binding import Binder
 from nesy.language.inference import are_numbers, categories_of, declarations_in, infer_vocabulary
 from nesy.language.literals import is_name, number_of
+from nesy.language.scores import floats_in, with_links
 from nesy.language.syntax import RuleText, Syntax
-from nesy.logic.formula import TRUE, Formula, Score, highest
+from nesy.logic.formula import TRUE, AnyScore, Formula, highest
 from nesy.logic.theory import Rule, Theory
 from nesy.logic.vocabulary import Concept, Declaration, Vocabulary
 
@@ -73,10 +74,10 @@ def read_theory(
         vocabulary = infer_vocabulary(source, formulas_in(source), declarations_in(source))
     if outputs is None:
         outputs = _infer_outputs(source, written)
-    binder = Binder(source, vocabulary)
+    binder, floats = Binder(source, vocabulary), floats_in(source, outputs)
     rules: list[Rule] = []
     closed: set[str] = set()
-    scored: dict[str, dict[int, Score]] = {}
+    scored: dict[str, dict[int, AnyScore]] = {}
     for statement in written:
         name, value, *body = statement.args
         with source.locating(name):
@@ -93,7 +94,9 @@ def read_theory(
             closed.add(output.name)
         condition: Formula = TRUE
         if body and body[0].kind == "scores":
-            scored.setdefault(output.name, {})[len(rules)] = binder.score(*body)
+            added = floats.get(output.name)
+            score = binder.float_score(body[0], added) if added else binder.score(body[0])
+            scored.setdefault(output.name, {})[len(rules)] = score
         elif output.name in scored:
             source.fail(name.token, "This rule comes after scores, so it would never apply.")
         elif body:
@@ -103,7 +106,7 @@ def read_theory(
         for place, condition in zip(scores, highest(list(scores.values())), strict=True):
             rules[place] = replace(rules[place], body=condition)
     assumptions = (x for node in assumed for x in _one_for_each_column(binder.formula(node)))
-    return Theory(vocabulary, outputs, tuple(rules), tuple(assumptions))
+    return with_links(source, Theory(vocabulary, outputs, tuple(rules), tuple(assumptions)))
 
 
 def _one_for_each_column(assumption: Formula) -> tuple[Formula, ...]:

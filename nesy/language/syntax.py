@@ -29,8 +29,10 @@ _JOINED = (
 )
 """Numerals with no space between, as in 3-9 or 2024-01-31. But `1-2 * x` is a score."""
 _ASSIGNED = re.compile(r"\s*=")
+_CALLED = re.compile(r"\s*\(")
+_OPENING = {"logit": "LINK", "probability": "LINK", "float32": "FLOATS", "float64": "FLOATS"}
 _GRAMMAR = rf"""
-start: (rule | default | scoring | assume | property | read)*
+start: (rule | default | scoring | assume | property | read | link | floats)*
 rule: operand EQUALS value _IF iff "."
 default: operand EQUALS value _OTHERWISE "."
 scoring: operand EQUALS value WORD SIGN? term (SIGN term)* "."
@@ -38,6 +40,10 @@ term: NUMBER ("*" (operand | "(" iff ")"))?
 assume: ASSUME iff "."
 property: _PROPERTY operand ":" iff "."
 read: _READ values WORD (WORD | BRACE values "}}") "."
+link: LINK "(" operand EQUALS value ")" EQUALS slope? WORD intercept? "."
+slope: operand "*"
+intercept: SIGN operand
+floats: FLOATS "(" value ("," value)* ")" "."
 
 ?iff: implies | implies IFF implies -> binary
 ?implies: xor | xor IMPLIES implies -> binary
@@ -74,7 +80,7 @@ WORD: /{WORD}/
 QUOTED: /'(?:[^'\n]|'')*'/
 NUMBER: /[0-9]+(\.[0-9]+)?([eE][+-]?[0-9]+|%)?/
 JOINED.2: /{_JOINED}/
-%declare _READ
+%declare _READ LINK FLOATS
 %ignore /\s+/
 %ignore /(?<![0-9])%[^\n]*/
 """
@@ -123,12 +129,14 @@ class RuleText(Source):
             stray = f"{character_text(error.char)} {_STRAY}"
             self.fail(error.pos_in_stream or 0, _CHARACTERS.get(error.char, stray))
         except _MalformedError as error:
-            self.fail(error.args[0], _READING)
+            self.fail(*error.args)
         except UnexpectedToken as error:
             if error.state is None:
                 self.fail(error.token, _unexpected(error.token, error.expected))
             if "_READ" in _pending(error):
                 self.fail(error.token, _READING)
+            if "LINK" in _pending(error):
+                self.fail(error.token, _LINKING)
             if _is_bare_formula(error):
                 self.fail(error.token, _BARE)
             start = error.token.start_pos or 0
@@ -148,6 +156,8 @@ class RuleText(Source):
                 and not _ASSIGNED.match(self.text, token.end_pos or 0)
             ):
                 token.type = "_READ"
+            if is_first and _CALLED.match(self.text, token.end_pos or 0):
+                token.type = _OPENING.get(token.lower(), token.type)
             is_first = token == "."
             if len(waiting) > MOST_OPEN:
                 self.fail(
@@ -194,6 +204,10 @@ _CHARACTERS = {
 }
 _OPERATORS = {"==": "=", "<>": "!=", "=<": "<=", "=>": ">= to compare, or -> to imply."}
 _READING = "Write it as in: read -9, unknown as missing. Or: read paid, due as date."
+_LINKING = (
+    "Say what a score means as in: logit(y = bad) = 0.3 * score - 2. A claim about a probability "
+    "starts with 'property NAME:'."
+)
 _BARE = (
     "A formula is no statement by itself. Write 'property NAME: FORMULA.', 'assume FORMULA.' or "
     "'NAME = VALUE if FORMULA.'"
@@ -240,7 +254,7 @@ def _unexpected(token: Token, expected: set[str]) -> str:
 
 
 class _MalformedError(Exception):
-    """A `read` statement fits the grammar, and has a wrong word at this token."""
+    """A statement fits the grammar, and has a wrong word. It holds that token, and a message."""
 
 
 class _Build(Transformer):
@@ -294,8 +308,23 @@ class _Build(Transformer):
     def read(self, parts: list) -> Syntax:
         items, word, kind, *listed = parts
         if word.lower() != "as" or not items:
-            raise _MalformedError(word)
+            raise _MalformedError(word, _READING)
         return Syntax("read", word, (Syntax("word", kind, tuple(*listed)), *items))
+
+    def slope(self, parts: list) -> Syntax:
+        return Syntax("slope", parts[0].token, (parts[0],))
+
+    def intercept(self, parts: list) -> Syntax:
+        return Syntax("intercept", parts[0], (self.prefix(parts),))
+
+    def link(self, parts: list) -> Syntax:
+        [word] = (part for part in parts[5:] if isinstance(part, Token))
+        if word.lower() != "score":
+            raise _MalformedError(word, _LINKING)
+        return Syntax("link", parts[0], tuple(x for x in parts if isinstance(x, Syntax)))
+
+    def floats(self, parts: list) -> Syntax:
+        return Syntax("floats", parts[0], tuple(parts[1:]))
 
     def property(self, parts: list) -> Syntax:
         return Syntax("property", parts[0].token, tuple(parts))

@@ -3,6 +3,7 @@
 `evaluate` is the reference semantics: every other interpreter is tested against it.
 """
 
+import math
 import operator
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
@@ -11,6 +12,8 @@ from fractions import Fraction
 from itertools import compress
 from typing import Any, ClassVar, Protocol, TypeVar
 
+from nesy.errors import InputError
+from nesy.logic.floats import Floats
 from nesy.logic.vocabulary import Concept, Value, World, exact, is_number
 
 ORDERS: dict[str, Callable[[Any, Any], Any]] = {
@@ -108,7 +111,7 @@ class Comparison:
 class Connective:
     """ "not" of one formula, "->" or "<->" of two, or "and", "or" or "xor" of any number.
 
-    "highest" is of `Score`s, and holds if none is above the first.
+    "highest" is of scores, and holds if none is above the first.
     """
 
     op: str
@@ -137,8 +140,48 @@ class Score:
     op: ClassVar[str] = "score"
 
 
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
+class FloatScore:
+    """A score of another library's model, which adds the weights in order and in floating point.
+
+    Its numbers are points, and `floats.dtype` holds each of them. Rounding can change which score
+    is highest, so an interpreter must round alike, allow for the error, or refuse.
+    """
+
+    constant: float
+    weights: tuple[float, ...]
+    args: tuple["Formula", ...]
+    floats: Floats
+    op: ClassVar[str] = "score"
+
+
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
+class Softmax:
+    """The probability of the first of several classes, whose scores are `args`.
+
+    A class's logit is `slope` times its score in points, plus its intercept. Only a proof
+    obligation has one, under "highest".
+    """
+
+    slope: Fraction
+    intercepts: tuple[Fraction, ...]
+    args: tuple["Formula", ...]
+    op: ClassVar[str] = "score"
+
+    def of(self, totals: Sequence[float]) -> float:
+        """Its value where the scores have these totals."""
+        logits = [
+            self.slope * Fraction(total) / (MILLION if isinstance(score, Score) else 1) + intercept
+            for total, score, intercept in zip(totals, self.args, self.intercepts, strict=True)
+        ]
+        top = max(logits)
+        powers = [math.exp(logit - top) for logit in logits]
+        return powers[0] / math.fsum(powers)
+
+
 MILLION = 10**6
-Formula = Literal | Comparison | Connective | Count | Score
+AnyScore = Score | FloatScore
+Formula = Literal | Comparison | Connective | Count | Score | FloatScore | Softmax
 TRUE = Connective("and", ())
 FALSE = Connective("or", ())
 
@@ -160,15 +203,20 @@ def membership(name: str, values: Sequence[Value], *, negated: bool = False) -> 
     return Literal(name, "not in" if negated else "in", tuple(values))
 
 
-def highest(scores: Sequence[Score]) -> list[Formula]:
+def highest(scores: Sequence[AnyScore]) -> list[Formula]:
     """Bodies for ordered rules, of which the first with the highest score decides."""
-    return [Connective("highest", tuple(scores[place:])) for place in range(len(scores))]
+    # A softmax is of all the classes, so there the earlier scores stay.
+    keeps = any(isinstance(score, FloatScore) and score.floats.softmax for score in scores)
+    return [
+        Connective("highest", (*scores[place:], *(scores[:place] if keeps else ())))
+        for place in range(len(scores))
+    ]
 
 
-def score_of(body: Formula) -> Score | None:
+def score_of(body: Formula) -> AnyScore | None:
     """The rule's own score, if it is one of `highest`."""
     first = body.args[0] if isinstance(body, Connective) and body.op == "highest" else None
-    return first if isinstance(first, Score) else None
+    return first if isinstance(first, AnyScore) else None
 
 
 def negation(formula: Formula) -> Formula:
@@ -238,9 +286,15 @@ _TRUTH: dict[str, Callable[[list[bool]], bool]] = {
 def evaluate(formulas: Sequence[Formula], world: World) -> list[bool]:
     """Whether each formula holds in a world that has every name that they use."""
 
-    def truth(node: Formula, args: list[bool]) -> Any:
+    def truth(node: Formula, args: list[Any]) -> Any:
         if isinstance(node, Score):
             return node.constant + sum(compress(node.weights, args))
+        if isinstance(node, FloatScore):
+            return node.floats.total(node.constant, compress(node.weights, args))
+        if isinstance(node, Softmax):
+            return node.of(args)
+        if node.op == "highest" and isinstance(first := node.args[0], FloatScore):
+            args = [*first.floats.compared(args)]
         if isinstance(node, Literal):
             return node.holds(world[node.concept])
         if isinstance(node, Comparison):
@@ -250,6 +304,15 @@ def evaluate(formulas: Sequence[Formula], world: World) -> list[bool]:
         return _TRUTH[node.op](args)
 
     return fold(formulas, truth)
+
+
+def refuse_floats(formulas: Iterable[Formula], purpose: str) -> None:
+    """For an interpreter that only adds exactly."""
+    if any(isinstance(node, FloatScore) for node in walk(formulas)):
+        raise InputError(
+            f"{purpose} cannot match this model, which adds its scores in floating point as its "
+            "library did."
+        )
 
 
 def names_in(formulas: Iterable[Formula]) -> set[str]:

@@ -1,9 +1,20 @@
 """Formulas as a hash-consed DAG: a flat table whose rows name their arguments by row number."""
 
 from collections.abc import Sequence
+from dataclasses import astuple
 from typing import Any
 
-from nesy.logic.formula import Comparison, Connective, Count, Formula, Literal, Score, fold
+from nesy.logic.floats import Floats
+from nesy.logic.formula import (
+    Comparison,
+    Connective,
+    Count,
+    FloatScore,
+    Formula,
+    Literal,
+    Score,
+    fold,
+)
 
 NodeTable = list[list[Any]]
 
@@ -24,6 +35,9 @@ def to_table(formulas: Sequence[Formula]) -> tuple[NodeTable, list[int]]:
             row = ["count", node.op, node.bound, args]
         elif isinstance(node, Score):
             row = ["score", node.constant, list(node.weights), args]
+        elif isinstance(node, FloatScore):
+            weights = [*map(float, node.weights)]
+            row = ["float score", float(node.constant), weights, args, *astuple(node.floats)]
         else:
             row = ["connective", node.op, args]
         number = rows.setdefault(repr(row), len(table))
@@ -47,6 +61,9 @@ def from_table(table: NodeTable) -> list[Formula]:
                 nodes.append(Count(op, bound, tuple(nodes[arg] for arg in args)))
             case ["score", constant, weights, args]:
                 nodes.append(Score(constant, tuple(weights), tuple(nodes[arg] for arg in args)))
+            case ["float score", constant, weights, args, *floats]:
+                terms = tuple(nodes[arg] for arg in args)
+                nodes.append(FloatScore(constant, tuple(weights), terms, Floats(*floats)))
             case ["connective", op, args]:
                 nodes.append(Connective(op, tuple(nodes[arg] for arg in args)))
             case _:

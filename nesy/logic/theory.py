@@ -1,13 +1,14 @@
 """A theory: what a model's rules say, as one value that everything else reads."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from functools import cached_property
 from typing import Any, Protocol, TypeGuard, runtime_checkable
 
 from nesy.base.options import spelt
 from nesy.errors import InputError, suggestion
 from nesy.logic.cells import concept_named, is_blank, read_cell
+from nesy.logic.floats import ROUNDOFFS
 from nesy.logic.formula import (
     FALSE,
     MILLION,
@@ -16,6 +17,7 @@ from nesy.logic.formula import (
     Comparison,
     Connective,
     Count,
+    FloatScore,
     Formula,
     Literal,
     Score,
@@ -28,6 +30,7 @@ from nesy.logic.formula import (
     walk,
 )
 from nesy.logic.graph import from_table, to_table
+from nesy.logic.links import Link, check_links
 from nesy.logic.vocabulary import Concept, Value, Vocabulary, World, is_number
 
 RELATIONS = {
@@ -77,6 +80,7 @@ class Theory:
     an "opaque" model has none. `reads_input` says that the model decides by more than the
     concepts' values. `measured` holds shares of held-out rows, by name, and `counts` how many
     inputs each local rule was made for. `wordings` are the assumptions as a program stated them.
+    `links` say what probabilities the rules' scores stand for.
 
     With `rejects`, an encoder may reject any input, whatever its concepts, and then no output has
     a value. The rules, and the methods here, are about the inputs that it accepts.
@@ -92,6 +96,7 @@ class Theory:
     counts: tuple[int, ...] = ()
     wordings: tuple[str, ...] = ()
     rejects: bool = False
+    links: tuple[Link, ...] = ()
 
     def __post_init__(self) -> None:
         if self.relation not in RELATIONS:
@@ -103,6 +108,7 @@ class Theory:
             check_node(rule.head, self.outputs)
         for node in walk(self.formulas):
             check_node(node, self.vocabulary)
+        check_links(self.links, self.outputs)
 
     def require(self, *relations: str, purpose: str) -> None:
         if self.relation not in relations:
@@ -197,6 +203,7 @@ class Theory:
     def to_json(self) -> dict[str, Any]:
         """The theory as flat, plain data. Model files hold this."""
         nodes, roots = to_table(self.formulas)
+        optional = {"wordings": [*self.wordings], "links": [[*astuple(x)] for x in self.links]}
         return {
             "relation": self.relation + _UNLESS if self.rejects else self.relation,
             "vocabulary": vocabulary_to_json(self.vocabulary),
@@ -207,7 +214,7 @@ class Theory:
             "reads_input": self.reads_input,
             "measured": dict(self.measured),
             "counts": list(self.counts),
-        } | ({"wordings": list(self.wordings)} if self.wordings else {})
+        } | {name: items for name, items in optional.items() if items}
 
     @staticmethod
     def from_json(data: Mapping[str, Any]) -> "Theory":
@@ -223,6 +230,7 @@ class Theory:
             tuple(map(int, data.get("counts", ()))),
             tuple(map(str, data.get("wordings", ()))),
             str(data["relation"]).endswith(_UNLESS),
+            tuple(Link(*link) for link in data.get("links", ())),
         )
 
     @cached_property
@@ -310,9 +318,13 @@ def vocabulary_from_json(data: list[dict[str, Any]]) -> Vocabulary:
 
 def check_node(node: Formula, vocabulary: Vocabulary) -> None:
     """Raise unless this one node makes sense. A misspelt value must never just be false."""
-    if any(isinstance(arg, Score) != (node.op == "highest") for arg in node.args):
+    if any((arg.op == "score") != (node.op == "highest") for arg in node.args):
         raise InputError("A score can only be compared with other scores.")
-    if isinstance(node, Score):
+    if node.op == "highest" and len({getattr(arg, "floats", None) for arg in node.args}) > 1:
+        raise InputError("Scores that are compared must be added in the same way.")
+    if isinstance(node, FloatScore):
+        _check_floats(node)
+    elif isinstance(node, Score):
         numbers = (node.constant, *node.weights)
         if len(node.weights) != len(node.args) or any(type(x) is not int for x in numbers):
             raise InputError("A score needs a whole weight for each of its formulas.")
@@ -328,6 +340,16 @@ def check_node(node: Formula, vocabulary: Vocabulary) -> None:
             raise InputError(f"A count is a whole number from 0 up, not {node.bound!r}.")
     elif not isinstance(node, Connective) or _ARITY.get(node.op, -1) not in (None, len(node.args)):
         raise InputError(f"{node.op!r} of {len(node.args)} formulas has no meaning.")
+
+
+def _check_floats(score: FloatScore) -> None:
+    numbers, floats = (score.constant, *score.weights), score.floats
+    if floats.dtype not in ROUNDOFFS or not 0 < floats.divisor < 10**7:
+        raise InputError("Scores are added in float32 or float64, and divided by a whole number.")
+    if not sum(map(abs, numbers)) < 1e30:
+        raise InputError("The weights of a score must be finite, and add up to less than 1e30.")
+    if len(score.weights) != len(score.args) or any(floats.rounded(x) != x for x in numbers):
+        raise InputError(f"A score needs a weight in {floats.dtype} for each of its formulas.")
 
 
 def _check_literal(literal: Literal, concept: Concept) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 from nesy.data.embedding.columns import Embedded
 from nesy.errors import InputError, warn
 from nesy.language.display import Shown
-from nesy.language.printing import rules_json, theory_text
+from nesy.language.printing import rules_json, theory_text, value_text
 from nesy.logic.theory import Theory
 from nesy.logic.vocabulary import World
 from nesy.model.dataset import Dataset, is_one_row, is_tabular
@@ -347,7 +347,12 @@ class Model(Shown):
         if self.traits.varies:
             return str(self.program)
         theory = self.theory()
-        return theory_text(theory, [figures.text() for figures in statistics(theory, self.fitted)])
+        text = theory_text(theory, [figures.text() for figures in statistics(theory, self.fitted)])
+        if self.fitted is None or self.fitted.cutoff is None:
+            return text
+        positive, probability, asked = self.fitted.cutoff
+        cutoff = f"{value_text(positive)} from a probability of {100 * probability:.3g}%"
+        return f"% The cut-off was set to {value_text(asked)}: {cutoff}.\n{text}"
 
     def __repr__(self) -> str:
         return f"<Model of {self.program if self.traits.varies else self.theory()!r}>"

@@ -18,6 +18,7 @@ from nesy.data.crisp import (
     deciding_all,
     heads_of,
     row_of,
+    totals_of,
 )
 from nesy.errors import InputError, counted, listed, warn
 from nesy.logic.cells import is_blank, read_cell
@@ -25,6 +26,7 @@ from nesy.logic.theory import Rule, Theory
 from nesy.logic.vocabulary import Concept, Value, Vocabulary, World, folded, plain
 from nesy.model.dataset import Blanks, Dataset
 from nesy.model.frequencies import probabilities
+from nesy.model.scoring import linked_probabilities, points_of, scoring_for
 from nesy.model.tabular import column_for, concepts_needed
 from nesy.records.fitted import Fitted
 
@@ -148,12 +150,27 @@ class Predictions:
         """For each output, `[rows, values + 1]`. The last column is for abstaining."""
         if self.given is None and self.network is not None:
             return self._without_blanks(self.network.probabilities(approximate))
-        if self.fitted is None or self.fitted.counts is None:
+        return {y: self._estimated(y) for y in self.theory.outputs.names}
+
+    def _estimated(self, output: str) -> np.ndarray:
+        """By the training counts of the rule that decides, or else by the scores."""
+        if self.fitted is not None and self.fitted.counts is not None:
+            return probabilities(self.theory, self.fitted, self.deciding[output])
+        if (scoring := scoring_for(self.theory, self.fitted, output)) is None:
             raise InputError(
-                "This model has no encoder and no training counts, so its answers have no "
-                "probabilities. A rulebook gets some from nesy.fit_table(.., rules=, learn=False)."
+                "This model has no encoder, no scores and no training counts, so its answers have "
+                "no probabilities. A rulebook gets some from "
+                "nesy.fit_table(.., rules=, learn=False)."
             )
-        return {y: probabilities(self.theory, self.fitted, x) for y, x in self.deciding.items()}
+        totals = totals_of(list(scoring.scores.values()), self.cells, len(self))
+        abstains = (self.deciding[output] == ABSTAIN)[:, None]
+        return np.hstack([linked_probabilities(scoring, totals) * ~abstains, abstains])
+
+    @cached_property
+    def points(self) -> dict[str, np.ndarray]:
+        """For each output, `[rows, values]`: each class's score, or NaN if it has none."""
+        names = self.theory.outputs.names
+        return {y: points_of(self.theory, y, self.cells, len(self)) for y in names}
 
     def _without_blanks(self, results: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         if (blanks := self.data.blanks) is None:

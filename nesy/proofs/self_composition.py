@@ -21,7 +21,7 @@ from nesy.logic.formula import (
     negation,
     with_args,
 )
-from nesy.logic.properties import Claim, Independent, Monotone
+from nesy.logic.properties import Claim, Independent, Monotone, formulas_of
 from nesy.logic.renaming import renamed
 from nesy.logic.theory import Rule, Theory
 from nesy.logic.vocabulary import Concept, Value, Vocabulary, World
@@ -83,13 +83,6 @@ class Obligation:
         return all(evaluate([self.broken, *self.assumptions], world))
 
 
-def formulas_of(claim: Claim) -> list[Formula]:
-    """The formula that a claim is about. It has none if it is about a whole output."""
-    if isinstance(claim, Independent):
-        return [] if isinstance(claim.subject, str) else [claim.subject]
-    return [claim.formula if isinstance(claim, Monotone) else claim]
-
-
 def varied_in(claim: Claim) -> tuple[str, ...]:
     """The columns in which a claim's two rows differ. A claim about one row has none."""
     return claim.columns if isinstance(claim, Independent | Monotone) else ()
@@ -134,7 +127,12 @@ def doubled(
         (*theory.rules, *copies),
         relation=theory.relation,
     )
-    if isinstance(claim, Monotone):
+    if isinstance(claim, Monotone) and claim.from_blank:
+        change = all_of(
+            [Literal(claim.column, "decided"), Literal(second[claim.column], "missing")]
+        )
+        effect = all_of([negation(claim.formula), *renamed([claim.formula], second)])
+    elif isinstance(claim, Monotone):
         low, high = claim.column, second[claim.column]
         change = _raised(*((high, low) if claim.decreasing else (low, high)), claim.order)
         effect = all_of([claim.formula, negation(*renamed([claim.formula], second))])

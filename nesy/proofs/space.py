@@ -22,7 +22,6 @@ from nesy.logic.formula import (
     Count,
     Formula,
     Literal,
-    Score,
     all_of,
     any_of,
     describing,
@@ -146,7 +145,7 @@ class Space:
                 return _counted(node, args)
             if node.op in _BITWISE:
                 return reduce(_BITWISE[node.op], args, -1 if node.op in ("and", "not") else 0)
-            if node not in self._tests and not isinstance(node, Score):
+            if node not in self._tests and node.op != "score":
                 holds = np.packbits(holding(node, self._cells, self._count), bitorder="little")
                 self._tests[node] = int.from_bytes(holds.tobytes(), "little")
             return self._tests.get(node, 0)

@@ -13,11 +13,11 @@ from nesy.data.crisp import deciding_rules, heads_of, holding, row_of
 from nesy.errors import listed
 from nesy.logic.cells import can_hold, read_cell
 from nesy.logic.formula import Comparison, Formula, Literal, all_of, compared_in, names_in, walk
-from nesy.logic.properties import Claim, Independent, Monotone
+from nesy.logic.properties import Claim, Independent, Monotone, formulas_of
 from nesy.logic.vocabulary import UNLISTED, Concept, Value, World, folded
 from nesy.model.model import Model
 from nesy.model.tabular import column_for, columns_read
-from nesy.proofs.self_composition import Obligation, formulas_of
+from nesy.proofs.self_composition import Obligation
 from nesy.proofs.setting import Setting
 from nesy.simplify.discretisation import named_values, representatives
 

@@ -29,7 +29,7 @@ from nesy.programs.grounder import STEPS
 from nesy.programs.program import Program, SavedGrounding, program_of
 from nesy.programs.python_predicates import Functions, keyed
 from nesy.records.digest import Digest
-from nesy.records.fitted import Fitted, OneHot
+from nesy.records.fitted import Cutoff, Fitted, OneHot
 from nesy.records.traits import Supervision
 
 MOST_DRAWS = 1_000_000
@@ -90,6 +90,15 @@ class _ScoreRow(_TableRow, tag="score"):
     args: list[_Natural]
 
 
+class _FloatScoreRow(_TableRow, tag="float score"):
+    constant: float
+    weights: list[float]
+    args: list[_Natural]
+    dtype: Literal["float32", "float64"]
+    divisor: int
+    softmax: bool
+
+
 class _ConnectiveRow(_TableRow, tag="connective"):
     op: str
     args: list[_Natural]
@@ -102,21 +111,26 @@ class _SavedTheory(Struct):
     relation: str
     vocabulary: list[Concept]
     outputs: list[Concept]
-    nodes: list[_LiteralRow | _ComparisonRow | _CountRow | _ScoreRow | _ConnectiveRow]
+    nodes: list[
+        _LiteralRow | _ComparisonRow | _CountRow | _ScoreRow | _FloatScoreRow | _ConnectiveRow
+    ]
     rules: list[tuple[str, Value, _Natural]]
     assumptions: list[_Natural]
     reads_input: bool | None = None
     measured: dict[str, float] = {}
     counts: list[int] = []
     wordings: list[str] = []
+    links: list[tuple[str, Value, str, float, float]] = []
 
     def __post_init__(self) -> None:
         _check_concepts([*self.vocabulary, *self.outputs])
         for number, node in enumerate(self.nodes):
-            if isinstance(node, _CountRow | _ScoreRow | _ConnectiveRow):
+            if isinstance(node, _CountRow | _ScoreRow | _FloatScoreRow | _ConnectiveRow):
                 _require(all(x < number for x in node.args), f"node {number} reads no earlier node")
         for root in [*(body for _, _, body in self.rules), *self.assumptions]:
-            is_known = root < len(self.nodes) and not isinstance(self.nodes[root], _ScoreRow)
+            is_known = root < len(self.nodes) and not isinstance(
+                self.nodes[root], _ScoreRow | _FloatScoreRow
+            )
             _require(is_known, f"node {root} is no condition")
         _require(len(self.counts) in (0, len(self.rules)), "its counts do not match its rules")
         is_worded = len(self.wordings) in (0, len(self.assumptions))
@@ -209,6 +223,8 @@ class _SavedFitted(Struct):
     row_weight: _Amount | None = None
     one_hot: tuple[OneHot, ...] = ()
     cased: tuple[str, ...] = ()
+    rows: list[list[_Amount]] | None = None
+    cutoff: Cutoff | None = None
 
     def __post_init__(self) -> None:
         _check_concepts(self.ignored)
@@ -220,6 +236,7 @@ class _SavedFitted(Struct):
         classes = len(output.values)
         for name, shape in (
             ("counts", (len(theory.rules), classes)),
+            ("rows", (len(theory.rules), classes)),
             ("class_weights", (classes,)),
         ):
             if fields[name] is not None:

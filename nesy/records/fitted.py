@@ -9,7 +9,7 @@ import numpy as np
 from nesy.data.embedding.columns import Embedded
 from nesy.data.inputs import Inputs
 from nesy.logic.theory import vocabulary_to_json
-from nesy.logic.vocabulary import Vocabulary
+from nesy.logic.vocabulary import Value, Vocabulary
 
 
 class OneHot(NamedTuple):
@@ -17,6 +17,14 @@ class OneHot(NamedTuple):
 
     names: tuple[str, ...]
     is_complete: bool
+
+
+class Cutoff(NamedTuple):
+    """The class `positive` is given from this probability up. `asked` is how the user set it."""
+
+    positive: Value
+    probability: float
+    asked: str
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +53,9 @@ class Fitted:
     """What advice must keep to. The model answers other rows too, and proofs cover them."""
     cased: tuple[str, ...] = ()
     """Columns in which training kept apart spellings such as Mb and MB."""
+    rows: np.ndarray | None = None
+    """As `counts`, but of real rows, whatever their weights."""
+    cutoff: Cutoff | None = None
 
     def to_json(self) -> dict[str, Any]:
         def plain(value: Any) -> Any:

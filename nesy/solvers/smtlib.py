@@ -11,7 +11,16 @@ from typing import Any
 from nesy.language.printing import value_text
 from nesy.logic.cells import missing_codes
 from nesy.logic.dates import SPANS
-from nesy.logic.formula import NEGATIONS, Comparison, Count, Formula, Literal, Score
+from nesy.logic.formula import (
+    NEGATIONS,
+    Comparison,
+    Count,
+    FloatScore,
+    Formula,
+    Literal,
+    Score,
+    Softmax,
+)
 from nesy.logic.numerals import LARGEST
 from nesy.logic.theory import Theory, selection
 from nesy.logic.vocabulary import Concept, Value, World, another, exact, tidy
@@ -61,7 +70,7 @@ class Encoding:
                 stack += waiting
             else:
                 text = self._node(node, [terms[id(arg)][0] for arg in node.args])
-                sort = "Real" if isinstance(node, Score) else "Bool"
+                sort = "Real" if node.op == "score" else "Bool"
                 terms[id(node)] = self._defined(text, sort) if node.args else text, node
         return terms[id(root)][0]
 
@@ -210,6 +219,10 @@ class Encoding:
         if isinstance(node, Score):
             pairs = zip(args, node.weights, strict=True)
             return _sum([_real(node.constant), *(f"(ite {x} {_real(w)} 0.0)" for x, w in pairs)])
+        if isinstance(node, FloatScore):
+            return self._rounded_sum(node, args)
+        if isinstance(node, Softmax):
+            return self.flag("Real", "a softmax, which is not linear, and so is left free")
         match node.op:
             case "highest":
                 return _all([f"(>= {args[0]} {other})" for other in args[1:]])
@@ -220,6 +233,19 @@ class Encoding:
             case "xor":
                 return reduce(lambda a, b: self._defined(f"(xor {a} {b})"), args, "false")
         return f"({ {'->': '=>', '<->': '='}.get(node.op, node.op) } {' '.join(args)})"
+
+    def _rounded_sum(self, score: FloatScore, args: list[str]) -> str:
+        """The exact sum, plus any error that rounding could make. A world found may so be false."""
+        constant, *weights = (
+            Fraction(x) / score.floats.divisor for x in (score.constant, *score.weights)
+        )
+        if not args and not score.floats.softmax:
+            return _real(Fraction(score.floats.total(score.constant, ())))
+        size = abs(score.constant) + sum(map(abs, score.weights))
+        error, most = self.flag("Real", "rounding"), Fraction(score.floats.error(len(args), size))
+        self.lines.append(f"(assert (<= {_real(-most)} {error} {_real(most)}))")
+        terms = (f"(ite {x} {_real(weight)} 0.0)" for x, weight in zip(args, weights, strict=True))
+        return _sum([_real(constant), error, *terms])
 
     def _count(self, node: Count, args: list[str]) -> str:
         """A sequential counter, which suits a solver better than a sum unless it is very large."""

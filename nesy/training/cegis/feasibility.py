@@ -14,10 +14,10 @@ from nesy.errors import InputError, LimitError, listed
 from nesy.language.printing import rule_text, world_text
 from nesy.logic.cells import as_cells
 from nesy.logic.formula import FALSE, TRUE, Formula, all_of, any_of, names_in, negation
-from nesy.logic.properties import Independent, Monotone, Property
+from nesy.logic.properties import Independent, Monotone, Property, formulas_of
 from nesy.logic.theory import Rule, Theory
 from nesy.logic.vocabulary import Value, World
-from nesy.proofs.self_composition import formulas_of, varied_in
+from nesy.proofs.self_composition import varied_in
 from nesy.solvers.smt import Solver
 from nesy.training.cegis.regions import holds, none_of, parts, region
 from nesy.training.cegis.violations import Demands, Violation

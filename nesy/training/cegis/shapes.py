@@ -12,10 +12,10 @@ import numpy as np
 
 from nesy.data.cells import Categories
 from nesy.logic.formula import FALSE, TRUE, Formula, Literal, all_of, conjuncts
-from nesy.logic.properties import Independent, Monotone
+from nesy.logic.properties import Independent, Monotone, formulas_of
 from nesy.logic.theory import Theory
 from nesy.logic.vocabulary import Concept, Value, Vocabulary
-from nesy.proofs.self_composition import formulas_of, varied_in
+from nesy.proofs.self_composition import varied_in
 from nesy.training.cegis.regions import among, given
 from nesy.training.cegis.violations import Demands
 from nesy.training.decision_lists.learning import Goal, learn

@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 from nesy.base.budget import Budget
 from nesy.errors import LimitError
 from nesy.logic.formula import FALSE, TRUE, Formula, Literal, all_of, names_in, negation, walk
-from nesy.logic.properties import Claim, Independent, Monotone, Property
+from nesy.logic.properties import Claim, Independent, Monotone, Property, formulas_of
 from nesy.logic.theory import Rule, Theory
 from nesy.logic.vocabulary import Concept, Value, World
-from nesy.proofs.self_composition import doubled, formulas_of, varied_in
+from nesy.proofs.self_composition import doubled, varied_in
 from nesy.solvers.smt import Solver
 from nesy.training.cegis.regions import beyond, given, holds, is_plain, opposite, reasons, region
 

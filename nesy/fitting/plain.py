@@ -1,0 +1,67 @@
+"""Learning, proving and measuring a model whose rules test a table's own columns."""
+
+import sys
+
+from nesy.data.cells import Categories
+from nesy.errors import counted
+from nesy.fitting.features import warn_of_unpredicted
+from nesy.fitting.options import RuleOptions
+from nesy.fitting.reading import LabelledTable, TableLike
+from nesy.fitting.rulebook import RulebookLearner
+from nesy.fitting.scorecard import learner_for
+from nesy.model.model import Model
+from nesy.model.scores import Scores
+from nesy.proofs.verdict import Verdict
+from nesy.training.cegis.learning import certified
+from nesy.training.decision_lists.learning import is_truth_table
+from nesy.training.holdout import held_out
+
+_FEWEST_TO_SPLIT = 10
+_WHOLE = (
+    "The rows are a whole truth table, and the saved rules fit every one. The held-out figures are "
+    "of rules that lacked part of it, so they matter only if the labels are noisy."
+)
+
+
+def fit_all(learner: RulebookLearner) -> tuple[Model, list[Verdict]]:
+    """The model of all the rows, and the proofs of its requirements."""
+    model, options = learner.learn(learner.examples), learner.options
+    verdicts: list[Verdict] = []
+    if options.required is not None:
+        model, verdicts = certified(model, options.required)
+    assert model.fitted is not None
+    class_weights = model.fitted.class_weights
+    warn_of_unpredicted(model.theory(), learner.examples, class_weights, learnt=options.learn)
+    return model, verdicts
+
+
+def fit_plain(
+    data: LabelledTable, validation: TableLike | None, options: RuleOptions, progress: bool
+) -> Model:
+    """The rules learn from all rows. Without a validation table, a second fit measures them."""
+    groups, learner = data.groups()[data.kept], learner_for(data, options)
+    examples, written = learner.examples, learner.written
+    unseen = None if validation is None else data.validation(validation, written)
+    if progress:
+        size = f"{counted(len(examples), 'row')} of {counted(len(written.vocabulary), 'column')}"
+        print(f"{'Learning from' if options.learn else 'Counting on'} {size}...", file=sys.stderr)
+    model, verdicts = fit_all(learner)
+    if unseen is not None:
+        found = model.run(model.dataset(unseen.table))
+        found.blanks.warn(unseen.table)
+        scores = Scores.of(unseen.labels, found.answers[data.target.name], unseen.weights)
+        return data.summarised(model, scores, unseen.title, verdicts)
+
+    test = held_out(examples.labels, groups, options.seed) & (len(examples) >= _FEWEST_TO_SPLIT)
+    theory, trial = model.theory(), examples[test]
+    if progress and test.any() and options.learn:
+        print("Learning again without a fifth of them, to measure...", file=sys.stderr)
+    predicted = trial.predicted(learner.learn(examples[~test]).theory() if test.any() else theory)
+    scores = Scores.of(Categories(data.target.values, trial.labels), predicted, trial.weights)
+    if not options.learn:
+        title = "nothing was learnt; whoever wrote the rules may have seen these rows"
+        return data.summarised(model, scores, title, verdicts)
+    title = "rules learnt in the same way without them; the saved rules learnt from all rows"
+    is_exact = (examples.predicted(theory) == examples.labels).all()
+    is_whole = is_exact and scores.rows and scores.accuracy < 1 and is_truth_table(examples)
+    return data.summarised(model, scores, title, verdicts, notes=[_WHOLE] if is_whole else [])

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import replace
+from typing import Literal
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from nesy.data.table import Table
 from nesy.data.variants import has_telling_spellings, is_na_a_category, merged_categories
 from nesy.errors import InputError, listed, warn
 from nesy.logic.cells import cell_text
+from nesy.logic.links import scores_of
 from nesy.logic.numerals import looks_numeric, plain_number
 from nesy.logic.theory import Theory
 from nesy.logic.vocabulary import MISSING, Concept, Vocabulary
@@ -207,28 +209,42 @@ def class_weights_of(given: object, target: Concept, examples: Examples) -> np.n
 
 
 def warn_of_unpredicted(
-    theory: Theory, examples: Examples, class_weights: np.ndarray | None, *, learnt: bool
+    theory: Theory,
+    examples: Examples,
+    class_weights: np.ndarray | None,
+    *,
+    learnt: bool,
+    cutoff: Literal["given", "absent", "impossible"] = "impossible",
 ) -> None:
-    """Name the classes that no rule gives."""
+    """Name the classes that no rule gives or, with scores, that no training row gets."""
     [output] = theory.outputs
-    unnamed = np.setdiff1d(examples.labels, heads_of(theory, output.name))
+    is_scored = cutoff != "impossible" and bool(scores_of(theory, output.name))
+    given = examples.predicted(theory) if is_scored else heads_of(theory, output.name)
+    unnamed = np.setdiff1d(examples.labels, given)
     if class_weights is not None:
         unnamed = unnamed[class_weights[unnamed] > 0]
     if not len(unnamed):
         return
-    if not learnt:
+    more = "More rows or better columns may also help."
+    balanced = spelt("class_weight='balanced'", "--class-weight 'balanced'")
+    can_rank = is_scored or (learnt and len(theory.rules) > 1)
+    if cutoff == "given":
+        finer = f", or a model that ranks more finely, with {option('reasoner', 'linear')}"
+        remedy = f"Choose another cut-off{'' if is_scored else finer}."
+    elif cutoff == "absent" and len(output.values) == 2 and can_rank:
+        remedy = (
+            f"It is nowhere the likelier class. Set a cut-off, as with "
+            f"{option('cutoff', 'recall=0.8')}, or weigh the classes with {balanced}."
+        )
+    elif not learnt:
         remedy = "Write a rule, or let more be learnt."
     elif class_weights is None:
-        balanced = spelt("class_weight='balanced'", "--class-weight 'balanced'")
-        remedy = (
-            f"None was worth its length. With {balanced}, errors on rarer classes count more. More "
-            "rows or better columns may also help."
-        )
+        remedy = f"With {balanced}, errors on rarer classes count more. {more}"
     else:
-        remedy = (
-            f"None was worth its length. A larger weight in {option('class_weight')}, more rows or "
-            "better columns may help."
-        )
+        remedy = f"A larger weight in {option('class_weight')} may help. {more}"
     classes = listed(repr(output.values[k]) for k in unnamed)
-    verb = "it is" if len(unnamed) == 1 else "they are"
-    warn(f"No rule gives {classes}, so {verb} never predicted. {remedy}")
+    if is_scored:
+        warn(f"The scores give {classes} to no training row. {remedy}")
+    else:
+        verb = "it is" if len(unnamed) == 1 else "they are"
+        warn(f"No rule gives {classes}, so {verb} never predicted. {remedy}")

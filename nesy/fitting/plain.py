@@ -3,20 +3,27 @@
 import sys
 
 from nesy.data.cells import Categories
-from nesy.errors import counted
+from nesy.errors import NesyError, counted
+from nesy.fitting.cutoffs import OperatingPoint
 from nesy.fitting.features import warn_of_unpredicted
 from nesy.fitting.options import RuleOptions
 from nesy.fitting.reading import LabelledTable, TableLike
 from nesy.fitting.rulebook import RulebookLearner
 from nesy.fitting.scorecard import learner_for
+from nesy.model.dataset import Dataset
+from nesy.model.measuring import measured
 from nesy.model.model import Model
-from nesy.model.scores import Scores
+from nesy.model.predictions import Predictions
 from nesy.proofs.verdict import Verdict
 from nesy.training.cegis.learning import certified
 from nesy.training.decision_lists.learning import is_truth_table
 from nesy.training.holdout import held_out
 
 _FEWEST_TO_SPLIT = 10
+_CLASH = (
+    "Without the cut-off, all are proved. Choose another cut-off, or write a rule for the rows "
+    "that the requirement is about: rules come before the scores, and no cut-off moves them."
+)
 _WHOLE = (
     "The rows are a whole truth table, and the saved rules fit every one. The held-out figures are "
     "of rules that lacked part of it, so they matter only if the labels are noisy."
@@ -25,13 +32,28 @@ _WHOLE = (
 
 def fit_all(learner: RulebookLearner) -> tuple[Model, list[Verdict]]:
     """The model of all the rows, and the proofs of its requirements."""
-    model, options = learner.learn(learner.examples), learner.options
+    options, data, point = learner.options, learner.data, OperatingPoint.of(learner)
+    model = learnt = learner.learn(learner.examples)
+    if point is not None:
+        model = point.applied(learnt, learner.examples, data.groups()[data.kept])
+        point.check(model)
     verdicts: list[Verdict] = []
     if options.required is not None:
-        model, verdicts = certified(model, options.required)
+        try:
+            model, verdicts = certified(model, options.required)
+        except NesyError as error:
+            if point is None:
+                raise
+            certified(learnt, options.required)  # If this raises, the cut-off is not to blame.
+            raise type(error)(f"{error}\n{_CLASH}") from None
     assert model.fitted is not None
-    class_weights = model.fitted.class_weights
-    warn_of_unpredicted(model.theory(), learner.examples, class_weights, learnt=options.learn)
+    warn_of_unpredicted(
+        model.theory(),
+        learner.examples,
+        model.fitted.class_weights,
+        learnt=options.learn,
+        cutoff="absent" if point is None else "given",
+    )
     return model, verdicts
 
 
@@ -49,15 +71,19 @@ def fit_plain(
     if unseen is not None:
         found = model.run(model.dataset(unseen.table))
         found.blanks.warn(unseen.table)
-        scores = Scores.of(unseen.labels, found.answers[data.target.name], unseen.weights)
+        scores = measured(found, unseen.labels, unseen.weights)
         return data.summarised(model, scores, unseen.title, verdicts)
 
     test = held_out(examples.labels, groups, options.seed) & (len(examples) >= _FEWEST_TO_SPLIT)
-    theory, trial = model.theory(), examples[test]
-    if progress and test.any() and options.learn:
-        print("Learning again without a fifth of them, to measure...", file=sys.stderr)
-    predicted = trial.predicted(learner.learn(examples[~test]).theory() if test.any() else theory)
-    scores = Scores.of(Categories(data.target.values, trial.labels), predicted, trial.weights)
+    theory, trial, rival = model.theory(), examples[test], model
+    if test.any():
+        if progress and options.learn:
+            print("Learning again without a fifth of them, to measure...", file=sys.stderr)
+        rival = learner.learn(seen := examples[~test])
+        if point := OperatingPoint.of(learner):  # It too is chosen without the held-out rows.
+            rival = point.applied(rival, seen, groups[~test])
+    found = Predictions(rival.theory(), rival.fitted, Dataset(), (trial.cells, len(trial)))
+    scores = measured(found, Categories(data.target.values, trial.labels), trial.weights)
     if not options.learn:
         title = "nothing was learnt; whoever wrote the rules may have seen these rows"
         return data.summarised(model, scores, title, verdicts)

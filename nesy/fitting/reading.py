@@ -21,6 +21,7 @@ from nesy.errors import InputError, listed, suggestion, warn
 from nesy.fitting.features import check_classes, features_of, refuse_continuous, warn_of_leaks
 from nesy.fitting.options import ColumnRoles, RuleOptions
 from nesy.fitting.other_columns import with_other_columns
+from nesy.fitting.remarks import remarks_on
 from nesy.language.inference import Declarations, declarations_in, infer_vocabulary
 from nesy.language.reading import formulas_in
 from nesy.language.syntax import RuleText
@@ -28,7 +29,7 @@ from nesy.logic.formula import score_of
 from nesy.logic.theory import Theory
 from nesy.logic.vocabulary import MISSING, Concept
 from nesy.model.model import Model
-from nesy.model.scores import FitSummary, Judgement, Scores, as_classes
+from nesy.model.scores import FitSummary, Judgement, Scores, as_classes, class_named, rarer
 from nesy.model.tabular import table_for
 from nesy.records.digest import Digest
 from nesy.records.fitted import Fitted
@@ -57,6 +58,8 @@ class LabelledTable:
     examples: Examples
     fitted: Fitted
     """What the model is to remember of the table, besides what learning gives."""
+    positive: int | None = None
+    """The position of the class that the user wants the figures to be about."""
 
     @staticmethod
     def of(
@@ -129,8 +132,11 @@ class LabelledTable:
     ) -> Model:
         """The model with its `training`, in which this table's commonest class is the baseline."""
         known, rules = self.examples.labels != MISSING, model.theory().rules
-        totals = np.bincount(self.examples.labels[known], self.examples.weights[known])
+        classes = len(self.target.values)
+        totals = np.bincount(self.examples.labels[known], self.examples.weights[known], classes)
         majority = int(totals.argmax())
+        positive = rarer(totals) if classes == 2 and self.positive is None else self.positive
+        scores = replace(scores, positive=positive)
         summary = FitSummary(
             rules=sum(not rule.is_default and not score_of(rule.body) for rule in rules),
             literals=literal_count(rules),
@@ -141,6 +147,8 @@ class LabelledTable:
             figures=figures or {},
             notes=notes,
             verdicts=verdicts,
+            remarks=remarks_on(model, scores, totals),
+            cutoff=model.fitted.cutoff if model.fitted else None,
         )
         return replace(model, training=summary)
 
@@ -148,6 +156,12 @@ class LabelledTable:
 def read_labelled(
     source: TableLike, reading: Mapping[str, Any], roles: ColumnRoles, options: RuleOptions
 ) -> LabelledTable:
+    if options.cutoff is not None and (roles.concepts or roles.embedded):
+        raise InputError(
+            f"{option('cutoff')} is for rules on a table's own columns. Behind an encoder they "
+            "decide from the likeliest concepts, and not from a probability. To find more of a "
+            f"class, use {option('class_weight')}."
+        )
     table = _opened(source, reading, roles.target, options.written)
     if options.written and not roles.concepts and not roles.embedded:
         declare_columns(table, options.written)
@@ -167,7 +181,10 @@ def read_labelled(
     weights = _weights(table, roles.weights, kept)
     cells = _embedded(table, roles, kept) if roles.embedded else _plain(table, roles, labels.codes)
     target, examples = Concept(name, labels.values), Examples(cells, labels.codes, weights)
-    return LabelledTable.of(table, roles, reading, target, examples, strict=options.strict)
+    data = LabelledTable.of(table, roles, reading, target, examples, strict=options.strict)
+    if options.positive is None:
+        return data
+    return replace(data, positive=class_named(options.positive, target))
 
 
 def cell_options(reading: Mapping[str, Any], written: RuleText | None) -> dict[str, Any]:

@@ -12,13 +12,18 @@ from nesy.data.table import Table
 from nesy.errors import InputError, counted, listed, warn
 from nesy.language.printing import rule_text, value_text
 from nesy.logic.cells import ALWAYS_MISSING
+from nesy.logic.formula import score_of
 from nesy.logic.positions import Positions
 from nesy.logic.vocabulary import MISSING, Vocabulary
 from nesy.model.dataset import Dataset
+from nesy.model.figures_text import figures_sentence
+from nesy.model.measuring import cheap_probabilities, positive_class
 from nesy.model.model import Model
 from nesy.model.predictions import Predictions
-from nesy.model.scores import Scores
+from nesy.model.scores import Scores, shortfall_text
+from nesy.model.scoring import scoring_for
 from nesy.model.tabular import can_abstain, concept_labels
+from nesy.model.terms_held import points_texts
 
 CodedColumn = tuple[list[Any], np.ndarray]
 """Its distinct cells, and which of them each row has."""
@@ -63,15 +68,15 @@ def prediction_columns(
         if extras.rule:
             columns[f"rule{suffix}"] = _rule_column(found, output.name)
         if probs:
-            names = [f"score_{value}" for value in output.values]
+            names = [f"score{suffix}_{value}" for value in output.values]
             if can_be_empty:
-                names.append("abstains")
+                names.append(f"abstains{suffix}")
             columns |= zip(names, map(_rounded, probs[output.name].T), strict=False)
     if extras.concepts:
         for concept, read in zip(theory.vocabulary, found.positions.T, strict=True):
             places = np.where(found.unread, ABSTAIN, read)
             columns[f"concept_{concept.name}"] = [*concept.values, None], places
-    return columns, [*_remarks(model, found, table, extras)]
+    return columns, [*_remarks(model, found, table, extras, probs)]
 
 
 def _check(model: Model, extras: Extras) -> None:
@@ -80,12 +85,13 @@ def _check(model: Model, extras: Extras) -> None:
             "This model's network reads tensors, not tables, so it predicts in Python: see "
             "nesy.load. Other commands need no network to run; nesy info lists them."
         )
-    if not model.theory().outputs:
+    if not (theory := model.theory()).outputs:
         raise InputError("These are assumptions alone, so there is nothing to predict.")
-    if extras.scores and model.fitted is None:
+    is_scored = all(scoring_for(theory, None, name) for name in theory.outputs.names)
+    if extras.scores and model.fitted is None and not is_scored:
         raise InputError(
-            "--scores needs training counts, and this model has none. A rulebook gets them from "
-            "nesy fit --rules FILE --no-learn."
+            "--scores needs scores or training counts, and this model has none. A rulebook gets "
+            "counts from nesy fit --rules FILE --no-learn."
         )
     if not model.encodes_table and (extras.concepts or extras.do):
         raise InputError("This model has no encoder: its concepts are the table's own columns.")
@@ -126,9 +132,18 @@ def _with_encoder(model: Model, table: Table, extras: Extras) -> Predictions:
 
 def _rule_column(found: Predictions, output: str) -> CodedColumn:
     rules, places = found.rules[output]
-    texts = [rule and rule_text(rule, found.theory.vocabulary) for rule in rules]
+    is_sum = [found.theory.relation == "exact" and bool(x and score_of(x.body)) for x in rules]
+    texts = [
+        None if rule is None or adds else rule_text(rule, found.theory.vocabulary)
+        for rule, adds in zip(rules, is_sum, strict=True)
+    ]
+    places = places % max(len(texts), 1)
+    if any(is_sum) and len(rows := np.flatnonzero(np.array(is_sum)[places])):
+        sums, places[rows] = points_texts(found, output, rows)
+        places[rows] += len(texts)
+        texts += sums
     unfilled = [f"% No answer: {value_text(name)} is blank." for name in found.blanks.names]
-    places = np.where(found.rejected, len(texts), places % max(len(texts), 1))
+    places = np.where(found.rejected, len(texts), places)
     places = np.where(found.blanks.rows, len(texts) + 1 + found.blanks.places, places)
     return [*texts, _REJECTED, *unfilled], places
 
@@ -138,7 +153,9 @@ def _rounded(probs: np.ndarray) -> CodedColumn:
     return [float(f"{x:.6g}") for x in distinct], places
 
 
-def _remarks(model: Model, found: Predictions, table: Table, extras: Extras) -> Iterator[str]:
+def _remarks(
+    model: Model, found: Predictions, table: Table, extras: Extras, probs: dict[str, np.ndarray]
+) -> Iterator[str]:
     if extras.scores and model.traits.dependent and not model.traits.is_sampled:  # That one warns.
         yield "The concepts are dependent, and probabilities are exact in their joint distribution."
     if len(rejected := np.flatnonzero(found.rejected)):
@@ -146,12 +163,15 @@ def _remarks(model: Model, found: Predictions, table: Table, extras: Extras) -> 
             f"No answer on {len(rejected):,} of {counted(len(table), 'row')}, which the "
             f"encoder rejects as unfamiliar: row {listed(rejected + 1, most=5)}."
         )
-    for name, labels in found.data.labels(found.theory).items():
-        scores = Scores.of(labels, found.answers[name])
-        yield (
-            f"On the {counted(scores.rows, 'row')} with a label in {name!r}: accuracy "
-            f"{scores.accuracy:.1%}, balanced accuracy {scores.balanced_accuracy:.1%}."
-        )
+    labelled = found.data.labels(found.theory)
+    probs = probs or (cheap_probabilities(found) if labelled else {})
+    for name, labels in labelled.items():
+        positive = positive_class(found, name, labels)
+        scores = Scores.of(labels, found.answers[name], probs=probs.get(name), positive=positive)
+        figures = figures_sentence(scores.to_json())
+        yield f"On the {counted(scores.rows, 'row')} with a label in {name!r}: {figures}"
+        if shortfall := shortfall_text(scores):
+            yield shortfall
 
 
 def _setting(option: str, vocabulary: Vocabulary) -> tuple[str, str]:

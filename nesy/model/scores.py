@@ -2,23 +2,26 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
-from nesy.base.options import spelt
+from nesy.base.options import option
 from nesy.data.cells import Categories
-from nesy.errors import counted, listed, warn
+from nesy.errors import InputError, counted, listed, suggestion, warn
 from nesy.language.display import Shown
-from nesy.language.printing import amount_text, value_text
-from nesy.logic.cells import read_cell
-from nesy.logic.vocabulary import MISSING, Concept, Value
+from nesy.language.printing import value_text
+from nesy.logic.cells import cell_text, read_cell
+from nesy.logic.vocabulary import MISSING, Concept, Value, folded
+from nesy.model.figures_text import comparison_text, detail_texts
+from nesy.model.forecasts import ClassForecasts, Forecast, RiskBand
+from nesy.records.fitted import Cutoff
 
 if TYPE_CHECKING:
     from nesy.data.table import Table
 
-_MOST_SHOWN = 20
+_BANDS = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,27 +29,52 @@ class Scores:
     """`confusion[i, j]` is the weight of the rows of class i that were given class j.
 
     Its last column is abstaining. Classes that the model does not know come after the others.
+    `recall`, `precision`, `auc`, `brier` and `calibration` are of the class at the position
+    `positive` against the rest. If that is None, the first three are means over the classes
+    present. The last three need probabilities, and leave out the rows that got no answer.
     """
 
     classes: tuple[Value, ...]
     confusion: np.ndarray
     rows: int
+    positive: int | None = None
+    _forecasts: ClassForecasts | None = field(default=None, repr=False)
 
     @staticmethod
     def of(
-        labels: Categories, predicted: np.ndarray, weights: np.ndarray | None = None
+        labels: Categories,
+        predicted: np.ndarray,
+        weights: np.ndarray | None = None,
+        *,
+        probs: np.ndarray | None = None,
+        positive: int | None = None,
     ) -> "Scores":
+        """`probs` is `[rows, values + 1]`, with abstaining last, as a model gives them."""
         known, size = labels.codes != MISSING, len(labels.values)
+        weights = np.ones(len(known)) if weights is None else np.asarray(weights, float)
         confusion = np.zeros((size, size + 1))
-        cells = labels.codes[known], predicted[known]
-        np.add.at(confusion, cells, 1 if weights is None else weights[known])
-        return Scores(labels.values, confusion, int(known.sum()))
+        np.add.at(confusion, (labels.codes[known], predicted[known]), weights[known])
+        forecasts = None
+        if probs is not None:
+            probs = np.asarray(probs, float)
+            answers = probs[:, :-1].sum(axis=1, keepdims=True)
+            if (kept := known & (predicted >= 0) & (weights > 0) & (answers[:, 0] > 0)).any():
+                # Dividing by a sum that is 1 but for rounding would part rows that are tied.
+                given = probs[kept, :-1] / np.where(probs[kept, -1:] > 0, answers[kept], 1)
+                given = np.pad(given, [(0, 0), (0, size - given.shape[1])])
+                forecasts = ClassForecasts(given, labels.codes[kept], weights[kept])
+        return Scores(labels.values, confusion, int(known.sum()), positive, forecasts)
 
     def of_always(self, position: int) -> "Scores":
-        """The scores of giving one class to all of the same rows."""
-        confusion = np.zeros_like(self.confusion)
-        confusion[:, position] = self.confusion.sum(axis=1)
-        return Scores(self.classes, confusion, self.rows)
+        """The scores of giving one class to all of the same rows, and their rates as the risk."""
+        confusion, totals = np.zeros_like(self.confusion), self.confusion.sum(axis=1)
+        confusion[:, position] = totals
+        forecasts = None
+        if self._forecasts is not None:
+            rates = np.bincount(self._forecasts.labels, self._forecasts.weights, len(totals))
+            probs = np.broadcast_to(rates / rates.sum(), self._forecasts.probs.shape)
+            forecasts = replace(self._forecasts, probs=probs)
+        return Scores(self.classes, confusion, self.rows, self.positive, forecasts)
 
     @property
     def accuracy(self) -> float:
@@ -58,13 +86,124 @@ class Scores:
         totals = self.confusion.sum(axis=1)
         return float((self.confusion.diagonal()[totals > 0] / totals[totals > 0]).mean())
 
+    @property
+    def recall(self) -> float | None:
+        """The share of the positives that it finds, or None if there are none."""
+        return self.balanced_accuracy if self.positive is None else self._recall(self.positive)
+
+    @property
+    def precision(self) -> float | None:
+        """The share of true positives among the rows that it calls so, or None if there are none.
+
+        In a mean, a class that is never predicted counts as 0.
+        """
+        if self.positive is not None:
+            return self._precision(self.positive)
+        present = np.flatnonzero(self.confusion.sum(axis=1)).tolist()
+        return float(np.mean([self._precision(k) or 0 for k in present]))
+
+    @property
+    def auc(self) -> float | None:
+        """The area under the ROC curve. It is None unless the rows have two classes or more."""
+        judged = self._forecasts if self.positive is None else forecast_in(self)
+        return None if judged is None else judged.auc
+
+    @property
+    def brier(self) -> float | None:
+        """The mean squared error of the probabilities, which with no positive sums the classes."""
+        judged = self._forecasts if self.positive is None else forecast_in(self)
+        return None if judged is None else judged.brier
+
+    @property
+    def calibration(self) -> list[RiskBand]:
+        """Predicted against observed rates. With no positive class, those of the likeliest."""
+        forecast = forecast_in(self)
+        return [] if forecast is None else forecast.calibration(_BANDS)
+
+    def _recall(self, position: int) -> float | None:
+        total = self.confusion[position].sum()
+        return float(self.confusion[position, position] / total) if total else None
+
+    def _precision(self, position: int) -> float | None:
+        total = self.confusion[:, position].sum()
+        return float(self.confusion[position, position] / total) if total else None
+
     def to_json(self) -> dict[str, Any]:
-        figures = {"accuracy": self.accuracy, "balanced_accuracy": self.balanced_accuracy}
-        return figures | {
+        return {
+            "accuracy": self.accuracy,
+            "balanced_accuracy": self.balanced_accuracy,
+            "positive": None if self.positive is None else self.classes[self.positive],
+            "auc": self.auc,
+            "recall": self.recall,
+            "precision": self.precision,
+            "brier": self.brier,
+            "calibration": [asdict(band) for band in self.calibration],
+            "by_class": by_class(self),
             "rows": self.rows,
             "classes": self.classes,
             "confusion": self.confusion.tolist(),
         }
+
+
+def forecast_in(scores: Scores, position: int | None = None) -> Forecast | None:
+    """Of the class at a position. By default, of the positive class, or else the likeliest."""
+    if scores._forecasts is None:
+        return None
+    position = scores.positive if position is None else position
+    if position is None:
+        return scores._forecasts.of_likeliest()
+    return scores._forecasts.of_class(position)
+
+
+def by_class(scores: Scores) -> list[dict[str, Any]]:
+    """Each class against the rest. `predicted` is its mean probability, and `observed` its rate."""
+    found = []
+    for k, value in enumerate(scores.classes):
+        forecast = forecast_in(scores, k)
+        figures = {"class": value, "recall": scores._recall(k), "precision": scores._precision(k)}
+        names = "auc", "predicted", "observed"
+        found.append(figures | {name: forecast and getattr(forecast, name) for name in names})
+    return found
+
+
+def rarer(totals: np.ndarray) -> int:
+    """The position of the rarer of two classes. In a tie it is the second, as in scikit-learn."""
+    return int(totals[1] <= totals[0])
+
+
+def class_named(label: object, target: Concept) -> int:
+    """The position of the class that the user gave as `positive`, perhaps as text."""
+    if label in target.values:
+        return target.values.index(label)
+    for spell in (cell_text, lambda value: folded(cell_text(value))):
+        if len(found := [k for k, x in enumerate(target.values) if spell(x) == spell(label)]) == 1:
+            return found[0]
+    raise InputError(
+        f"{option('positive')} names {label!r}, which is no class of {target.name!r}. "
+        f"{suggestion(label, target.values)}"
+    )
+
+
+def seldom_found(scores: Scores) -> list[int]:
+    """The classes of which it misses most rows, while its accuracy suggests better."""
+    recalls = map(scores._recall, range(len(scores.classes)))
+    return [k for k, x in enumerate(recalls) if x is not None and x < min(0.5, scores.accuracy)]
+
+
+def shortfall_text(scores: Scores) -> str:
+    """A sentence on the classes that are `seldom_found`, or nothing."""
+    shares = sorted((scores._recall(k) or 0, k) for k in seldom_found(scores))
+    if not shares:
+        return ""
+    found = listed(
+        (
+            f"{f'only {share:.1%}' if share else 'none'} of the rows that are "
+            f"{value_text(scores.classes[k])}"
+            for share, k in shares
+        ),
+        most=4,
+    )
+    return f"It finds {found}."
 
 
 class Judgement(Protocol):
@@ -82,6 +221,8 @@ class FitSummary(Shown):
 
     `held_out` has the scores on the rows that `measured_on` describes, and `baseline` those of
     always giving the `majority` class. Both are None if there were too few rows to hold any out.
+    `remarks` say which class is positive, and what to do if the model finds few of a class.
+    `cutoff` has the `positive` class, the `probability` that gives it, and what was `asked`.
     `figures` has a concept model's `concept_accuracy`, `ceiling` and `interventions`, and `notes`
     say the same in words. `verdicts` are the proofs of the required properties.
     """
@@ -95,48 +236,30 @@ class FitSummary(Shown):
     figures: Mapping[str, Any]
     notes: Sequence[str]
     verdicts: Sequence[Judgement]
+    remarks: Sequence[str] = ()
+    cutoff: Cutoff | None = None
 
     def to_json(self) -> dict[str, Any]:
         found: dict[str, Any] = {"literals": self.literals, "held_out": None}
         if self.held_out and self.baseline:
             found |= {"held_out": self.held_out.to_json(), "baseline": self.baseline.to_json()}
-        return {**found, "verdicts": [x.to_json() for x in self.verdicts], **self.figures}
+        found |= {"remarks": list(self.remarks), "verdicts": [x.to_json() for x in self.verdicts]}
+        return {**found, "cutoff": self.cutoff and self.cutoff._asdict(), **self.figures}
 
     def __str__(self) -> str:
-        parts = [self._scores_text(), *self.notes, "\n".join(map(str, self.verdicts))]
+        parts = [*self._scores_texts(), *self.notes, "\n".join(map(str, self.verdicts))]
         return "\n\n".join(filter(None, parts))
 
-    def _scores_text(self) -> str:
-        if not self.held_out or not self.baseline:
-            return "There are too few rows to hold any out."
+    def _scores_texts(self) -> list[str]:
+        if not (scores := self.held_out) or not self.baseline:
+            return ["\n".join(["There are too few rows to hold any out.", *self.remarks])]
         compared = {
-            "model" if self.figures else "rules": self.held_out,  # Only an encoder has figures.
-            f"majority baseline ({value_text(self.majority)})": self.baseline,
+            "model" if self.figures else "rules": scores.to_json(),  # Only an encoder has figures.
+            f"majority baseline ({value_text(self.majority)})": self.baseline.to_json(),
         }
-        rows = [[x, f"{s.accuracy:.1%}", f"{s.balanced_accuracy:.1%}"] for x, s in compared.items()]
-        title = f"On {counted(self.held_out.rows, 'held-out row')} ({self.measured_on}):"
-        table = _aligned([["", "accuracy", "balanced accuracy"], *rows])
-        return f"{title}\n{table}\n\n{_confusion_text(self.held_out)}"
-
-
-def _confusion_text(scores: Scores) -> str:
-    if len(scores.classes) > _MOST_SHOWN:
-        return f"The confusion matrix is too wide to print; {spelt('to_json()', '--json')} has it."
-    names = [value_text(value) for value in scores.classes]
-    answers = [*names, "(none)"] if scores.confusion[:, -1].any() else names
-    rows = [
-        [name, *map(amount_text, row[: len(answers)])]
-        for name, row in zip(names, scores.confusion, strict=True)
-    ]
-    return "Confusion matrix:\n" + _aligned([["true \\ predicted", *answers], *rows])
-
-
-def _aligned(rows: list[list[str]]) -> str:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join(
-        "   ".join(["", row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])])[1:]
-        for row in rows
-    )
+        title = f"On {counted(scores.rows, 'held-out row')} ({self.measured_on}):"
+        heading = "\n".join([title, comparison_text(compared), *self.remarks])
+        return [heading, *detail_texts(next(iter(compared.values())))]
 
 
 def as_classes(labels: Categories, target: Concept) -> Categories:

@@ -9,12 +9,13 @@ from typing import Any
 
 from nesy.data.embedding.columns import Embedded
 from nesy.errors import InputError, counted, listed
-from nesy.language.printing import formula_text, preface
-from nesy.logic.formula import size_of
+from nesy.language.printing import formula_text, preface, scoring_lines, value_text
+from nesy.logic.formula import FloatScore, names_in, score_of, size_of
 from nesy.logic.theory import Theory
 from nesy.logic.vocabulary import Concept, Vocabulary
 from nesy.model.model import Model
 from nesy.model.tabular import concepts_needed, spellings_of_missing
+from nesy.model.terms_held import number_text, weights_in
 from nesy.programs.program import has_networks
 from nesy.proofs.bounds.distribution import require_probabilities
 from nesy.shortcuts.problem import problem_for
@@ -60,6 +61,9 @@ class Overview:
     """The concepts or columns on which the answer can depend."""
     assumptions: tuple[str, ...]
     cautions: tuple[str, ...]
+    scores: tuple[str, ...]
+    """The size of each class's score, and what the scores mean."""
+    cutoff_text: str | None
     proofs: str
     training: tuple[str, ...]
 
@@ -75,7 +79,7 @@ def overview_of(model: Model) -> Overview:
     else:
         kind = "rulebook" if theory.outputs else "assumptions"
     listing = networks.program_listing() if networks else None
-    unnamed = "a rulebook" if theory.relation == "exact" else "a network"
+    unnamed = _exact_kind(theory) if theory.relation == "exact" else "a network"
     return Overview(
         kind=kind,
         network_reads=_network_reads(model),
@@ -86,9 +90,40 @@ def overview_of(model: Model) -> Overview:
         read=tuple(concepts_needed(theory)),
         assumptions=_assumptions(theory),
         cautions=(_VARIES,) if traits.varies else tuple(preface(theory)),
+        scores=tuple(_scores(theory)),
+        cutoff_text=_cutoff(model),
         proofs=_PROOFS.get(theory.relation, _NO_PROOFS),
         training=tuple(_training(model, theory, kind)),
     )
+
+
+def _exact_kind(theory: Theory) -> str:
+    if not (scores := [score for rule in theory.rules if (score := score_of(rule.body))]):
+        return "a rulebook"
+    kind = (
+        "a sum of scores in floating point" if isinstance(scores[0], FloatScore) else "a scorecard"
+    )
+    return kind if len(scores) == len(theory.rules) else f"rules, and then {kind}"
+
+
+def _scores(theory: Theory) -> Iterator[str]:
+    for rule in theory.rules:
+        if score := score_of(rule.body):
+            size = number_text(score, weights_in(score)[0])
+            if score.args:
+                columns = counted(len(names_in([score])), "column")
+                literals = counted(size_of([score]), "literal")
+                size = f"a sum of {counted(len(score.args), 'term')}, with {literals} on {columns}"
+            yield f"{value_text(rule.output)} = {value_text(rule.value)} scores {size}."
+    yield from scoring_lines(theory)
+
+
+def _cutoff(model: Model) -> str | None:
+    if model.fitted is None or model.fitted.cutoff is None:
+        return None
+    positive, probability, asked = model.fitted.cutoff
+    how = f", as set by {asked}" if "=" in asked else ""
+    return f"{value_text(positive)} from a probability of {100 * probability:.3g}%{how}"
 
 
 def _stated(model: Model) -> Theory:
@@ -142,6 +177,7 @@ def described(model: Model, path: Path) -> dict[str, Any]:
         **asdict(overview),
         "relation": theory.relation,
         "rules": sum(not rule.is_default for rule in theory.rules),
+        "cutoff": fitted and fitted.cutoff and fitted.cutoff._asdict(),
         "outputs": {output.name: output.values for output in theory.outputs},
         "concepts": {
             concept.name: _domain(concept, theory.filled) for concept in theory.vocabulary

@@ -7,13 +7,18 @@ FEWEST_TO_SPLIT = 25
 
 def held_out(labels: np.ndarray, groups: np.ndarray | None, seed: int) -> np.ndarray:
     """A mask of about a fifth of the rows, with each class in proportion. No group is split."""
+    folds = folds_of(labels, groups, seed, 5)
+    last = folds.max(initial=0)
+    return (folds == min(2, last)) & (last > 0)
+
+
+def folds_of(labels: np.ndarray, groups: np.ndarray | None, seed: int, count: int) -> np.ndarray:
+    """`[rows]`: each row's fold, for stratified cross-validation. No group is split."""
     _, first, group = np.unique(
         np.arange(len(labels)) if groups is None else groups, return_index=True, return_inverse=True
     )
     order = np.lexsort((np.random.default_rng(seed).random(len(first)), labels[first]))
-    taken = np.zeros(len(first), bool)
-    taken[order[min(2, len(first) - 1) :: 5]] = len(first) > 1
-    return taken[group]
+    return np.argsort(order)[group] % count
 
 
 def last_labels(known: np.ndarray, held: np.ndarray) -> np.ndarray:

@@ -25,6 +25,7 @@ def description_text(found: Mapping[str, Any], verdicts: Sequence[Verdict]) -> s
     if relation == "exact":
         cautions.insert(0, f"The rules are the model{', given the concepts' if reads else ''}.")
     count = f", with {counted(found['rules'], 'rule')}" if found["rules"] else ""
+    count = "" if found["scores"] and not reads else count
     rows = {
         "kind": [found["kind"]],
         "SHA-256": [found["file"]["sha256"]] if found["file"]["sha256"] else [],
@@ -34,6 +35,8 @@ def description_text(found: Mapping[str, Any], verdicts: Sequence[Verdict]) -> s
         "does not read": [_names(found["unread"])] if found["unread"] else [],
         "also missing": [_names(found["missing"])] if found["missing"] else [],
         "decided by": [found["reasoner"] + count] if found["outputs"] else [],
+        "scores": _few(found["scores"]),
+        "cut-off": [found["cutoff_text"]] if found["cutoff"] else [],
         "relation": [f"{relation}: {cautions[0]}", *cautions[1:], found["proofs"]],
         "assumes": _few(found["assumptions"]),
         "training": found["training"],

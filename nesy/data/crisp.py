@@ -1,6 +1,7 @@
 """Vectorised evaluation of formulas and decision lists on a table's cells, in NumPy."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from itertools import islice
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from nesy.data.cells import Categories, Cells
+from nesy.data.tree_sums import float_totals
 from nesy.logic.formula import (
     NEGATIONS,
     ORDERS,
@@ -19,8 +21,7 @@ from nesy.logic.formula import (
     Score,
     Softmax,
     all_of,
-    fold,
-    walk,
+    names_in,
 )
 from nesy.logic.theory import Theory
 from nesy.logic.vocabulary import MISSING, Concept, Value, Vocabulary, World, tidy
@@ -74,11 +75,6 @@ def _holding(
             return _tested(node, cells[node.concept])
         if isinstance(node, Comparison):
             return _compared(node, cells, rows)
-        if isinstance(node, FloatScore):
-            total = np.full(rows, node.constant, node.floats.dtype)
-            for weight, holds in zip(np.array(node.weights, total.dtype), args, strict=True):
-                np.add(total, weight, out=total, where=holds)
-            return (total / total.dtype.type(node.floats.divisor)).astype(float)
         if isinstance(node, Softmax):
             cases, case_of = np.unique(np.stack(args, axis=1), axis=0, return_inverse=True)
             return np.array([node.of(case) for case in cases.tolist()])[case_of.ravel()]
@@ -91,12 +87,43 @@ def _holding(
             return ORDERS[node.op](stacked.sum(axis=0), node.bound)
         return _CONNECTIVES[node.op](stacked)
 
-    return fold(formulas, truth)
+    def passing(test: Formula, reached: np.ndarray) -> np.ndarray:
+        if isinstance(test, Literal):
+            return _tested(test, cells[test.concept][reached])
+        if test.op == "not" and isinstance(negated := test.args[0], Literal):
+            return ~passing(negated, reached)
+        return holding(test, {x: cells[x][reached] for x in names_in([test])}, len(reached))
+
+    nodes, results = _down_to_floats(formulas), dict[int, np.ndarray]()
+    # The classes of a forest share their leaves, so one pass serves them all.
+    alike = defaultdict(list)
+    for score in (node for node in nodes if isinstance(node, FloatScore)):
+        alike[score.floats, tuple(map(id, score.args))].append(score)
+    for scores in alike.values():
+        results.update(zip(map(id, scores), float_totals(scores, rows, passing), strict=True))
+    for node in nodes:
+        if id(node) not in results:
+            results[id(node)] = truth(node, [results[id(arg)] for arg in node.args])
+    return [results[id(formula)] for formula in formulas]
+
+
+def _down_to_floats(formulas: Sequence[Formula]) -> list[Formula]:
+    """As `walk`, but without the terms of a `FloatScore`, which may be millions."""
+    done: dict[int, Formula] = {}
+    waiting = [(formula, False) for formula in formulas]
+    while waiting:
+        node, is_ready = waiting.pop()
+        if is_ready or not node.args or isinstance(node, FloatScore):
+            done[id(node)] = node
+        elif id(node) not in done:
+            waiting.append((node, True))
+            waiting += [(arg, False) for arg in node.args]
+    return list(done.values())
 
 
 def totals_of(scores: Sequence[Formula], cells: Mapping[str, Cells], rows: int) -> list[np.ndarray]:
     """`[rows]` for each score: millionths for a `Score`, and points for a `FloatScore`."""
-    step = max(1024, _MOST_CELLS // len(walk(scores))) if scores else 1024
+    step = max(1024, _MOST_CELLS // len(_down_to_floats(scores))) if scores else 1024
     parts = [
         _holding(scores, {n: x[at : at + step] for n, x in cells.items()}, min(step, rows - at))
         for at in range(0, max(rows, 1), step)
@@ -160,7 +187,7 @@ def deciding_all(
     deciding = np.full((len(rules), rows), ABSTAIN)
     formulas = [all_of(theory.assumptions), *(rule.body for own in rules for rule in own)]
     # Every node's result is kept while the graph is walked, so a large one takes fewer rows.
-    step = 1024 if rows <= 1024 else max(1024, _MOST_CELLS // len(walk(formulas)))
+    step = 1024 if rows <= 1024 else max(1024, _MOST_CELLS // len(_down_to_floats(formulas)))
     for start in range(0, rows, step):
         some = {name: column[start : start + step] for name, column in cells.items()}
         results = iter(_holding(formulas, some, min(step, rows - start)))

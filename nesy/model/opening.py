@@ -3,12 +3,14 @@
 import os
 import sys
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypeGuard, runtime_checkable
 
 from nesy.base.files import FilePath, is_path
 from nesy.errors import InputError, listed
 from nesy.logic.theory import HasTheory, Theory
+from nesy.model.arrays import by_position, is_converted
 from nesy.model.model import Decider, Model
 from nesy.model.networks import Networks
 from nesy.programs.program import Program
@@ -55,10 +57,20 @@ def as_model(given: ModelLike, networks: "Mapping[str, nn.Module] | None" = None
     if isinstance(given, Theory | HasTheory):
         decider = given if isinstance(given, Theory | Decider) else given.theory()
         return Model(decider, dependent=_declares_dependence(given))
+    if libraries_of(given) & {"sklearn", "xgboost", "lightgbm"}:
+        raise InputError(
+            f"A {type(given).__name__} is another library's model. If it is made of trees, pass "
+            "nesy.convert(estimator, target='y'), which predicts identically."
+        )
     raise InputError(
         "Expected a model, a reasoner or a theory, or the path or the text of one, not "
         f"{type(given).__name__}."
     )
+
+
+def libraries_of(given: object) -> set[str]:
+    """The packages of its class and of that class's bases. None of them has to be imported."""
+    return {base.__module__.partition(".")[0] for base in type(given).__mro__}
 
 
 def _declares_dependence(given: Any) -> bool:
@@ -114,6 +126,8 @@ def load(
         raise InputError(f"The model has no place for the network {listed(map(repr, networks))}.")
     if networks or (predicates and model.networks and not model.networks.own_networks):
         _ = model.module  # A network that does not fit is refused now, not at first use.
+    if model.fitted and isinstance(theory := model.decider, Theory) and is_converted(theory):
+        return replace(model, tabulate=by_position(theory))
     return model
 
 

@@ -1,0 +1,1 @@
+"""Other libraries' trees, forests and boosters as exact models. See `convert`."""

@@ -1,8 +1,9 @@
 """Claims about a model: of one input, or of two that differ only in some columns."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
-from nesy.logic.formula import Formula, Literal, walk
+from nesy.logic.formula import Formula, Literal, names_in
 from nesy.logic.vocabulary import Value
 
 
@@ -76,6 +77,14 @@ def probability_in(claim: Claim) -> Probability | None:
     return None
 
 
+def probabilities_in(formulas: Iterable[Formula]) -> list[Probability]:
+    return sorted(name for name in names_in(formulas) if isinstance(name, Probability))
+
+
 def is_about_probability(claim: Claim) -> bool:
-    tests = (node for node in walk(formulas_of(claim)) if isinstance(node, Literal))
-    return any(isinstance(test.concept, Probability) for test in tests)
+    return bool(probabilities_in(formulas_of(claim)))
+
+
+def outputs_in(formulas: Iterable[Formula]) -> set[str]:
+    """As `names_in`, with each probability under the name of its output."""
+    return {x.output if isinstance(x, Probability) else x for x in names_in(formulas)}

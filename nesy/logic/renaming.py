@@ -16,18 +16,25 @@ from nesy.logic.formula import (
     names_in,
     with_args,
 )
+from nesy.logic.properties import Probability
 from nesy.logic.vocabulary import Concept, Value, Vocabulary
 
 
 def renamed(formulas: Sequence[Formula], names: Mapping[str, str]) -> list[Formula]:
     """The formulas over new names. A node that reads none of the names stays the same object."""
 
+    def name_for(name: str) -> str:
+        if isinstance(name, Probability) and name.output in names:
+            return Probability(names[name.output], name.value)
+        return names.get(name, name)
+
     def terms(side: tuple[Summand, ...]) -> tuple[Summand, ...]:
-        return tuple((sign, names.get(x, x) if isinstance(x, str) else x) for sign, x in side)
+        return tuple((sign, name_for(x) if isinstance(x, str) else x) for sign, x in side)
 
     def node_for(node: Formula, args: list[Formula]) -> Formula:
         if isinstance(node, Literal):
-            return replace(node, concept=names[node.concept]) if node.concept in names else node
+            name = name_for(node.concept)
+            return node if name == node.concept else Literal(name, node.op, node.value)
         if isinstance(node, Comparison):
             other = Comparison(terms(node.left), node.op, terms(node.right))
             return node if other == node else other

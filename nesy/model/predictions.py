@@ -150,10 +150,10 @@ class Predictions:
         """For each output, `[rows, values + 1]`. The last column is for abstaining."""
         if self.given is None and self.network is not None:
             return self._without_blanks(self.network.probabilities(approximate))
-        return {y: self._estimated(y) for y in self.theory.outputs.names}
+        return {y: self.estimated(y) for y in self.theory.outputs.names}
 
-    def _estimated(self, output: str) -> np.ndarray:
-        """By the training counts of the rule that decides, or else by the scores."""
+    def estimated(self, output: str) -> np.ndarray:
+        """One output's probabilities, by the deciding rule's training counts or by the scores."""
         if self.fitted is not None and self.fitted.counts is not None:
             return probabilities(self.theory, self.fitted, self.deciding[output])
         if (scoring := scoring_for(self.theory, self.fitted, output)) is None:

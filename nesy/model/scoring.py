@@ -35,10 +35,9 @@ def points_of(theory: Theory, output: str, cells: Mapping[str, Cells], rows: int
 
 def linked_probabilities(scoring: Scoring, totals: list[np.ndarray]) -> np.ndarray:
     """`[rows, classes]`, from what `totals_of` gives for the scored classes."""
-    values = _linked_values(scoring, totals)
+    values = linked_values(scoring, totals)
     if scoring.kind == "logit":
-        values = np.exp(values - values.max(axis=1, keepdims=True))
-        values /= values.sum(axis=1, keepdims=True)
+        values = softmax(values)
     elif (values < 0).any() or (abs(values.sum(axis=1) - 1) > _TOLERANCE).any():
         raise InputError(
             f"The scores of {scoring.output.name!r} are said to be probabilities, but some are "
@@ -49,7 +48,12 @@ def linked_probabilities(scoring: Scoring, totals: list[np.ndarray]) -> np.ndarr
     return probs
 
 
-def _linked_values(scoring: Scoring, totals: list[np.ndarray]) -> np.ndarray:
+def softmax(logits: np.ndarray) -> np.ndarray:
+    powers = np.exp(logits - logits.max(axis=1, keepdims=True))
+    return powers / powers.sum(axis=1, keepdims=True)
+
+
+def linked_values(scoring: Scoring, totals: list[np.ndarray]) -> np.ndarray:
     """`[rows, scored classes]` of logits or probabilities."""
     values = np.zeros((len(totals[0]), len(totals)))
     for column, (value, score), total in zip(values.T, scoring.scores.items(), totals, strict=True):

@@ -8,8 +8,7 @@ import numpy as np
 from nesy.data.cells import Categories, Cells
 from nesy.language.printing import value_text
 from nesy.logic.cells import as_cell
-from nesy.logic.formula import names_in
-from nesy.logic.properties import Independent
+from nesy.logic.properties import Independent, outputs_in
 from nesy.logic.vocabulary import MISSING, Concept
 from nesy.model.scores import as_classes
 from nesy.model.tabular import columns_read
@@ -72,7 +71,7 @@ def groups_for(rows: CheckedRows, claim: Independent) -> tuple[Groups, ...]:
     if not rows.count:
         return ()
     theory, subject = rows.theory, claim.subject
-    named = {subject} if isinstance(subject, str) else names_in([subject])
+    named = {subject} if isinstance(subject, str) else outputs_in([subject])
     found = []
     for column in claim.columns:
         names, codes = _binned(rows.cells[column], theory.vocabulary[column], 4)

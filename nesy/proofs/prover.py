@@ -1,9 +1,11 @@
-"""Verification by SMT: a property is proved if z3 finds its violation unsatisfiable.
+"""Verification: a property is proved if its violation is unsatisfiable.
 
-The unsatisfiable core gives the rules and assumptions that the proof needs, and a second query
-detects vacuity. A counterexample counts only once it has been replayed on the real model.
+z3 decides that or, for a table's scores, a branch and bound does. The unsatisfiable core gives the
+rules and assumptions that the proof needs, and a second query detects vacuity. A counterexample
+counts only once it has been replayed on the real model.
 """
 
+import contextlib
 import math
 import random
 from collections.abc import Iterator
@@ -12,28 +14,57 @@ from functools import cached_property, partial
 from itertools import product
 
 from nesy.base.budget import Budget
+from nesy.data.crisp import column_of
 from nesy.errors import LimitError, listed
 from nesy.language.literals import FEWEST_LETTERS, is_slip
 from nesy.language.printing import REJECTION, claim_text, formula_text, value_text, world_text
 from nesy.logic.abstention import accepted
 from nesy.logic.cells import as_cells
-from nesy.logic.formula import TRUE, Formula, Literal, all_of, describing, names_in, negation
-from nesy.logic.properties import Claim, Independent, Monotone, Property
+from nesy.logic.formula import (
+    TRUE,
+    FloatScore,
+    Formula,
+    Literal,
+    Softmax,
+    all_of,
+    describing,
+    names_in,
+    negation,
+    walk,
+)
+from nesy.logic.properties import (
+    Claim,
+    Independent,
+    Monotone,
+    Property,
+    formulas_of,
+    is_about_probability,
+    probabilities_in,
+)
 from nesy.logic.theory import RELATIONS, Theory, remedy
 from nesy.logic.vocabulary import UNLISTED, World
 from nesy.model.tabular import columns_read
 from nesy.programs.named_atoms import NamedAtoms
 from nesy.proofs.group_rates import groups_for
+from nesy.proofs.probabilities import (
+    Restatement,
+    has_probabilities,
+    measured,
+    require_probabilities,
+)
+from nesy.proofs.scores.solver import ScoreSolver
+from nesy.proofs.scores.steps import steps_for
 from nesy.proofs.self_composition import Obligation, obligation_for
 from nesy.proofs.setting import Setting
 from nesy.proofs.verdict import Verdict, short_rule_text
 from nesy.proofs.violations import CheckedRows
 from nesy.simplify.discretisation import named_values
-from nesy.solvers.smt import Core, Solver
+from nesy.solvers.smt import Core
 from nesy.solvers.smtlib import Encoding
 
 _REPLAYS, _SAMPLES = 20, 200
 """How many of z3's worlds, and then of random ones, are tried on the real model."""
+_TIDYING_SECONDS = 2
 _UNREPLAYED = {
     "exact": "it needs a number that no float64 holds.",
     "selected": "it needs a rule that the selector may never pick. " + remedy("selected"),
@@ -44,15 +75,18 @@ _UNREPLAYED = {
 class _Query:
     """A solver, within some of the inputs and the time allowed."""
 
-    solver: Solver
+    solver: ScoreSolver
+    restated: Restatement
     scope: Formula
     budget: Budget
 
     def find(self, *formulas: Formula, minimal: bool = False) -> World | Core:
-        return self.solver.find(all_of([*formulas, self.scope]), self.budget, minimal=minimal)
+        return self.solver.find(
+            all_of([*self.restated(formulas), self.scope]), self.budget, minimal=minimal
+        )
 
     def allows(self, formula: Formula) -> bool:
-        return self.solver.allows(all_of([formula, self.scope]), self.budget)
+        return self.solver.allows(all_of([*self.restated([formula]), self.scope]), self.budget)
 
 
 class Prover:
@@ -64,12 +98,14 @@ class Prover:
         self._theory = setting.theory
         self._assumptions = [*setting.theory.assumptions, *setting.assumed]
         self._read = set(columns_read(setting.theory))
+        claimed = (x for stated in setting.properties for x in formulas_of(stated.claim))
+        require_probabilities(setting, [*claimed, *setting.assumed])
         self._rows = None if setting.table is None else CheckedRows(setting)
 
     @cached_property
-    def _solver(self) -> Solver:
+    def _solver(self) -> ScoreSolver:
         """Properties of one input share it."""
-        return Solver(self._theory, self._assumptions)
+        return ScoreSolver(self._theory, Restatement(self._setting, {})(self._assumptions))
 
     @cached_property
     def _with_blanks(self) -> "Prover":
@@ -82,6 +118,7 @@ class Prover:
     def judge(self, stated: Property) -> Verdict:
         theory, claim, budget = self._theory, stated.claim, Budget(self._seconds)
         duty = obligation_for(theory, claim, self._assumptions, self._setting.rejection)
+        restated = Restatement(self._setting, duty.second)
         names = self._read | names_in([duty.broken, *self._setting.assumed])
         text = claim_text(claim, theory.vocabulary + theory.outputs)
         # Where the properties assume something of rejection, the verdict's assumptions say what.
@@ -93,7 +130,7 @@ class Prover:
             "unknown",
             covers(theory, rejection=rejection),
             notes=(*self._near_misses(duty), *self._notes(claim)),
-            _export=partial(_exported, f"{value_text(stated.name)}: {text}", duty),
+            _export=partial(_exported, f"{value_text(stated.name)}: {text}", duty, restated),
         )
         if self._rows is not None:
             found = self._rows.violations(claim, duty)
@@ -103,13 +140,24 @@ class Prover:
             if found.row is not None:
                 verdict = replace(verdict, row=found.row)
                 return self._refuted(verdict, duty, found.inputs, found.answers)
-        solver = Solver(duty.theory, duty.assumptions) if duty.second else self._solver
+        if duty.second:
+            solver = ScoreSolver(duty.theory, restated(duty.assumptions), steps_for(claim, duty))
+        else:
+            solver = self._solver
         try:
-            verdict = self._decided(verdict, duty, _Query(solver, TRUE, budget))
+            verdict = self._decided(verdict, duty, _Query(solver, restated, TRUE, budget))
         except LimitError as error:
             reason = f"{error}, with {self._seconds:g} seconds allowed."
             return replace(verdict, reason=f"{reason} Allow more, or split the claim.")
         verdict = self._on_blanks(verdict, stated)
+        if verdict.proved and not is_about_probability(claim):
+            decided = sorted(names_in([duty.broken]) & {*theory.outputs.names})
+            if scored := [y for y in decided if has_probabilities(self._setting, y)]:
+                note = (
+                    "This is about the decision, and does not cover the score. For that, claim it "
+                    f"of probability({value_text(scored[0])} = ..)."
+                )
+                verdict = replace(verdict, notes=(*verdict.notes, note))
         if verdict.proved and (unlabelled := [x for x in self._unlabelled if x in names]):
             note = (
                 f"Learnt from labels alone, {listed(map(value_text, unlabelled), most=2)} may be "
@@ -138,6 +186,7 @@ class Prover:
         return replace(unknown, reason=reason)
 
     def _find(self, formula: Formula, duty: Obligation, search: _Query) -> World | Core:
+        [formula] = search.restated([formula])
         return search.find(duty.abstaining(formula, self._theory), minimal=True)
 
     def _on_blanks(self, verdict: Verdict, stated: Property) -> Verdict:
@@ -172,8 +221,10 @@ class Prover:
         tried: list[Formula] = []
         if not isinstance(found, Core) and None in found.values():  # A full row is easier to read.
             names = sorted(found.keys() & {*self._read, *duty.second.values()})
-            fuller = search.find(duty.broken, *(Literal(name, "decided") for name in names))
-            found = found if isinstance(fuller, Core) else fuller
+            brief = replace(search, budget=search.budget.at_most(_TIDYING_SECONDS))
+            with contextlib.suppress(LimitError):
+                fuller = brief.find(duty.broken, *(Literal(name, "decided") for name in names))
+                found = found if isinstance(fuller, Core) else fuller
         while not isinstance(found, Core) and len(tried) < _REPLAYS:
             yield found
             tried.append(all_of([negation(describing(found)), *_representable(found)]))
@@ -183,13 +234,30 @@ class Prover:
         assert self._setting.replay is not None
         rows = duty.rows(world)
         said = [self._setting.replay(row) for row in rows]
-        if not duty.is_broken_by([{**row, **own} for row, own in zip(rows, said, strict=True)]):
+        sides = zip(rows, said, self._probabilities(duty, rows), strict=True)
+        if not duty.is_broken_by([{**row, **own, **probs} for row, own, probs in sides]):
             return None
         return self._refuted(unknown, duty, rows, said)
+
+    def _probabilities(self, duty: Obligation, rows: list[World]) -> list[dict[str, float]]:
+        """For each row, the real model's probabilities that the obligation names."""
+        named = probabilities_in([duty.broken, *duty.assumptions])
+        if not (named := [name for name in named if name.output in self._theory.outputs]):
+            return [{} for _ in rows]
+        columns = (self._theory.vocabulary[name] for name in self._read)
+        cells = {c.name: column_of(c, [row[c.name] for row in rows]) for c in columns}
+        found = measured(self._setting, named, cells, len(rows))
+        return [{name: float(x[row]) for name, x in found.items()} for row in range(len(rows))]
 
     def _refuted(
         self, verdict: Verdict, duty: Obligation, rows: list[World], said: list[World]
     ) -> Verdict:
+        if any(probabilities := self._probabilities(duty, rows)):
+            spelt = (
+                {formula_text(Literal(name, "decided")): x for name, x in own.items()}
+                for own in probabilities
+            )
+            verdict = replace(verdict, probabilities=tuple(spelt))
         relevant = partial(_relevant, self._theory, duty.broken, rows)
         asked = names_in([duty.broken, *duty.assumptions])
         unasked = self._setting.unread - asked
@@ -253,6 +321,9 @@ class Prover:
         asked = names_in([duty.broken, *duty.assumptions])  # Outputs can share a rule's body.
         needed = (n for n in core.rules if duty.theory.rules[n].output in asked)
         numbers = sorted({number % len(theory.rules) for number in needed})
+        if estimated := {x.output for x in probabilities_in([duty.broken, *duty.assumptions])}:
+            every = (n for n, rule in enumerate(theory.rules) if rule.output in estimated)
+            numbers = sorted({*numbers, *every})
         if isinstance(atoms := self._setting.model.decider, NamedAtoms):
             rules = atoms.clauses({theory.rules[number].output for number in numbers})
         else:
@@ -289,7 +360,7 @@ class Prover:
         if isinstance(claim, Independent):
             yield "Independence says nothing about proxies: other columns may give these away."
             return
-        values = self._theory.vocabulary[claim.column].values
+        values = () if claim.from_blank else self._theory.vocabulary[claim.column].values
         if left := [value for value in values if value not in (*claim.order, UNLISTED)]:
             yield f"The order leaves out {', '.join(map(value_text, left))}."
 
@@ -316,11 +387,14 @@ def covers(theory: Theory, *, rejection: str | None = None) -> str:
     return f"{every}; not whether concepts are read rightly"
 
 
-def _exported(title: str, duty: Obligation) -> str:
+def _exported(title: str, duty: Obligation, restated: Restatement) -> str:
     encoding = Encoding(duty.theory)
-    asserted = [*map(encoding.term, [*duty.assumptions, duty.broken]), *encoding.switches]
+    formulas = restated([*duty.assumptions, duty.broken])
+    asserted = [*map(encoding.term, formulas), *encoding.switches]
     relation = duty.theory.relation
     caveat = [] if relation in _UNREPLAYED else [f"; These rules {RELATIONS[relation]}."]
+    if any(isinstance(x, FloatScore | Softmax) for x in walk([*formulas, *duty.theory.formulas])):
+        caveat.append("; Rounding and the softmax are only bounded here, so sat shows nothing.")
     return "\n".join(
         [
             f"; {title}",

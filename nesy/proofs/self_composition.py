@@ -6,6 +6,7 @@ D'Argenio and Rezk, CSFW 2004) makes each a claim about one row, of the theory a
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 from nesy.base.names import fresh_name
 from nesy.logic.formula import (
@@ -21,11 +22,20 @@ from nesy.logic.formula import (
     negation,
     with_args,
 )
-from nesy.logic.properties import Claim, Independent, Monotone, formulas_of
+from nesy.logic.properties import (
+    Claim,
+    Independent,
+    Monotone,
+    Probability,
+    formulas_of,
+    probability_in,
+)
 from nesy.logic.renaming import renamed
 from nesy.logic.theory import Rule, Theory
 from nesy.logic.vocabulary import Concept, Value, Vocabulary, World
 from nesy.simplify.discretisation import named_values
+
+_Cell = TypeVar("_Cell")
 
 
 @dataclass(frozen=True)
@@ -77,9 +87,17 @@ class Obligation:
         second = {name: world[self.second.get(name, name)] for name in first}
         return [first, second] if self.second else [first]
 
+    def of_both(self, first: Mapping[str, _Cell], second: Mapping[str, _Cell]) -> dict[str, _Cell]:
+        """Two rows, each with its outputs and any probabilities, under this theory's names."""
+        both = {**first, **{new: second[old] for old, new in self.second.items()}}
+        for name, cell in second.items():
+            if isinstance(name, Probability) and self.second:
+                both[Probability(self.second[name.output], name.value)] = cell
+        return both
+
     def is_broken_by(self, rows: Sequence[World]) -> bool:
-        """Whether one row or two, each with its outputs, are a counterexample."""
-        world = {**rows[0], **{new: rows[-1][old] for old, new in self.second.items()}}
+        """Whether one row or two are a counterexample."""
+        world = self.of_both(rows[0], rows[-1])
         return all(evaluate([self.broken, *self.assumptions], world))
 
 
@@ -127,26 +145,45 @@ def doubled(
         (*theory.rules, *copies),
         relation=theory.relation,
     )
-    if isinstance(claim, Monotone) and claim.from_blank:
-        change = all_of(
-            [Literal(claim.column, "decided"), Literal(second[claim.column], "missing")]
-        )
-        effect = all_of([negation(claim.formula), *renamed([claim.formula], second)])
-    elif isinstance(claim, Monotone):
-        low, high = claim.column, second[claim.column]
-        change = _raised(*((high, low) if claim.decreasing else (low, high)), claim.order)
-        effect = all_of([claim.formula, negation(*renamed([claim.formula], second))])
-    else:
-        subject, read = claim.subject, [*assumptions, *formulas_of(claim)]
-        change = any_of(
-            differs(names[c], second[c], named_values(names[c], read)) for c in claim.columns
-        )
-        if isinstance(subject, str):
-            effect = differs(names[subject], second[subject], names[subject].values)
-        else:
-            effect = Connective("xor", (subject, *renamed([subject], second)))
+    change = _change(claim, second, names, assumptions)
+    effect = _effect(claim, second, names)
     assumed = [*assumptions, *renamed(assumptions, second)]
     return Obligation(both, assumed, all_of([change, effect]), change, second)
+
+
+def _change(
+    claim: Independent | Monotone,
+    second: Mapping[str, str],
+    names: Vocabulary,
+    assumptions: Sequence[Formula],
+) -> Formula:
+    """That the two rows differ as the claim has them."""
+    if isinstance(claim, Independent):
+        read = [*assumptions, *formulas_of(claim)]
+        return any_of(
+            differs(names[c], second[c], named_values(names[c], read)) for c in claim.columns
+        )
+    own, other = claim.column, second[claim.column]
+    if claim.from_blank:
+        return all_of([Literal(own, "decided"), Literal(other, "missing")])
+    return _raised(*((other, own) if claim.decreasing else (own, other)), claim.order)
+
+
+def _effect(claim: Independent | Monotone, second: Mapping[str, str], names: Vocabulary) -> Formula:
+    """That the model treats them as the claim forbids."""
+    subject = claim.subject if isinstance(claim, Independent) else claim.formula
+    if isinstance(subject, str):
+        return differs(names[subject], second[subject], names[subject].values)
+    [copy] = renamed([subject], second)
+    falls, rises = all_of([subject, negation(copy)]), all_of([negation(subject), copy])
+    if own := probability_in(claim):
+        other = Probability(second[own.output], own.value)
+        falls, rises = _raised(other, own, ()), _raised(own, other, ())
+    elif isinstance(claim, Independent):
+        return Connective("xor", (subject, copy))
+    if isinstance(claim, Independent):
+        return any_of([falls, rises])
+    return rises if claim.from_blank else falls
 
 
 def differs(concept: Concept, other: str, values: Sequence[Value]) -> Formula:

@@ -1,13 +1,13 @@
 """A verdict, and how it reads."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, NoReturn
 
 from nesy.errors import counted, listed
 from nesy.language.display import Shown
 from nesy.language.printing import rule_text, value_text, world_text
-from nesy.logic.formula import size_of
+from nesy.logic.formula import score_of, size_of
 from nesy.logic.theory import Theory
 from nesy.logic.vocabulary import World
 from nesy.proofs.group_rates import Groups
@@ -20,7 +20,9 @@ class Verdict(Shown):
     """`verdict` is "proved", "refuted", "unknown" or "vacuous". The last two have a `reason`.
 
     A refutation has a `counterexample`, on which the real model gave `prediction`; for a property
-    of two inputs, `other` is the second row. `rules` and `assumptions` are those that a proof used.
+    of two inputs, `other` is the second row. `probabilities` has those that the property names,
+    for each of these rows. `rules` and `assumptions` are those that a proof used.
+
     For a model that was fitted to a table, `strictly` says whether a proof also holds of the rows
     that get no answer because of a blank. Given a table, `violations` counts its rows that break
     the property, and `row` is the counterexample's place in it, from 0.
@@ -37,6 +39,7 @@ class Verdict(Shown):
     strictly: bool | None = None
     other: World | None = None
     other_prediction: World | None = None
+    probabilities: tuple[Mapping[str, float], ...] = ()
     rules: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     row: int | None = None
@@ -85,11 +88,22 @@ class Verdict(Shown):
         rest = "; other columns do not matter" if len(shown) < len(first) else ""
         yield f"counterexample{where}: {row_text(shown, self._relevant())}{rest}"
         if self.prediction:
-            yield f"the model {answers_text(self.prediction)}"
+            yield f"the model {answers_text(self.prediction)}{self._probabilities_text(0)}"
         if self.other is not None:
             changed = {name: x for name, x in self.other.items() if x != first[name]}
             then = f", it {answers_text(self.other_prediction)}" if self.other_prediction else ""
-            yield f"but with {world_text(changed)}{then}"
+            yield f"but with {world_text(changed)}{then}{self._probabilities_text(1)}"
+
+    def _probabilities_text(self, row: int) -> str:
+        """With as many digits as tell the two rows apart."""
+        parts = []
+        for name, own in self.probabilities[row].items() if self.probabilities else ():
+            others = {x[name] for x in self.probabilities} - {own}
+            texts = ((f"{own:.{n}g}", {f"{x:.{n}g}" for x in others}) for n in range(4, 18))
+            parts.append(
+                f", and {name} = {next(text for text, taken in texts if text not in taken)}"
+            )
+        return "".join(parts)
 
 
 def row_text(row: World, relevant: Collection[str] = ()) -> str:
@@ -109,6 +123,9 @@ def answers_text(prediction: World) -> str:
 
 def short_rule_text(theory: Theory, number: int, *, most: int = 40) -> str:
     """A program's rule can be far too long to print."""
-    if size_of([(rule := theory.rules[number]).body]) > most:
-        return f"{value_text(rule.output)} = {value_text(rule.value)} if ..."
+    rule = theory.rules[number]
+    score = score_of(rule.body)
+    if size_of([score or rule.body]) > (most // 5 if score else most):
+        verb = "scores" if score else "if"
+        return f"{value_text(rule.output)} = {value_text(rule.value)} {verb} ..."
     return rule_text(rule, theory.vocabulary)

@@ -13,10 +13,11 @@ from nesy.data.crisp import deciding_rules, heads_of, holding, row_of
 from nesy.errors import listed
 from nesy.logic.cells import can_hold, read_cell
 from nesy.logic.formula import Comparison, Formula, Literal, all_of, compared_in, names_in, walk
-from nesy.logic.properties import Claim, Independent, Monotone, formulas_of
+from nesy.logic.properties import Claim, Independent, Monotone, formulas_of, probabilities_in
 from nesy.logic.vocabulary import UNLISTED, Concept, Value, World, folded
 from nesy.model.model import Model
 from nesy.model.tabular import column_for, columns_read
+from nesy.proofs.probabilities import measured
 from nesy.proofs.self_composition import Obligation
 from nesy.proofs.setting import Setting
 from nesy.simplify.discretisation import named_values, representatives
@@ -41,7 +42,7 @@ class CheckedRows:
     def __init__(self, setting: Setting) -> None:
         assert setting.data is not None
         assert setting.table is not None
-        model, theory = setting.model, setting.theory
+        model, theory, self._setting = setting.model, setting.theory, setting
         self.theory, self.table, self.count = theory, setting.table, len(setting.table)
         self._as_read: dict[str, Cells] = {}
         self._cased = model.fitted.cased if model.fitted else ()
@@ -84,9 +85,13 @@ class CheckedRows:
                 return found
             changes = self._changes(claim, duty, found.notes)
         violating, broken = np.zeros(self.count, bool), all_of(formulas)
+        asked = [x for x in probabilities_in(formulas) if x.output in self.theory.outputs]
+        first = self.cells | measured(self._setting, asked, self.cells, self.count)
         for change in changes:
-            second = self._changed(change) if duty.second else self.cells
-            cells = {**self.cells, **{new: second[old] for old, new in duty.second.items()}}
+            second = self._changed(change) if duty.second else first
+            if duty.second:
+                second |= measured(self._setting, asked, second, self.count)
+            cells = duty.of_both(first, second)
             violating |= (here := holding(broken, cells, self.count) & self._is_read)
             rows = np.flatnonzero(here)
             if len(rows) and (found.row is None or rows[0] < found.row):
@@ -128,6 +133,8 @@ class CheckedRows:
     ) -> list[Any]:
         """New values for the claim's columns: one of each kind that the formulas tell apart."""
         formulas = [*(r.body for r in self.theory.rules), *duty.assumptions, *formulas_of(claim)]
+        if isinstance(claim, Monotone) and claim.from_blank:
+            return [{claim.column: None}]
         if isinstance(claim, Monotone):
             formulas.append(Literal(claim.column, "in", claim.order))
         summed = names_in(x for x in walk(formulas) if isinstance(x, Comparison))

@@ -11,7 +11,7 @@ import operator
 import random
 from collections import Counter
 from fractions import Fraction
-from itertools import product
+from itertools import permutations, product
 
 import numpy as np
 
@@ -20,7 +20,7 @@ from nesy.model.model import Model
 from nesy.records.fitted import Fitted
 
 KINDS = ("scorecard", "two scores", "softmax", "rulebook", "booster", "float softmax", "forest")
-NUMBERS, JOBS = (0, 1, 1.5, 2, 3, None), ("a", "b", "c", "d", None)
+NUMBERS, JOBS = (0, 0.5, 1, 1.3, 1.5, 2, 3, 4, None), ("a", "b", "c", "d", None)
 DOMAINS = {"x": NUMBERS, "z": NUMBERS, "job": JOBS}
 ROWS = [dict(zip(DOMAINS, row, strict=True)) for row in product(*DOMAINS.values())]
 ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
@@ -218,7 +218,7 @@ class Case:
         return nesy.verify(self.model(), text, strict=self.strict)[0]
 
     def violation(self):
-        """The size of the worst: 1 for a truth, a difference of probabilities, or 0 for none."""
+        """The worst: 1 for a truth, a gap in probability, 0 for none, or None if vacuous."""
         rows = [
             (row, said)
             for row, said in zip(ROWS, self.said, strict=True)
@@ -226,20 +226,22 @@ class Case:
             and (not self.assumed or self.assumed[1](row, said))
         ]
         if not self.columns:
-            return any([holds(*x) for _, holds in self.parts] == [1, 1, 0] for x in rows)
+            truths = ([holds(*x) for _, holds in self.parts] for x in rows)
+            return max((not then for one, two, then in truths if one and two), default=None)
         groups = {}
         for row, said in rows:
             rest = tuple(cell for name, cell in row.items() if name not in self.columns)
-            groups.setdefault(rest, []).append((row[self.columns[0]], self.level(said)))
-        pairs = (pair for group in groups.values() for pair in product(group, repeat=2))
-        return max((x - y for (low, x), (high, y) in pairs if self.is_rise(low, high)), default=0)
+            changed = [row[name] for name in self.columns]
+            groups.setdefault(rest, []).append((changed, self.level(said)))
+        pairs = (pair for group in groups.values() for pair in permutations(group, 2))
+        falls = (max(x - y, 0) for (low, x), (high, y) in pairs if self.is_rise(low[0], high[0]))
+        return max(falls, default=None)
 
     def agrees(self, verdict):
         """Probabilities that differ only in their last bits may count as equal or not."""
-        worst = self.violation()
-        if 0 < worst < 1e-14:
-            return True
-        return verdict.verdict in (("refuted",) if worst > 0 else ("proved", "vacuous"))
+        if (worst := self.violation()) is None:
+            return verdict.verdict == "vacuous"
+        return 0 < worst < 1e-14 or verdict.verdict == ("refuted" if worst else "proved")
 
 
 def main():

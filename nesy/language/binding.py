@@ -151,8 +151,6 @@ class Binder:
 
     def probability(self, call: Syntax) -> Probability:
         test = self.formula(call.args[0]) if len(call.args) == 1 else None
-        if not self._outputs:
-            self._fail(call, "Only a property can test a probability. A rule tests concepts.")
         if isinstance(test, Literal) and test.concept in self._outputs and test.constants:
             output = self._names[test.concept]
             if len(places := test.positions(output)) == 1:

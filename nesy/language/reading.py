@@ -6,12 +6,12 @@ from os import PathLike
 from nesy.base.files import FilePath, is_path, read_text
 from nesy.base.options import option
 from nesy.errors import InputError
-from nesy.language.binding import Binder
+from nesy.language.binding import Binder, is_probability
 from nesy.language.inference import are_numbers, categories_of, declarations_in, infer_vocabulary
 from nesy.language.literals import is_name, number_of
 from nesy.language.scores import floats_in, with_links
 from nesy.language.syntax import RuleText, Syntax
-from nesy.logic.formula import TRUE, AnyScore, Formula, highest
+from nesy.logic.formula import TRUE, AnyScore, Formula, highest, walk
 from nesy.logic.theory import Rule, Theory
 from nesy.logic.vocabulary import Concept, Declaration, Vocabulary
 
@@ -68,6 +68,8 @@ def read_theory(
     for statement in statements:
         if statement.kind == "property":
             source.fail(statement.token, "A property belongs with those given to verify.")
+    for node in filter(is_probability, walk(formulas_in(source))):
+        source.fail(node.token, "Only a property can test a probability. A rule tests concepts.")
     written = [statement for statement in statements if statement.kind == "rule"]
     assumed = [statement.args[0] for statement in statements if statement.kind == "assume"]
     if vocabulary is None:

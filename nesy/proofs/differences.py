@@ -1,6 +1,6 @@
 """Equivalence checking: whether two models give the same answers, and where they do not.
 
-z3 is asked for an input on which the answers differ (a miter), which is replayed on both models.
+A solver is asked for an input on which the answers differ (a miter), and both models replay it.
 """
 
 import re
@@ -23,12 +23,14 @@ from nesy.logic.cells import as_cells
 from nesy.logic.formula import (
     FALSE,
     Connective,
+    FloatScore,
     Formula,
     Literal,
     all_of,
     any_of,
     describing,
     negation,
+    walk,
 )
 from nesy.logic.properties import Independent
 from nesy.logic.renaming import merged, renamed, reread
@@ -40,7 +42,10 @@ from nesy.model.opening import ModelLike, as_model
 from nesy.model.tabular import rejection_name
 from nesy.programs.program import Program
 from nesy.proofs.implicants import prime_cover
+from nesy.proofs.point_changes import point_changes
+from nesy.proofs.probabilities import has_probabilities
 from nesy.proofs.prover import covers
+from nesy.proofs.scores.solver import ScoreSolver
 from nesy.proofs.self_composition import doubled
 from nesy.proofs.setting import Setting, assumed_of_facts, replay_of, setting_for
 from nesy.proofs.shared_columns import ambiguous_cells, shared_column, values_of
@@ -49,9 +54,10 @@ from nesy.proofs.verdict import answers_text, row_text
 from nesy.proofs.verify import check_seconds
 from nesy.proofs.violations import CheckedRows
 from nesy.simplify.discretisation import Grid
-from nesy.solvers.smt import Solver
 
 _MOST_RULES, _MOST_TESTS, _REPLAYS, _DESCRIBING = 200, 2000, 20, 10.0
+_MOST_TERMS = 24
+"""Where scores have more in all, the regions in which they differ are too many to list."""
 
 
 @dataclass(frozen=True)
@@ -228,7 +234,7 @@ class _Miter:
                 for value, x in zip(y.values, cases, strict=True):
                     self._cases[side][y.name, _spelt(value)] = all_of([assumed, x])
         self._both = Theory(self._vocabulary + Vocabulary(choices), Vocabulary({}))
-        self._solver = Solver(self._both, [all_of(self._scope)])
+        self._solver = ScoreSolver(self._both, [all_of(self._scope)])
 
     def notes(self) -> Iterator[str]:
         for one, other in self.outputs:
@@ -236,6 +242,10 @@ class _Miter:
                 yield f"The first decides {one.name!r}, and the second {other.name!r}."
         if any(isinstance(setting.model.decider, Program) for setting in self._settings):
             yield "This compares the logic of programs, and not their probabilities."
+        sides_and_outputs = zip(self._settings, zip(*self.outputs, strict=True), strict=True)
+        if all(has_probabilities(x, y.name) for x, own in sides_and_outputs for y in own):
+            yield "This compares decisions, and not probabilities."
+        yield from point_changes(*(setting.written for setting in self._settings))
         first, second = (assumed_of_facts(setting.model) for setting in self._settings)
         sides = {"": first} if first == second else {"the first ": first, "the second ": second}
         for side, assumed in sides.items():
@@ -310,7 +320,10 @@ class _Miter:
         theory = self._theories[0]
         for output in theory.outputs.names:
             pair = doubled(theory, Independent(output, (name,)), [])
-            solver, broken = Solver(pair.theory, self._scope), pair.abstaining(pair.broken, theory)
+            solver, broken = (
+                ScoreSolver(pair.theory, self._scope),
+                pair.abstaining(pair.broken, theory),
+            )
             for cell in cells:
                 if values := values_of(cell, self._own, name):
                     given = describing(dict(zip((name, pair.second[name]), values, strict=True)))
@@ -327,6 +340,10 @@ class _Miter:
         if filled:
             note = f"Neither gives an answer on a blank in {listed(map(value_text, filled))}."
             found = replace(found, notes=(note, *found.notes))
+        scores = [node for node in walk(formulas) if node.op == "score"]
+        is_rounded = any(isinstance(score, FloatScore) for score in scores)
+        if is_rounded or sum(len(score.args) for score in scores) > _MOST_TERMS:
+            return found
         grid = Grid(self._vocabulary, [*formulas, *self._scope], filled)
         budget = self._budget.at_most(_DESCRIBING)
         space = Space(self._both, grid, self._scope, budget)

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import Tags, check_random_state
+from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import type_of_target
 from sklearn.utils.validation import (
     check_consistent_length,
@@ -21,6 +22,7 @@ from nesy.base.names import fresh_name
 from nesy.base.options import options_as
 from nesy.base.table_options import as_names, checked_reading
 from nesy.data.cells import Categories
+from nesy.data.crisp import totals_of
 from nesy.data.raw_table import has_long_integers
 from nesy.data.table import Table
 from nesy.errors import InputError
@@ -31,12 +33,14 @@ from nesy.fitting.reading import LabelledTable, cell_options, declare_columns
 from nesy.fitting.scorecard import learner_for
 from nesy.language.display import Shown
 from nesy.language.reading import source_for
+from nesy.logic.links import scoring_of
 from nesy.logic.theory import Theory
 from nesy.logic.vocabulary import Concept, World
 from nesy.model.dataset import Dataset, blank_remedy
 from nesy.model.model import Model
 from nesy.model.predictions import Predictions
 from nesy.model.scores import Scores, as_classes
+from nesy.model.scoring import linked_values
 from nesy.model.tabular import can_abstain
 from nesy.training.examples import Examples, checked_weights
 
@@ -48,13 +52,18 @@ class _ShownText(str, Shown):
 
 
 class RuleClassifier(ClassifierMixin, BaseEstimator):
-    """A decision list: a short, ordered rulebook that is the model. `rules_` prints it.
+    """A short, ordered rulebook, or a scorecard, that is the model. `rules_` prints it.
 
     `X` may be a DataFrame with numbers, text, categories and missing values. Columns whose names
     are text are matched by name, so at prediction they may come in any order and with others.
 
     Args:
-        max_rules, max_literals: budgets, which leave `otherwise` out.
+        reasoner: "linear" for a scorecard, which adds up points. By default, a decision list.
+        max_rules, max_literals: budgets, which leave `otherwise` out. A scorecard's terms count as
+            rules, and by default it has at most 20 literals for each class.
+        points: rounds a scorecard to whole points of at most this size.
+        cutoff: the probability from which the positive class is given, "recall=0.8" or "cost=5".
+        positive: the class that points and a cut-off are about. By default, the rarer.
         class_weight: None, "balanced", or weights by class. They move rules and probabilities.
         rules: text, or the path of a `.rules` file, of rules that come first and stay as they are.
         learn: whether to learn more rules after those. If not, the model may abstain.
@@ -118,6 +127,11 @@ class RuleClassifier(ClassifierMixin, BaseEstimator):
         if y is None:
             raise InputError("RuleClassifier requires y to be passed, but the target y is None.")
         self.__dict__.pop("rules_", None)  # If this fails, old rules must not read new columns.
+        if self.reasoner not in (None, "cmr", "linear"):
+            raise InputError(
+                "RuleClassifier takes reasoner='linear' for a scorecard, or None for a rulebook, "
+                f"not {self.reasoner!r}. The other reasoners are for nesy.fit_table(concepts=..)."
+            )
         seed = self.random_state
         if isinstance(seed, int | np.integer):
             check_counts(0, random_state=seed)
@@ -180,15 +194,36 @@ class RuleClassifier(ClassifierMixin, BaseEstimator):
         return self.classes_[positions]
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """The deciding rule's smoothed training frequencies, in the order of `classes_`.
+        """In the order of `classes_`. If the rules can abstain, that has one more column.
 
-        If the rules can abstain, that has one more column.
+        A rulebook's are the deciding rule's smoothed training frequencies. A scorecard's come from
+        its points, whichever rule decides.
         """
         [probs] = self._run(X).probabilities().values()
         return probs if can_abstain(self.theory()) else probs[:, :-1]
 
+    @available_if(lambda self: self.reasoner == "linear")
+    def decision_function(self, X: Any) -> np.ndarray:
+        """A scorecard's logits: for two classes the log-odds of the second, and else one for each.
+
+        As the probabilities do, they ignore a cut-off and any rules before the scores.
+        """
+        found, [target] = self._run(X), self.theory().outputs
+        scoring = scoring_of(self.theory(), target.name)
+        assert scoring is not None
+        totals = totals_of(list(scoring.scores.values()), found.cells, len(found))
+        values = linked_values(scoring, totals)
+        logits = np.full((len(found), len(target.values)), -np.inf)
+        with np.errstate(divide="ignore"):
+            values = values if scoring.kind == "logit" else np.log(values)
+        logits[:, [target.position(value) for value in scoring.scores]] = values
+        return logits[:, 1] - logits[:, 0] if len(target.values) == 2 else logits
+
     def apply(self, X: Any) -> np.ndarray:
-        """The place of the rule that decides each row, from 0, or -1 where none does."""
+        """The place of the rule that decides each row, from 0, or -1 where none does.
+
+        In a scorecard each class's score is one rule.
+        """
         [deciding] = self._run(X).deciding.values()
         return deciding
 

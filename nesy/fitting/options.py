@@ -56,6 +56,13 @@ class RuleOptions:
     def __post_init__(self) -> None:
         check_counts(0, max_rules=self.max_rules, max_literals=self.max_literals, seed=self.seed)
         check_counts(1, points=self.points)
+        if isinstance(self.points, bool):
+            raise InputError(f"{option('points')} is the size of the largest points, such as 5.")
+        if self.points is not None and not (self.is_additive and self.learn):
+            raise InputError(
+                f"{option('points')} rounds a scorecard that is learnt. Learn one with "
+                f"{option('reasoner', 'linear')}, or leave the option out."
+            )
         if not self.learn and self.written is None:
             remedy = spelt("Give them as rules=", "Give a file of them with --rules")
             raise InputError(f"{no_learning()} needs rules to keep. {remedy}.")

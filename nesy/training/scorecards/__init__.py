@@ -1,0 +1,1 @@
+"""Learning scorecards: sparse sums of short conditions, whose totals are log-odds."""

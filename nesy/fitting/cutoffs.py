@@ -18,19 +18,18 @@ from nesy.fitting.moved_scores import check_movable, with_moved_constant
 from nesy.fitting.options import no_learning
 from nesy.fitting.rulebook import RulebookLearner
 from nesy.fitting.target_recall import PositiveRows, cutoff_for, roundest
-from nesy.language.printing import value_text
-from nesy.logic.formula import score_of
+from nesy.logic.formula import score_of, size_of
 from nesy.logic.links import scoring_of
 from nesy.logic.theory import Theory
 from nesy.logic.vocabulary import tidy
 from nesy.model.dataset import Dataset
+from nesy.model.figures_text import class_text
 from nesy.model.frequencies import probabilities
 from nesy.model.model import Model
 from nesy.model.predictions import Predictions
 from nesy.model.scores import class_named, rarer
 from nesy.proofs.verify import verify
 from nesy.records.fitted import Cutoff
-from nesy.training.decision_lists.learning import literal_count
 from nesy.training.examples import Examples
 from nesy.training.holdout import folds_of
 
@@ -113,7 +112,7 @@ class OperatingPoint:
     def check(self, model: Model) -> None:
         """Say where the model of all the rows does not do what was asked."""
         theory, examples = model.theory(), self.learner.examples
-        name = value_text(theory.outputs[theory.outputs.names[0]].values[self.positive])
+        name = class_text(theory.outputs[theory.outputs.names[0]].values[self.positive])
         held = [] if _has_scores(theory) else self._to_change(model)
         if self.kind == "recall" and not self._reaches(model, examples):
             cause = "The requirements" if held else "Rules that it may not change"
@@ -155,7 +154,7 @@ class OperatingPoint:
         self, model: Model, examples: Examples, groups: np.ndarray
     ) -> list[tuple[PositiveRows, PositiveRows]]:
         is_positive, options = examples.labels == self.positive, self.learner.options
-        size = literal_count(model.theory().rules)
+        size = size_of([score_of(rule.body) or rule.body for rule in model.theory().rules])
         if not options.learn or is_positive.sum() >= _POSITIVES_FOR_A_LITERAL * max(size, 10):
             return []
         found, fold_of = [], folds_of(examples.labels, groups, options.seed, _FOLDS)

@@ -25,7 +25,7 @@ from nesy.fitting.remarks import remarks_on
 from nesy.language.inference import Declarations, declarations_in, infer_vocabulary
 from nesy.language.reading import formulas_in
 from nesy.language.syntax import RuleText
-from nesy.logic.formula import score_of
+from nesy.logic.formula import score_of, size_of
 from nesy.logic.theory import Theory
 from nesy.logic.vocabulary import MISSING, Concept
 from nesy.model.model import Model
@@ -33,7 +33,6 @@ from nesy.model.scores import FitSummary, Judgement, Scores, as_classes, class_n
 from nesy.model.tabular import table_for
 from nesy.records.digest import Digest
 from nesy.records.fitted import Fitted
-from nesy.training.decision_lists.learning import literal_count
 from nesy.training.examples import Examples, checked_weights
 
 TableLike: TypeAlias = str | os.PathLike[str] | pd.DataFrame | Mapping[str, Any]
@@ -139,7 +138,7 @@ class LabelledTable:
         scores = replace(scores, positive=positive)
         summary = FitSummary(
             rules=sum(not rule.is_default and not score_of(rule.body) for rule in rules),
-            literals=literal_count(rules),
+            literals=size_of([score_of(rule.body) or rule.body for rule in rules]),
             held_out=scores if scores.rows else None,
             baseline=scores.of_always(majority) if scores.rows else None,
             majority=self.target.values[majority],

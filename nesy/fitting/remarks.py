@@ -3,7 +3,7 @@
 import numpy as np
 
 from nesy.base.options import option, spelt
-from nesy.language.printing import value_text
+from nesy.model.figures_text import class_text
 from nesy.model.model import Model
 from nesy.model.scores import Scores, seldom_found, shortfall_text
 
@@ -16,7 +16,7 @@ def remarks_on(model: Model, scores: Scores, totals: np.ndarray) -> list[str]:
     assert model.fitted is not None
     remarks, positive = [], scores.positive
     if scores.rows and positive is not None:
-        name = value_text(scores.classes[positive])
+        name = class_text(scores.classes[positive])
         why = ", the rarer class" if len(totals) == 2 and totals[positive] < totals.max() else ""
         remarks.append(f"Recall and precision are of {name}{why}.")
         if not scores.confusion[positive].any():

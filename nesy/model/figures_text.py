@@ -5,6 +5,7 @@ from typing import Any
 
 from nesy.base.options import spelt
 from nesy.language.printing import amount_text, value_text
+from nesy.logic.vocabulary import Value
 
 Figures = Mapping[str, Any]
 _MOST_CLASSES = 20
@@ -18,6 +19,11 @@ def figure_text(name: str, value: float | None) -> str:
     if name == "brier":  # With rare positives, every Brier score is small.
         return f"{value:.4f}" if value < 0.1 else f"{value:.3f}"
     return f"{value:.3f}" if name == "auc" else f"{value:.1%}"
+
+
+def class_text(value: Value) -> str:
+    """In a sentence, a bare 1 would read as a count."""
+    return value_text(value) if isinstance(value, str) else f"class {value_text(value)}"
 
 
 def comparison_text(compared: Mapping[str, Figures]) -> str:
@@ -38,7 +44,7 @@ def figures_sentence(figures: Figures) -> str:
     own = figures["by_class"][figures["classes"].index(figures["positive"])]
     if own["predicted"] is not None:
         found += f", mean probability {own['predicted']:.1%} against {own['observed']:.1%} observed"
-    return f"{sentence} Of {value_text(figures['positive'])}: {found}."
+    return f"{sentence} Of {class_text(figures['positive'])}: {found}."
 
 
 def detail_texts(figures: Figures) -> list[str]:
@@ -85,7 +91,7 @@ def _classes_text(figures: Figures) -> str:
 
 def _calibration_text(figures: Figures) -> str:
     positive = figures["positive"]
-    event = "the likeliest class" if positive is None else value_text(positive)
+    event = "the likeliest class" if positive is None else class_text(positive)
     rows = [
         [
             " to ".join(dict.fromkeys(f"{band[end]:.1%}" for end in ("low", "high"))),

@@ -31,6 +31,8 @@ def positive_class(found: Predictions, output: str, labels: Categories | None) -
         return concept.position(fitted.cutoff.positive)
     if fitted is not None and fitted.counts is not None:
         return rarer(fitted.counts.sum(axis=0))
+    if labels is None and not len(found):
+        return 1
     codes = found.answers[output].ravel() if labels is None else labels.codes
     return rarer(np.bincount(codes[codes != MISSING], minlength=2))
 

@@ -14,7 +14,7 @@ from nesy.language.display import Shown
 from nesy.language.printing import value_text
 from nesy.logic.cells import cell_text, read_cell
 from nesy.logic.vocabulary import MISSING, Concept, Value, folded
-from nesy.model.figures_text import comparison_text, detail_texts
+from nesy.model.figures_text import class_text, comparison_text, detail_texts
 from nesy.model.forecasts import ClassForecasts, Forecast, RiskBand
 from nesy.records.fitted import Cutoff
 
@@ -198,7 +198,7 @@ def shortfall_text(scores: Scores) -> str:
     found = listed(
         (
             f"{f'only {share:.1%}' if share else 'none'} of the rows that are "
-            f"{value_text(scores.classes[k])}"
+            f"{class_text(scores.classes[k])}"
             for share, k in shares
         ),
         most=4,

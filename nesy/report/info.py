@@ -13,6 +13,7 @@ from nesy.language.printing import formula_text, preface, scoring_lines, value_t
 from nesy.logic.formula import FloatScore, names_in, score_of, size_of
 from nesy.logic.theory import Theory
 from nesy.logic.vocabulary import Concept, Vocabulary
+from nesy.model.figures_text import class_text
 from nesy.model.model import Model
 from nesy.model.tabular import concepts_needed, spellings_of_missing
 from nesy.model.terms_held import number_text, weights_in
@@ -123,7 +124,7 @@ def _cutoff(model: Model) -> str | None:
         return None
     positive, probability, asked = model.fitted.cutoff
     how = f", as set by {asked}" if "=" in asked else ""
-    return f"{value_text(positive)} from a probability of {100 * probability:.3g}%{how}"
+    return f"{class_text(positive)} from a probability of {100 * probability:.3g}%{how}"
 
 
 def _stated(model: Model) -> Theory:

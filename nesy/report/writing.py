@@ -23,6 +23,8 @@ from markupsafe import Markup, escape
 
 from nesy.base.defaults import PROOF_SECONDS
 from nesy.base.files import FilePath, TextFormat, is_path
+from nesy.base.options import option
+from nesy.base.table_options import Names, as_names
 from nesy.data.table import Table
 from nesy.errors import InputError, InputWarning, counted, warn
 from nesy.explanation.actionability import with_partners
@@ -30,14 +32,25 @@ from nesy.language.display import Shown
 from nesy.language.printing import amount_text
 from nesy.language.reading import source_for
 from nesy.model.dataset import Dataset, is_tabular, true_values
+from nesy.model.figures_text import figure_text
 from nesy.model.model import Model
 from nesy.model.opening import ModelLike, as_model
 from nesy.model.predictions import Predictions
 from nesy.model.tabular import concepts_needed
 from nesy.proofs.verify import check_seconds
 from nesy.report.info import Origin
-from nesy.report.section import Case, Headline, Section, label, percent
-from nesy.report.sections import answers, concepts, model, properties, rules, shortcuts
+from nesy.report.section import Case, Headline, Section, class_label, label, percent
+from nesy.report.sections import (
+    answers,
+    concepts,
+    groups,
+    model,
+    points,
+    properties,
+    ranking,
+    rules,
+    shortcuts,
+)
 
 if TYPE_CHECKING:
     from torch import nn
@@ -51,8 +64,11 @@ SECTIONS: tuple[Callable[[Case], Section | None], ...] = (
     model.model,
     rules.rules,
     rules.picture,
+    points.points,
     answers.accuracy,
+    ranking.ranking,
     properties.properties,
+    groups.groups,
     answers.examples,
     concepts.interventions,
     concepts.alignment,
@@ -91,6 +107,8 @@ def write_report(
     properties: str | os.PathLike[str] | None = None,
     labels: Any = None,
     concepts: Any = None,
+    groups: Names = None,
+    positive: Any = None,
     title: str | None = None,
     seconds: float = PROOF_SECONDS,
     strict: bool = False,
@@ -109,10 +127,15 @@ def write_report(
             always checked. `seconds` and `strict` are as for `verify`.
         labels, concepts: the true values by name, in place of the table's own columns. A tensor
             holds the positions of values, with -1 for unknown.
+        groups: columns to give figures by. By default, those of any `independent` properties.
+        positive: the class that recall, precision and calibration are about. By default, that of
+            the model's cut-off, or else the rarer of two.
         title: the page's heading, in place of the model's file name.
         networks: as for `load`, if `model` is a path.
     """
     check_seconds(seconds)
+    if table is None and as_names(groups):
+        raise InputError(f"{option('groups')} names columns of a table, and none was given.")
     target = Path(path)
     REPORT_FILE.check_target(target)
     source = None if properties is None else source_for(properties, "properties")
@@ -122,6 +145,7 @@ def write_report(
         data = replace(predictions.data, truth=truth)
         origins = Origin.of(model if is_path(model) else None), Origin.of(table)
         case = Case(opened, *origins, data, predictions, numbers, source, seconds, strict)
+        case = replace(case, groups=as_names(groups), positive=positive)
         sections = [found for gather in SECTIONS if (found := gather(case)) is not None]
     REPORT_FILE.write(target, _page(case, sections, title, notes))
     headlines = tuple(headline for found in sections for headline in found.headlines)
@@ -230,13 +254,32 @@ def _environment() -> jinja2.Environment:
     environment.filters |= {
         "amount": amount_text,
         "bare": _bare,
+        "class_label": class_label,
         "clip": _clip,
         "counted": counted,
+        "figure": _figure,
         "label": label,
         "number": "{:,}".format,
         "percent": percent,
+        "points": _points,
     }
     return environment
+
+
+def _figure(value: float | None, name: str) -> str:
+    is_share = value is None or name not in ("auc", "brier")
+    return percent(value) if is_share else figure_text(name, value)
+
+
+def _points(points: float, is_signed: bool = True) -> str:
+    digits = np.format_float_positional(abs(points), trim="-")
+    return (
+        f"\N{MINUS SIGN}{digits}"
+        if points < 0
+        else f"+{digits}"
+        if points and is_signed
+        else digits
+    )
 
 
 def _hash(text: str) -> str:

@@ -144,3 +144,32 @@ def test_a_concept_model_fits_the_page(browser, tmp_path, weather):
     assert_is_contained(browser, nesy.write_report(model, weather, tmp_path / "r.html").path)
     assert browser.run("document.querySelectorAll('#interventions .plot circle').length") == 6
     assert browser.run("[...document.querySelectorAll('table')].every(x => x.caption && x.tHead)")
+
+
+def test_points_ranking_and_groups(browser, tmp_path):
+    (good, bad, column, *values), rng = NAMES, np.random.default_rng(0)
+    y, yes, no, x = map(value_text, ["<y>", bad, good, column])
+    terms = " ".join(f"+ {n + 1} * ({x} = {value_text(v)})" for n, v in enumerate(values))
+    rules = f"{y} = {no} scores 1. {y} = {yes} scores -2 {terms} - 4 * (n > 3) + 2 * (n > 1)."
+    table = {column: rng.choice(values, 200), "n": rng.integers(6, size=200)}
+    table["<y>"] = rng.choice([good, bad], 200, p=[0.7, 0.3])
+    written = nesy.write_report(rules, table, tmp_path / "r.html", groups=[column, "n"])
+    assert_is_contained(browser, written.path)
+    assert browser.run("document.querySelectorAll('script, img, [onerror]').length") == 1
+    bars = browser.run(
+        "[...document.querySelectorAll('.card-points rect')].map(x => x.getBoundingClientRect())"
+        ".map(x => [x.left, x.right])"
+    )
+    lengths = np.sum(bars, axis=1) - 2 * bars[0][0]  # Each has one end at zero.
+    np.testing.assert_allclose(lengths / lengths[0], [1, 2, 3, -4, 2], atol=0.05)
+    plot, curve, ring = browser.run(
+        "['.square svg', '.roc', '.square .uncertain']"
+        ".map(x => document.querySelector(x).getBoundingClientRect().toJSON())"
+    )
+    assert [curve["width"], curve["height"]] == pytest.approx([plot["width"]] * 2, abs=3)
+    across = (ring["x"] + ring["width"] / 2 - plot["x"]) / plot["width"]
+    up = (plot["bottom"] - ring["y"] - ring["height"] / 2) / plot["height"]
+    assert [across, up] == pytest.approx(
+        written.figures["ranking"]["roc"][0]["decisions"], abs=0.01
+    )
+    assert browser.run("document.querySelectorAll('.groups tbody tr').length") == 4 + 7

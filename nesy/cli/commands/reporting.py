@@ -10,6 +10,7 @@ import nesy
 from nesy.cli.options import (
     FILE,
     as_json,
+    columns,
     model_file,
     option,
     print_json,
@@ -52,6 +53,8 @@ def info(model: Path, seconds: float, as_json: bool) -> None:
 @click.argument("table", type=FILE, required=False)
 @option("--output -o", "FILE.html", "Where to write the report.", type=FILE, required=True)
 @option("--props properties", "PROPS", "Properties to check, besides the model's own.", type=FILE)
+@columns("--groups", "Give the figures for each group of these columns.")
+@option("--positive", "LABEL", "The class to find. By default, the cut-off's or the rarer.")
 @option("--title", "TEXT", "The heading, in place of the model's file name.")
 @time_to_prove
 @strict

@@ -11,9 +11,11 @@ from nesy.data.crisp import ABSTAIN
 from nesy.errors import LimitError, counted, listed
 from nesy.explanation.explanation import Explanation, Question
 from nesy.explanation.local import explanations
+from nesy.logic.formula import score_of
 from nesy.logic.vocabulary import MISSING, Concept
-from nesy.model.scores import Scores
-from nesy.report.section import Case, Headline, Section, label, percent
+from nesy.model.scores import Scores, seldom_found, shortfall_text
+from nesy.model.terms_held import points_texts
+from nesy.report.section import Case, Headline, Section, class_label, label, percent
 
 _MOST_OUTPUTS, _MOST_CLASSES, _MOST_LISTED = 8, 20, 20
 _QUESTION = "How often is it right?"
@@ -26,7 +28,7 @@ def accuracy(case: Case) -> Section:
         reason = "No data was given, so the model was not run."
         headline = Headline(_QUESTION, "Not measured", reason, "caution")
         return Section("accuracy", "Its answers", headlines=(headline,), left_out=reason)
-    scores = {name: Scores.of(truth, case.answers[name]) for name, truth in case.labels.items()}
+    scores = case.scores
     outputs = sorted(case.theory.outputs, key=lambda output: output.name not in scores)
     data = {
         "outputs": [_shown(case, y, scores.get(y.name)) for y in outputs[:_MOST_OUTPUTS]],
@@ -66,8 +68,21 @@ def _headline(case: Case, scores: dict[str, Scores]) -> Headline:
         f"Measured on {counted(found.rows, 'row')}. Always giving the commonest answer would "
         f"score {percent(baseline)}.{abstains}"
     )
-    is_better = found.accuracy > baseline
-    return Headline(_QUESTION, percent(found.accuracy), detail, "plain" if is_better else "caution")
+    answer, seldom = percent(found.accuracy), seldom_found(found)
+    if seldom:
+        missed = (
+            f"most {class_label(found.classes[seldom[0]])[:30]}"
+            if len(seldom) == 1
+            else "some answers"
+        )
+        answer, detail = f"{answer}, but it misses {missed}", f"{shortfall_text(found)} {detail}"
+    elif found.positive is not None and found.recall is not None:
+        name = class_label(found.classes[found.positive])
+        detail += (
+            f" Of {name}: recall {percent(found.recall)}, precision {percent(found.precision)}."
+        )
+    is_sound = found.accuracy > baseline or case.overview.cutoff_text is not None
+    return Headline(_QUESTION, answer, detail, "plain" if is_sound and not seldom else "caution")
 
 
 def _baseline(scores: Scores) -> tuple[str, float]:
@@ -107,9 +122,10 @@ def _shown(case: Case, output: Concept, scores: Scores | None) -> dict[str, Any]
 
 @dataclass(frozen=True)
 class Example:
-    """`truth` is None if the row has no label."""
+    """`truth` is None if the row has no label. `points` is its sum, if scores decided it."""
 
     why: Explanation
+    points: str | None
     truth: Any
     is_right: bool
 
@@ -127,7 +143,8 @@ def examples(case: Case) -> Section | None:
         for row in _chosen(said, truth):
             numbers = [int(case.numbers[row])]
             [why] = explanations(case.predictions.only(row), question, _SECONDS_EACH, numbers)
-            found.append(Example(why, values[truth[row]], bool(truth[row] == said[row])))
+            points = _points(case, output, row)
+            found.append(Example(why, points, values[truth[row]], bool(truth[row] == said[row])))
             if budget.is_spent:
                 break
     except LimitError as error:
@@ -135,6 +152,15 @@ def examples(case: Case) -> Section | None:
     found.sort(key=lambda x: (x.why.prediction is None, not x.is_right))
     data = {"examples": found, "output": output}
     return Section("examples", _TITLE, data, [example.why.to_json() for example in found])
+
+
+def _points(case: Case, output: str, row: int) -> str | None:
+    if case.theory.relation != "exact":
+        return None
+    rules, places = case.predictions.rules[output]
+    if (rule := rules[places[row]]) is None or not score_of(rule.body):
+        return None
+    return points_texts(case.predictions, output, np.array([row]))[0][0]
 
 
 def _chosen(said: np.ndarray, truth: np.ndarray) -> list[int]:

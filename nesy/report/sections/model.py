@@ -7,6 +7,7 @@ from nesy.base.version import __version__
 from nesy.data.cells import Cells
 from nesy.data.crisp import decide_cells
 from nesy.errors import InputError, InputWarning, counted, listed
+from nesy.logic.formula import FloatScore, score_of
 from nesy.records.digest import Digest
 from nesy.report.section import Case, Headline, Section, Tone, percent
 
@@ -46,6 +47,8 @@ def model(case: Case) -> Section:
     if case.overview.network_reads and theory.relation == "exact":
         answer = "Yes, given the concepts"
         detail = "A network reads the concepts, and can err. The rules alone then decide."
+    if any(isinstance(score_of(rule.body), FloatScore) for rule in theory.rules):
+        detail = "Every answer follows from its rules, which are added up as its library adds them."
     if (imitated := dict(theory.measured).get("black_box_agreement")) is not None:
         answer, tone = "Yes, but it is an imitation", "caution"
         detail = f"It gave another model's answer on {percent(imitated)} of held-out rows."

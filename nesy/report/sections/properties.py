@@ -8,7 +8,7 @@ from nesy.errors import InputError, listed
 from nesy.language.printing import formula_text
 from nesy.language.syntax import RuleText
 from nesy.logic.formula import Connective
-from nesy.logic.properties import Claim, Independent, Monotone
+from nesy.logic.properties import Claim, Independent, Monotone, probability_in
 from nesy.logic.vocabulary import Vocabulary
 from nesy.proofs.setting import read_setting
 from nesy.proofs.verdict import Verdict
@@ -28,6 +28,16 @@ class Checked:
     is_required: bool
     columns: list[str]
     meaning: str | None
+
+    @property
+    def probabilities(self) -> dict[str, list[str]]:
+        """Those that the claim names, for each case, with as many digits as tell them apart."""
+        rows, found = self.verdict.probabilities, {}
+        for name in rows[0] if rows else ():
+            own = [row[name] for row in rows]
+            spelt = ([f"{x:.{digits}g}" for x in own] for digits in range(4, 18))
+            found[name] = next(texts for texts in spelt if len({*texts}) == len({*own}))
+        return found
 
 
 def properties(case: Case) -> Section:
@@ -75,16 +85,21 @@ def _checked(case: Case, source: RuleText, *, is_required: bool) -> list[Checked
 
 def _meaning(claim: Claim, names: Vocabulary) -> str | None:
     """Words for the notations that a reviewer may not know."""
+    number = probability_in(claim)
+    risk = number and f"the probability that {number.output} is {label(number.value)}"
     if isinstance(claim, Independent):
         subject = claim.subject
         what = subject if isinstance(subject, str) else f"whether {formula_text(subject, names)}"
-        return f"changing only {listed(claim.columns)} never changes {what}."
+        return f"changing only {listed(claim.columns)} never changes {risk or what}."
     if isinstance(claim, Monotone):
         order = f" (from low to high: {listed(map(label, claim.order))})" if claim.order else ""
-        return (
-            f"if {formula_text(claim.formula, names)}, that stays so when only {claim.column} is "
-            f"{'lowered' if claim.decreasing else 'raised'}{order}."
+        change = "filled in" if claim.from_blank else "lowered" if claim.decreasing else "raised"
+        step = (
+            f"when only {'a blank ' if claim.from_blank else ''}{claim.column} is {change}{order}."
         )
+        if risk:
+            return f"{risk} never falls {step}"
+        return f"if {formula_text(claim.formula, names)}, that stays so {step}"
     if isinstance(claim, Connective) and claim.op == "->":
         premise, conclusion = (formula_text(arg, names) for arg in claim.args)
         return f"whenever {premise}, then {conclusion}."

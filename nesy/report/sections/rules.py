@@ -15,14 +15,13 @@ from nesy.data.crisp import ABSTAIN, heads_of
 from nesy.language.printing import formula_text
 from nesy.logic.formula import (
     BOTH,
-    MILLION,
     NEGATIVE,
     POSITIVE,
+    AnyScore,
     Comparison,
     Connective,
     Formula,
     Literal,
-    Score,
     conjuncts,
     fold,
     nested_polarity,
@@ -33,7 +32,9 @@ from nesy.logic.formula import (
 from nesy.logic.theory import Rule, Theory
 from nesy.logic.vocabulary import MISSING, Value
 from nesy.model.frequencies import statistics
+from nesy.model.terms_held import number_text, weights_in
 from nesy.report.section import Case, Section, label
+from nesy.report.sections.points import tabled
 
 _MOST_TESTS = 2000
 _GRID_RULES, _GRID_CONCEPTS = 30, 9
@@ -69,6 +70,10 @@ class RuleRow:
     def is_score(self) -> bool:
         return score_of(self.rule.body) is not None
 
+    @property
+    def terms(self) -> int:
+        return len(score.args) if (score := score_of(self.rule.body)) else 0
+
 
 def rules(case: Case) -> Section:
     theory = case.theory
@@ -100,6 +105,7 @@ def rules(case: Case) -> Section:
     heads = list(dict.fromkeys((rule.output, rule.value) for rule in theory.rules))
     data = {
         "lines": lines,
+        "is_tabled": bool(tabled(theory)),
         "has_support": bool(counts),
         "has_precision": bool(case.labels if case.rows else counts),
         "heads": {head: (place, _head_text(theory, *head)) for place, head in enumerate(heads)},
@@ -170,6 +176,8 @@ class Strip:
 def picture(case: Case) -> Section | None:
     """Rules by concepts. A few rules get a grid with words in it, and many a thin line each."""
     theory = case.theory
+    if tabled(theory) and not case.overview.network_reads:  # Each column has its own picture.
+        return None
     roles = roles_of(theory)
     used = {test.concept for own in roles for test in own}
     if not used:
@@ -200,8 +208,8 @@ def _words(rule: Rule, concept: str) -> str:
     """What the rule asks of the concept, where that can be said of it alone."""
     if score := score_of(rule.body):
         return ", ".join(
-            f"{weight / MILLION:+.3g} if {_asked(test)}"
-            for weight, test in zip(score.weights, score.args, strict=True)
+            f"{float(number_text(score, weight)):+.3g} if {_asked(test)}"
+            for weight, test in zip(weights_in(score)[1:], score.args, strict=True)
             if isinstance(test, Literal) and test.concept == concept
         )
     return ", ".join(_asked(x) for x in conjuncts(rule.body) or () if x.concept == concept)
@@ -307,7 +315,7 @@ def roles_of(theory: Theory) -> list[dict[Feature, int]]:
 
 def _passed(node: Formula) -> list[int]:
     """The polarity of each argument of an inner node."""
-    if isinstance(node, Score):
+    if isinstance(node, AnyScore):
         return [POSITIVE if x > 0 else NEGATIVE if x < 0 else 0 for x in node.weights]
     if node.op == "highest":
         return [POSITIVE]

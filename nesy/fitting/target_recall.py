@@ -12,6 +12,8 @@ from functools import cached_property
 import numpy as np
 
 _ROUNDING = 1e-9
+_SHORTFALL = 3
+"""How much worse it is to fall short of a recall than to pass it by as much."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,12 +66,21 @@ def cutoff_for(
 
     if found(1) < wanted:  # Too many unseen positives rank below all that were learnt from.
         unseen = PositiveRows(np.concatenate([new.probs for _, new in folds]), weights)
-        return min(own.cutoff(1), unseen.cutoff(wanted))
-    low, high = recall, 1.0
-    for _ in range(20 if found(low) < wanted else 0):
-        middle = (low + high) / 2
-        low, high = (low, middle) if found(middle) >= wanted else (middle, high)
-    return own.cutoff(low if low == recall else high)
+        safe = min(own.cutoff(1), unseen.cutoff(wanted))
+        expected = float(unseen.recall(safe))
+    else:
+        low, high = recall, 1.0
+        while high - low > _ROUNDING / 10:
+            middle = (low + high) / 2
+            low, high = (low, middle) if found(middle) >= wanted else (middle, high)
+        safe = own.cutoff(high)
+        expected = found(float(own.recall(safe)))
+    # With few levels the last step may be a long one, even to flagging every row.
+    bold = float(own.probs[own.probs > safe].min(initial=np.inf))
+    if bold > 1 or own.recall(bold) < recall - _ROUNDING:
+        return safe
+    shortfall = recall - found(float(own.recall(bold)))
+    return bold if _SHORTFALL * shortfall < expected - recall else safe
 
 
 def roundest(cutoff: float, probs: np.ndarray) -> float:

@@ -94,8 +94,10 @@ class ClassForecasts:
     labels: np.ndarray
     weights: np.ndarray
 
-    def of_class(self, position: int) -> Forecast:
-        return Forecast(self.probs[:, position], self.labels == position, self.weights)
+    @cached_property
+    def each(self) -> list[Forecast]:
+        """Each class against the rest."""
+        return [Forecast(x, self.labels == k, self.weights) for k, x in enumerate(self.probs.T)]
 
     def of_likeliest(self) -> Forecast:
         """That the likeliest class is the true one."""
@@ -105,10 +107,10 @@ class ClassForecasts:
     @property
     def auc(self) -> float | None:
         """The mean of each class against the rest, over the classes that are present."""
-        areas = [self.of_class(k).auc for k in np.unique(self.labels)]
+        areas = [self.each[k].auc for k in np.unique(self.labels)]
         return None if len(areas) < 2 else float(np.mean([x for x in areas if x is not None]))
 
     @property
     def brier(self) -> float:
         """The sum over the classes, as Brier defined it (1950). It runs from 0 to 2."""
-        return sum(self.of_class(k).brier for k in range(self.probs.shape[1]))
+        return sum(forecast.brier for forecast in self.each)

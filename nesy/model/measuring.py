@@ -13,7 +13,7 @@ from nesy.model.predictions import Predictions
 from nesy.model.scores import Scores, rarer
 from nesy.model.tabular import concepts_needed
 
-_MOST_EVALUATIONS, _MOST_LITERALS = 2**22, 300
+_MOST_PROBABILITIES, _MOST_EVALUATIONS, _MOST_LITERALS = 2**24, 2**22, 300
 
 
 def measured(found: Predictions, labels: Categories, weights: np.ndarray | None = None) -> Scores:
@@ -40,6 +40,8 @@ def positive_class(found: Predictions, output: str, labels: Categories | None) -
 def cheap_probabilities(found: Predictions) -> dict[str, np.ndarray]:
     """As `found.probabilities()`, or nothing if the model has none or they would take long."""
     theory = found.theory
+    if len(found) * sum(len(output.values) for output in theory.outputs) > _MOST_PROBABILITIES:
+        return {}
     if found.given is None:
         sizes = (len(theory.vocabulary[name].values) for name in concepts_needed(theory))
         bodies = [rule.body for rule in theory.rules]

@@ -59,8 +59,8 @@ class Scores:
             probs = np.asarray(probs, float)
             answers = probs[:, :-1].sum(axis=1, keepdims=True)
             if (kept := known & (predicted >= 0) & (weights > 0) & (answers[:, 0] > 0)).any():
-                # Dividing by a sum that is 1 but for rounding would part rows that are tied.
-                given = probs[kept, :-1] / np.where(probs[kept, -1:] > 0, answers[kept], 1)
+                # Dividing by a sum that is 1 but for its last bit would part rows that are tied.
+                given = probs[kept, :-1] / np.where(abs(answers - 1) > 1e-12, answers, 1)[kept]
                 given = np.pad(given, [(0, 0), (0, size - given.shape[1])])
                 forecasts = ClassForecasts(given, labels.codes[kept], weights[kept])
         return Scores(labels.values, confusion, int(known.sum()), positive, forecasts)
@@ -152,7 +152,7 @@ def forecast_in(scores: Scores, position: int | None = None) -> Forecast | None:
     position = scores.positive if position is None else position
     if position is None:
         return scores._forecasts.of_likeliest()
-    return scores._forecasts.of_class(position)
+    return scores._forecasts.each[position]
 
 
 def by_class(scores: Scores) -> list[dict[str, Any]]:

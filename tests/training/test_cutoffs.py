@@ -118,6 +118,15 @@ def test_a_recall_makes_up_for_overfitting():
     assert new.recall(cutoff_for(0.8, own, folds)) == pytest.approx(0.8, abs=0.03)
 
 
+def test_a_slight_shortfall_is_better_than_flagging_every_row():
+    def rows(high):
+        return PositiveRows(np.where(np.arange(100) < high, 0.6, 0.01), np.ones(100))
+
+    assert cutoff_for(0.8, rows(82), [(rows(82), rows(78))]) == 0.6
+    assert cutoff_for(0.8, rows(82), [(rows(82), rows(60))]) == 0.01
+    assert cutoff_for(0.8, rows(79), [(rows(79), rows(79))]) == 0.01
+
+
 def test_the_held_out_rows_have_no_say_in_their_cut_off(monkeypatch):
     chosen_on, applied = [], OperatingPoint.applied
 

@@ -125,8 +125,8 @@ class InputColumn:
         for cut, ops in ((low, (">", ">=")), (high, ("<=", "<"))):
             if -LARGEST <= cut < LARGEST:
                 self.cuts.add(cut)
-                # No cell lies between a float and the next, so the shorter of the two is named.
-                is_next = len(repr(above(cut))) < len(repr(cut))
+                # No cell lies between a float and the next, so a far shorter next one is named.
+                is_next = len(repr(above(cut))) + 2 < len(repr(cut))
                 tests.append(Literal(self.name, ops[is_next], tidy(above(cut) if is_next else cut)))
         return tests or [Literal(self.name, "decided")]
 

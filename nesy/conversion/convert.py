@@ -1,7 +1,8 @@
 """`convert`: a fitted model of another library, as an exact `Model`."""
 
 import importlib
-from collections.abc import Sequence, Sized
+from collections.abc import Iterator, Sequence, Sized
+from contextlib import contextmanager
 from typing import Any
 
 from sklearn.base import is_regressor
@@ -45,7 +46,9 @@ def convert(
             estimator's own, or x0, x1 and so on if it has none.
         classes: names for the classes, in the order of `predict_proba`, in place of its own.
     """
-    ensemble = _read(_unwrapped(estimator), GivenColumns.of(columns))
+    estimator, given = _unwrapped(estimator), GivenColumns.of(columns)
+    with _unknown_layouts(estimator):
+        ensemble = _read(estimator, given)
     if len(ensemble.classes) < 2:
         raise InputError("The model was fitted to one class, so it decides nothing.")
     labels = ensemble.classes if classes is None else classes
@@ -60,7 +63,8 @@ def convert(
         raise InputError(f"A column is named {target!r}. Give the answer another name, as target=.")
     values = [as_value(label) for label in labels]
     theory = ensemble.theory(output, values)
-    check(ensemble, theory, values)
+    with _unknown_layouts(estimator):
+        check(ensemble, theory, values)
     return Model(theory, Fitted(None), tabulate=by_position(theory))
 
 
@@ -108,18 +112,22 @@ def _check_estimator(estimator: Any) -> None:
 
 def _read(estimator: Any, given: GivenColumns) -> TreeEnsemble:
     """Only the estimator's own library is imported."""
-    name, libraries = type(estimator).__name__, libraries_of(estimator)
+    libraries = libraries_of(estimator)
     module = next((_READERS[x] for x in _READERS if x in libraries), "scikit_learn")
-    reader = importlib.import_module(f"nesy.conversion.{module}")
+    ensemble = importlib.import_module(f"nesy.conversion.{module}").read(estimator, given)
+    if ensemble is None:
+        raise InputError(f"A {type(estimator).__name__} is not converted. {_CONVERTED}")
+    return ensemble
+
+
+@contextmanager
+def _unknown_layouts(estimator: Any) -> Iterator[None]:
     try:
-        ensemble = reader.read(estimator, given)
+        yield
     except NesyError:
         raise
     except (AttributeError, LookupError, TypeError, ValueError) as error:
         raise InputError(
-            f"This {name} is laid out in a way that nesy does not know ({error!r:.200}). It may "
-            "come from another version of its library."
+            f"This {type(estimator).__name__} is laid out in a way that nesy does not know "
+            f"({error!r:.200}). It may come from another version of its library."
         ) from error
-    if ensemble is None:
-        raise InputError(f"A {name} is not converted. {_CONVERTED}")
-    return ensemble

@@ -21,6 +21,7 @@ from nesy.conversion.ensemble import (
 from nesy.conversion.rounding import below, last_failing
 from nesy.errors import InputError, listed
 from nesy.logic.floats import Floats
+from nesy.logic.vocabulary import UNLISTED
 
 _OBJECTIVES = ("binary", "cross_entropy", "multiclass")
 _ZERO = float(np.float32(1e-35))
@@ -112,7 +113,8 @@ def _columns(
             )
     else:
         places = _categorical_places(header, settings, lists) if lists else []
-    categories = dict(zip(places, lists, strict=True))
+    # A column that was always blank has no categories, and must still have that type.
+    categories = {place: own or [UNLISTED] for place, own in zip(places, lists, strict=True)}
     return [InputColumn(name, categories.get(place, ())) for place, name in enumerate(names)]
 
 

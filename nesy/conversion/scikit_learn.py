@@ -27,6 +27,7 @@ from nesy.conversion.rounding import float32_cuts
 from nesy.errors import InputError
 from nesy.logic.floats import Floats
 from nesy.logic.formula import Formula
+from nesy.logic.vocabulary import UNLISTED
 
 _LARGEST = float(np.finfo(np.float32).max)
 
@@ -172,7 +173,9 @@ def _encoded(name: str, categories: Sequence[Any]) -> InputColumn:
             f"The model takes None in {name!r} for a category, and NaN for a blank, which a table "
             "cannot tell apart. Give that column the type 'category', and fit the model again."
         )
-    return InputColumn(name, [category for category in categories if not pd.isna(category)])
+    present = [category for category in categories if not pd.isna(category)]
+    is_text = getattr(categories, "dtype", None) == np.dtype(object)
+    return InputColumn(name, [UNLISTED] if is_text and not present else present)
 
 
 def _histogram_tree(tree: Any, columns: list[InputColumn]) -> Leaves:

@@ -93,6 +93,12 @@ def test_ordered_categories_need_the_table():
     assert "zone" in assert_converts(estimator, X, columns=X).theory().names_read
 
 
+def test_a_column_of_categories_that_was_always_blank():
+    X, y = categories()
+    X["note"] = pd.Categorical([None] * len(X))
+    assert_converts(classifier().fit(X, y), X)
+
+
 def test_names_with_spaces():
     X, y = numbers()
     X = X.rename(columns={"debt": "total debt"})

@@ -95,6 +95,7 @@ def test_a_forest_has_the_same_probabilities_to_the_bit():
 @pytest.mark.parametrize("classes", [2, 3])
 def test_categories_blanks_and_unseen_ones(classes):
     X, y = categories(classes)
+    X["note"] = pd.Categorical([None] * len(X), ["urgent"])
     estimator = fitted(TAKE_BLANKS[-1], X, y)
     unseen = X.assign(job="judge"), X.assign(zone=3), X.assign(zone=1.5, debt=np.inf)
     model = assert_converts(estimator, pd.concat([X, *unseen]))

@@ -22,12 +22,17 @@ from nesy.logic.vocabulary import Vocabulary
 from nesy.model.model import Model
 from nesy.model.unread import without_unread_cells
 from nesy.proofs.setting import read_setting
+from nesy.proofs.verdict import Verdict
+from nesy.proofs.verify import verify
 from nesy.records.fitted import Fitted
 from nesy.simplify.discretisation import named_values
 from nesy.training.cegis.learning import Requirements
 from nesy.training.decision_lists.learning import Goal, learn
 from nesy.training.decision_lists.thresholds import roundest_moment
 from nesy.training.examples import Examples
+from nesy.training.ranking.lists import Limits
+from nesy.training.ranking.required import learn_required
+from nesy.training.ranking.search import ranked
 
 
 class RulebookLearner:
@@ -52,21 +57,38 @@ class RulebookLearner:
             self.requirements = Requirements.of(options.required, self.written, data.fitted, labels)
 
     def search(self, examples: Examples) -> Theory:
-        if self.requirements is not None:
-            return self.requirements.learn(examples, self.goal)
-        return learn(self.written, examples, self.goal) if self.options.learn else self.written
+        """The rules that decide, with those that only rank among them."""
+        if not self.options.learn:
+            return self.written
+        if self.requirements is None:
+            theory = learn(self.written, examples, self.goal)
+            return ranked(theory, examples, self.goal, Limits.after(self.written, theory))
+
+        def verdicts(theory: Theory) -> list[Verdict]:
+            return verify(self._model_of(theory, examples), self.options.required)
+
+        # Rules that lack some rows only serve to measure, and must not fail a fit that succeeded.
+        must_meet = len(examples) == len(self.examples)
+        return learn_required(self.requirements, examples, self.goal, verdicts, must_meet=must_meet)
 
     def learn(self, examples: Examples) -> Model:
         """The model of these rows. It meets the requirements, but is not yet certified."""
+        return replace(
+            self._model_of(self.search(examples), examples), digests=(self.data.digest(),)
+        )
+
+    def _model_of(self, theory: Theory, examples: Examples) -> Model:
         fitted, required = self.data.fitted, self.options.required
-        theory = _finished(self.search(examples), self.written, examples, fitted, required)
+        theory = _finished(theory, self.written, examples, fitted, required)
+        unweighted = replace(examples, weights=np.ones(len(examples)))
         fitted = replace(
             fitted,
             counts=None if theory.links else examples.counts(theory),
+            rows=None if theory.links else unweighted.counts(theory),
             class_weights=self.goal.class_weights,
             row_weight=float(examples.weights.sum() / examples.evidence.sum()),
         )
-        return Model(theory, fitted, digests=(self.data.digest(),))
+        return Model(theory, fitted)
 
 
 def _starting_theory(data: LabelledTable, examples: Examples, options: RuleOptions) -> Theory:
@@ -79,12 +101,14 @@ def _starting_theory(data: LabelledTable, examples: Examples, options: RuleOptio
 
 
 def _tested_for_blanks(source: RuleText) -> Iterator[str]:
-    """The columns of `missing(c)` and `not decided(c)` or, in a rule, of `decided(c)` too.
+    """The columns of `blank_never_helps`, `missing` and `not decided` or, in a rule, `decided`.
 
     A property that asks for `decided(c)` wants no answer on a blank, and so declares none.
     """
     for statement in (x for x in source.statements() if x.kind in ("rule", "property")):
         for node in walk([statement.args[-1]]):
+            if node.kind == "call" and node.token.lower() == "blank_never_helps":
+                yield from (source.name_of(x) for x in node.args[1:] if is_name(x))
             call, wanted = (node.args[0], "decided") if node.kind == "not" else (node, "missing")
             tests = PRESENCE if statement.kind == "rule" else (wanted,)
             if call.kind == "call" and call.token.lower() in tests and is_name(call.args[0]):

@@ -19,23 +19,25 @@ _LEAD = 1e-5
 
 @dataclass(frozen=True)
 class Statistics:
-    """Of the training rows that one rule decided, by their sample weights."""
+    """Of the training rows that one rule decided. Each counts once, whatever its weight."""
 
     support: float
     precision: float | None
     likelier: Value | None
     """The likeliest class, if the rule gives another."""
-    needs_class_weights: bool
-    """Whether the rule's class is the likeliest only under the class weights."""
+    weights: str | None
+    """Which weights, "class" or "sample", the rule's class needs in order to be the likeliest."""
 
     def text(self) -> str:
         text = f"support {amount_text(self.support)}"
         if self.precision is not None:
-            text += f", precision {self.precision:.1%}"
+            # Rounding must not pass a rule with errors off as one with none.
+            shown = self.precision if self.precision == 1 else min(self.precision, 0.999)
+            text += f", precision {shown:.1%}"
         if self.likelier is not None:
             text += f", against the frequencies: {value_text(self.likelier)} is likelier"
-        if self.needs_class_weights:
-            text += ", by the class weights"
+        if self.weights is not None:
+            text += f", by the {self.weights} weights"
         return text
 
     def to_json(self) -> dict[str, Any]:
@@ -47,17 +49,23 @@ def statistics(theory: Theory, fitted: Fitted | None) -> list[Statistics]:
     """One for each rule, or none if the model has no counts."""
     if fitted is None or fitted.counts is None:
         return []
-    [output], counts, weighted = theory.outputs, fitted.counts, _weighted(fitted)
+    [output], counts, weighted = (
+        theory.outputs,
+        fitted.counts,
+        _weighted(fitted.counts, fitted.class_weights),
+    )
     heads = heads_of(theory, output.name)[:-1]
-    is_likeliest, is_commonest = _is_largest(weighted, heads), _is_largest(counts, heads)
+    rows = counts if fitted.rows is None else fitted.rows
+    is_likeliest, is_commonest = _is_largest(weighted, heads), _is_largest(rows, heads)
+    kinds = np.where(_is_largest(counts, heads), "sample", "class").tolist()
     return [
         Statistics(
             float(row.sum()),
             float(row[head] / row.sum()) if row.any() else None,
             None if is_likeliest[place] else output.values[weighted[place].argmax()],
-            bool(is_likeliest[place] and not is_commonest[place]),
+            kinds[place] if is_likeliest[place] and not is_commonest[place] else None,
         )
-        for place, (row, head) in enumerate(zip(counts, heads, strict=True))
+        for place, (row, head) in enumerate(zip(rows, heads, strict=True))
     ]
 
 
@@ -68,14 +76,11 @@ def probabilities(theory: Theory, fitted: Fitted, deciding: np.ndarray) -> np.nd
     row that all classes share equally, which keeps their order. A tie goes to the rule's class.
     """
     assert fitted.counts is not None
-    (rules, classes), weighted = fitted.counts.shape, _weighted(fitted)
+    (rules, classes), weighted = fitted.counts.shape, _weighted(fitted.counts, fitted.class_weights)
     heads = heads_of(theory, theory.outputs.names[0])[:-1]
-    totals = weighted.sum(axis=1, keepdims=True)
-    shares = np.divide(weighted, totals, out=np.full_like(weighted, 1 / classes), where=totals > 0)
     # A file that does not say what a row weighs is taken to have ten rows at the least.
     row_weight = fitted.row_weight or min(1, fitted.counts.sum() / 10) or 1
-    rows = fitted.counts.sum(axis=1, keepdims=True) / row_weight
-    probs = (rows * shares + 1 / classes) / (rows + 1)
+    probs = smoothed(fitted.counts / row_weight, fitted.class_weights)
 
     own = probs[np.arange(rules), heads]
     has_rival = (probs > own[:, None] - _LEAD).sum(axis=1) > 1
@@ -86,11 +91,16 @@ def probabilities(theory: Theory, fitted: Fitted, deciding: np.ndarray) -> np.nd
     return table[deciding]
 
 
-def _weighted(fitted: Fitted) -> np.ndarray:
-    assert fitted.counts is not None
-    if fitted.class_weights is None:
-        return fitted.counts
-    return fitted.counts * (fitted.class_weights / fitted.class_weights.max())
+def smoothed(counts: np.ndarray, class_weights: np.ndarray | None) -> np.ndarray:
+    """Probabilities from `[.., classes]` counts, in which 1 is one row."""
+    weighted, classes = _weighted(counts, class_weights), counts.shape[-1]
+    totals, rows = weighted.sum(axis=-1, keepdims=True), counts.sum(axis=-1, keepdims=True)
+    shares = np.divide(weighted, totals, out=np.full_like(weighted, 1 / classes), where=totals > 0)
+    return (rows * shares + 1 / classes) / (rows + 1)
+
+
+def _weighted(counts: np.ndarray, class_weights: np.ndarray | None) -> np.ndarray:
+    return counts if class_weights is None else counts * (class_weights / class_weights.max())
 
 
 def _is_largest(counts: np.ndarray, heads: np.ndarray) -> np.ndarray:

@@ -4,6 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
+import numpy as np
+
 from nesy.base.budget import Budget
 from nesy.base.defaults import PROOF_SECONDS
 from nesy.base.limits import builds_within
@@ -24,10 +26,15 @@ from nesy.logic.formula import (
 )
 from nesy.logic.theory import Rule, Theory, forbids_blank
 from nesy.logic.vocabulary import Concept, Vocabulary, World
+from nesy.model.frequencies import probabilities
 from nesy.model.opening import ModelLike, as_model
 from nesy.proofs.verdict import row_text, short_rule_text
 from nesy.proofs.verify import check_seconds
+from nesy.records.fitted import Fitted
 from nesy.solvers.smt import Solver
+
+_DIGITS = 12
+"""Probabilities that agree to so many places are the same."""
 
 
 @dataclass(frozen=True)
@@ -59,7 +66,7 @@ def check_rules(
     """Rules that do nothing or that overlap, classes that are never given, and abstaining.
 
     It covers every row that gets an answer, with or without `strict`. Each redundant rule can go
-    alone, but perhaps not all together.
+    alone, but perhaps not all together. A rule that changes only a probability is not redundant.
     """
     check_seconds(seconds)
     model = as_model(model)
@@ -70,7 +77,7 @@ def check_rules(
     if theory.rejects:
         findings.append(Finding("abstains", "on any input that the encoder rejects as unfamiliar."))
     try:
-        for finding in _Checker(theory, seconds).findings():
+        for finding in _Checker(theory, model.fitted, seconds).findings():
             # A program's rules are worked out from it, so their author can mend none of them.
             if model.program is None or not finding.rules:
                 findings.append(finding)
@@ -81,10 +88,15 @@ def check_rules(
 
 
 class _Checker:
-    def __init__(self, theory: Theory, seconds: float) -> None:
+    def __init__(self, theory: Theory, fitted: Fitted | None, seconds: float) -> None:
         self._theory, self._budget = theory, Budget(seconds)
         self._solver = Solver(Theory(theory.vocabulary, Vocabulary({})), [])
         self._assumed, self._ordered = all_of(theory.assumptions), theory.relation == "exact"
+        # What a row gets from each rule: a value, and the probabilities where the rules have any.
+        self._results: list[Any] = [rule.value for rule in theory.rules]
+        if fitted is not None and fitted.counts is not None:
+            probs = probabilities(theory, fitted, np.arange(len(theory.rules))).round(_DIGITS)
+            self._results = list(zip(self._results, map(tuple, probs.tolist()), strict=True))
 
     def findings(self) -> Iterator[Finding]:
         if self._find(TRUE) is None:
@@ -106,17 +118,18 @@ class _Checker:
         return self._solver.world(all_of([*formulas, self._assumed]), self._budget)
 
     def _output(self, output: Concept, rules: dict[int, Rule]) -> Iterator[Finding]:
-        # For each rule, when the rules after it would give its value in its place.
+        # For each rule, when the rules after it would give its result in its place.
         instead: dict[int, Formula] = {}
-        later: dict[Any, Formula] = dict.fromkeys((rule.value for rule in rules.values()), FALSE)
+        later: dict[Any, Formula] = {}
         for number, rule in reversed(rules.items()):
-            instead[number], passed = later[rule.value], negation(rule.body)
-            for value, rest in later.items():
-                if value == rule.value:
-                    later[value] = any_of([rule.body, rest])
+            own, passed = self._results[number], negation(rule.body)
+            instead[number] = later.setdefault(own, FALSE)
+            for result, rest in later.items():
+                if result == own:
+                    later[result] = any_of([rule.body, rest])
                 elif self._ordered:
-                    later[value] = all_of([passed, rest])
-        earlier: dict[Any, Formula] = dict.fromkeys(later, FALSE)
+                    later[result] = all_of([passed, rest])
+        earlier: dict[Any, Formula] = dict.fromkeys((rule.value for rule in rules.values()), FALSE)
         before: Formula = FALSE
         given = set()
         for number, rule in rules.items():

@@ -34,6 +34,17 @@ class Examples:
     def evidence(self) -> np.ndarray:
         return evidence_of(self.weights, self.labels)
 
+    def witnesses(self, classes: int) -> np.ndarray:
+        """`[classes]`: how many rows a unit of each class's evidence rests on.
+
+        Weights that favour a class add nothing to what is known of it. So unless they are repeated
+        rows, each class is put on the scale of its own effective sample.
+        """
+        if repeats_in(self.weights, self.labels) is not None:
+            return np.ones(classes)
+        totals, squares = (np.bincount(self.labels, self.evidence**x, classes) for x in (1, 2))
+        return np.divide(totals, squares, out=np.ones(classes), where=squares > 0)
+
     def deciding(self, theory: Theory) -> np.ndarray:
         return deciding_rules(theory, theory.outputs.names[0], self.cells, len(self))
 

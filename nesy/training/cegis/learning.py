@@ -5,6 +5,7 @@ Drafts are edited until z3 finds no violation. `certified` then proves the finis
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import islice, product
 
 import numpy as np
@@ -17,7 +18,14 @@ from nesy.language.syntax import RuleText
 from nesy.logic.abstention import accepted
 from nesy.logic.formula import FALSE, TRUE, Formula, Literal, all_of, any_of, names_in, negation
 from nesy.logic.graph import to_table
-from nesy.logic.properties import Claim, Independent, Monotone
+from nesy.logic.properties import (
+    Claim,
+    Independent,
+    Monotone,
+    Property,
+    is_about_probability,
+    probability_in,
+)
 from nesy.logic.theory import Rule, Theory
 from nesy.logic.vocabulary import Vocabulary
 from nesy.model.model import Model
@@ -32,6 +40,7 @@ from nesy.training.cegis.regions import given, joined
 from nesy.training.cegis.repair import Repair
 from nesy.training.cegis.shapes import learn_shaped, shapes_cost_nothing
 from nesy.training.cegis.violations import Demands
+from nesy.training.decision_lists.costs import Costs
 from nesy.training.decision_lists.learning import Goal, learn, literal_count
 from nesy.training.examples import Examples
 
@@ -45,19 +54,25 @@ class Requirements:
     """Properties that some rulebook has which starts with the written rules.
 
     Learnt rules do not read `twins`, the copies of columns that two-input properties name: a rule
-    on the copy would keep the property true and make it mean nothing.
+    on the copy would keep the property true and make it mean nothing. The claims `on_probabilities`
+    are no part of `demands`. Here they only shape the drafts, and `ranking.required` meets them.
     """
 
     written: Theory
     demands: Demands
     plans: tuple[RulePlan, ...]
     twins: frozenset[str]
+    on_probabilities: tuple[Claim, ...] = ()
 
     @staticmethod
     def of(source: RuleText, written: Theory, fitted: Fitted, labels: np.ndarray) -> "Requirements":
         """Raises `InputError` if they contradict each other or a written rule."""
         setting = read_setting(Model(written, fitted), source)
-        setting = _once_accepted(setting, Budget(SECONDS))
+        on_probabilities = tuple(
+            filter(is_about_probability, (x.claim for x in setting.properties))
+        )
+        on_decisions = tuple(x for x in setting.properties if not is_about_probability(x.claim))
+        setting = _once_accepted(replace(setting, properties=on_decisions), Budget(SECONDS))
         filled = (Literal(c.name, "decided") for c in written.vocabulary if c.gaps is False)
         demands = Demands(
             setting.theory,
@@ -78,9 +93,29 @@ class Requirements:
         if not plans:
             raise _given_up(failure)
         _warn_of_ignored(demands)
-        named = {column for claim in demands.claims for column in varied_in(claim)}
+        named = {
+            column for claim in (*demands.claims, *on_probabilities) for column in varied_in(claim)
+        }
         twins = {name for pair in fitted.twins if named.intersection(pair) for name in pair}
-        return Requirements(written, demands, tuple(plans), frozenset(twins - named))
+        return Requirements(
+            written, demands, tuple(plans), frozenset(twins - named), on_probabilities
+        )
+
+    @cached_property
+    def shapes(self) -> Demands:
+        """`demands`, and what each two-input claim on a probability would say of the decision."""
+        implied = []
+        for claim in self.on_probabilities:
+            if isinstance(claim, Independent):
+                implied.append(Property("", replace(claim, subject=self.demands.output.name)))
+            elif isinstance(claim, Monotone) and (probability := probability_in(claim)):
+                decided = Literal(probability.output, "=", probability.value)
+                implied.append(Property("", replace(claim, formula=decided)))
+        return replace(self.demands, properties=(*self.demands.properties, *implied))
+
+    @cached_property
+    def bars(self) -> list[Bar]:
+        return list(dict.fromkeys(bar for found in self.plans for bar in found.bars))
 
     def are_met_by(self, theory: Theory) -> bool:
         """Whether an exact theory over the same concepts has no counterexample."""
@@ -92,17 +127,15 @@ class Requirements:
 
     def learn(self, examples: Examples, goal: Goal) -> Theory:
         """As the function `learn`, but with no counterexample to any of the properties."""
-        bars = list(dict.fromkeys(bar for found in self.plans for bar in found.bars))
-        costs = examples.evidence
-        if goal.class_weights is not None:
-            costs = costs * goal.class_weights[examples.labels] / goal.class_weights.max()
+        bars = self.bars
+        costs = Costs.of(examples, goal.class_weights, len(self.demands.output.values)).by_row
         repair = Repair(self.demands, bars, replace(examples, weights=costs), Budget(0))
-        if any(_excess(self.written, goal)):
+        if any(excess(self.written, goal)):
             learn(self.written, examples, goal)  # Refuses them, in its own words.
         try:
-            rules = (*self.demands.first, *self._guards(bars), *self.demands.otherwise)
+            rules = (*self.demands.first, *self.guards, *self.demands.otherwise)
             start = replace(self.written, rules=rules)
-            start = self.written if any(_excess(start, goal)) else start
+            start = self.written if any(excess(start, goal)) else start
             found = self._within_budget(start, _attainable(examples, bars, start), goal, repair)
         except LimitError as error:
             raise _given_up(error) from None
@@ -119,15 +152,20 @@ class Requirements:
         """Repairs take room, so learning is done again with that much less."""
         found, room = list[Theory](), goal
         for _ in range(_ROUNDS):
-            drafts = [learn_shaped(self.demands, start, examples, room, self.twins)]
+            drafts = [learn_shaped(self.shapes, start, examples, room, self.twins)]
             if not shapes_cost_nothing(self.demands):
                 drafts.append(learn(start, examples, room, unread=self.twins))
+            if blank := {
+                x.column for x in self.demands.claims if isinstance(x, Monotone) and x.from_blank
+            }:
+                # Where blanks are many and do well, it may be best not to read the column at all.
+                drafts.append(learn_shaped(self.shapes, start, examples, room, self.twins | blank))
             mended = [x for draft in drafts for x in self._mended(draft.rules, repair)]
-            if found := [theory for theory in mended if not any(_excess(theory, goal))]:
+            if found := [theory for theory in mended if not any(excess(theory, goal))]:
                 return found
             if not mended:
                 break
-            rules, literals = min(_excess(theory, goal) for theory in mended)
+            rules, literals = min(excess(theory, goal) for theory in mended)
             count, length = _size(drafts[0])
             if count < rules or length < literals:
                 break
@@ -136,14 +174,14 @@ class Requirements:
                 max_rules=count - rules if rules else room.max_rules,
                 max_literals=length - literals if literals else room.max_literals,
             )
-            if any(_excess(start, room)):
+            if any(excess(start, room)):
                 break
         preferred = (replace(known.theory.rules[0], body=TRUE) for known in self.plans)
         ends = self.demands.otherwise or tuple(preferred)
         bare = [x for end in ends for x in self._mended((*self.demands.first, end), repair)]
         if not bare:
             raise LimitError(f"repairing the rules took over {SECONDS:g} seconds")
-        return [theory for theory in bare if not any(_excess(theory, goal))]
+        return [theory for theory in bare if not any(excess(theory, goal))]
 
     def _mended(self, rules: Sequence[Rule], repair: Repair) -> list[Theory]:
         """Repairs of the rules, as many as there was time for."""
@@ -161,9 +199,10 @@ class Requirements:
             pass
         return found
 
-    def _guards(self, bars: Sequence[Bar]) -> list[Rule]:
+    @cached_property
+    def guards(self) -> list[Rule]:
         """Rules for the regions in which the requirements leave just one value."""
-        demands, budget, guards = self.demands, Budget(SECONDS), list[Rule]()
+        demands, bars, budget, guards = self.demands, self.bars, Budget(SECONDS), list[Rule]()
         values, solver = demands.output.values, Solver(demands.theory(()), [demands.scope])
         free = {value: negation(any_of(barred(bars, value))) for value in values}
         tried = set()
@@ -272,7 +311,7 @@ def _size(theory: Theory) -> tuple[int, int]:
     return sum(not rule.is_default for rule in theory.rules), literal_count(theory.rules)
 
 
-def _excess(theory: Theory, goal: Goal) -> tuple[int, ...]:
+def excess(theory: Theory, goal: Goal) -> tuple[int, ...]:
     """The rules and the literals that are past the budgets."""
     budgets = zip(_size(theory), (goal.max_rules, goal.max_literals), strict=True)
     return tuple(0 if most is None else max(size - most, 0) for size, most in budgets)

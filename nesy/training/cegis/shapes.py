@@ -3,24 +3,26 @@
 Rules that never read a column are independent of it. An ordered rulebook is monotone in a number
 if the rules for the classes that satisfy the formula bound it only from below, and the others
 only from above: raising it then keeps each of the former true, and makes none of the latter so.
+Likewise a blank never helps if it fails each test of the former, and passes each of the latter.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from nesy.data.cells import Categories
-from nesy.logic.formula import FALSE, TRUE, Formula, Literal, all_of, conjuncts
+from nesy.logic.formula import FALSE, TRUE, Formula, Literal, all_of, any_of, conjuncts, negation
 from nesy.logic.properties import Independent, Monotone, formulas_of
-from nesy.logic.theory import Theory
+from nesy.logic.theory import Rule, Theory
 from nesy.logic.vocabulary import Concept, Value, Vocabulary
 from nesy.proofs.self_composition import varied_in
-from nesy.training.cegis.regions import among, given
+from nesy.training.cegis.regions import among, given, joined, parts
 from nesy.training.cegis.violations import Demands
 from nesy.training.decision_lists.learning import Goal, learn
 from nesy.training.examples import Examples
 
+_OPPOSITES = {">": "<=", "<=": ">"}
 _Proxy = tuple[Concept, dict[Value, Value | None]]
 """A categorical column, and what each of its values is in a column that stands in for it."""
 
@@ -34,11 +36,12 @@ def learn_shaped(
     slopes: dict[str, np.ndarray] = {}
     orders: dict[str, tuple[Value, ...]] = {}
     for claim in claims:
-        if isinstance(claim, Monotone) and claim.column in examples.cells.keys() - unread:
+        is_read = isinstance(claim, Monotone) and claim.column in examples.cells.keys() - unread
+        if isinstance(claim, Monotone) and is_read and not claim.from_blank:
             order = demands.order(claim)
             first = orders.setdefault(claim.column, order)
             way = 1 if order == first else -1 if order == first[::-1] else 0
-            slopes[claim.column] = slopes.get(claim.column, 0) + way * _slopes(demands, claim)
+            slopes[claim.column] = slopes.get(claim.column, 0) + way * slopes_of(demands, claim)
     cells, concepts, proxies = dict(examples.cells), list(written.vocabulary), {}
     for name, order in orders.items():
         if not isinstance(column := cells[name], Categories):
@@ -67,14 +70,44 @@ def learn_shaped(
     )
     count = sum(not rule.is_default for rule in written.rules)
     learnt = [replace(rule, body=_restored(rule.body, proxies)) for rule in theory.rules[count:]]
+    for claim in claims:
+        if isinstance(claim, Monotone) and claim.from_blank:
+            learnt = list(_hard_on_blanks(learnt, demands, claim))
     return replace(written, rules=(*theory.rules[:count], *learnt))
+
+
+def _hard_on_blanks(rules: Sequence[Rule], demands: Demands, claim: Monotone) -> Iterator[Rule]:
+    """The rules, with a blank failing each test that would help it and passing each that harms."""
+    slopes, name = slopes_of(demands, claim), claim.column
+    concept = demands.written.vocabulary[name]
+    for rule in rules:
+        slope, tests = slopes[demands.output.position(rule.value)], list[Formula]()
+        for test in parts(rule.body, "and"):
+            is_own = isinstance(test, Literal) and test.concept == name
+            if not isinstance(test, Literal) or not is_own or slope != 2 * test.holds(None) - 1:
+                tests.append(test)
+            elif test.op == "missing":
+                break
+            elif concept.values:
+                allowed = [value for value in concept.values if test.holds(value)]
+                if len(allowed) < len(concept.values):
+                    tests.append(among(concept, allowed, missing=slope < 0))
+            elif slope > 0:
+                tests += [test, Literal(name, "decided")]
+            elif test.op in _OPPOSITES:
+                tests.append(negation(replace(test, op=_OPPOSITES[test.op])))
+            elif test.op != "decided":
+                tests.append(any_of([test, Literal(name, "missing")]))
+        else:
+            if tests or rule.is_default:
+                yield replace(rule, body=joined("and", tests))
 
 
 def shapes_cost_nothing(demands: Demands) -> bool:
     """Whether the properties ask for as much as the shapes do. Assumptions make them ask less."""
     output = demands.output
     for claim in filter(varied_in, demands.claims):
-        if demands.assumed is not TRUE:
+        if demands.assumed is not TRUE or (isinstance(claim, Monotone) and claim.from_blank):
             return False
         for formula in formulas_of(claim):
             truths = {given(formula, output.name, value) for value in output.values}
@@ -83,7 +116,8 @@ def shapes_cost_nothing(demands: Demands) -> bool:
     return True
 
 
-def _slopes(demands: Demands, claim: Monotone) -> np.ndarray:
+def slopes_of(demands: Demands, claim: Monotone) -> np.ndarray:
+    """`[classes]`: 1 for those that a rise in the column may favour, and -1 for the opposite."""
     output = demands.output
     truths = [given(claim.formula, output.name, value) for value in output.values]
     levels = np.array([(truth is TRUE) - (truth is FALSE) for truth in truths])

@@ -54,6 +54,8 @@ class Demands:
 
     def order(self, claim: Monotone) -> tuple[Value, ...]:
         """The column's categories from low to high. A number has none."""
+        if claim.from_blank:
+            return ()
         return claim.order or tuple(sorted(self.written.vocabulary[claim.column].values))
 
     def violation(self, theory: Theory, budget: Budget) -> "Violation | None":
@@ -71,7 +73,10 @@ class Demands:
                 pair = doubled(theory, claim, within)
                 found = Solver(pair.theory, pair.assumptions).world(pair.broken, budget)
                 if found is not None:
-                    yield Violation(self, required, tuple(pair.rows(found)))
+                    rows = pair.rows(found)
+                    if isinstance(claim, Monotone) and claim.from_blank:
+                        rows.reverse()  # The formula holds of the second, which has the blank.
+                    yield Violation(self, required, tuple(rows))
             else:
                 alone = alone or Solver(theory, within)
                 if (found := alone.world(negation(claim), budget)) is not None:
@@ -134,7 +139,10 @@ class Violation:
             theirs = reasons(far, self.rows[1 - side], apart)
             lost = [fact for fact in theirs if names_in([fact]) & moved]
             facts += [fact for fact in theirs if fact not in lost]
-        if isinstance(claim, Monotone):
+        if isinstance(claim, Monotone) and claim.from_blank:
+            is_blank = row[claim.column] is None
+            facts.append(Literal(claim.column, "missing" if is_blank else "decided"))
+        elif isinstance(claim, Monotone):
             own = [fact for fact in lost if is_plain(fact)]
             up = bool(side) != claim.decreasing
             facts.append(beyond(vocabulary[claim.column], demands.order(claim), own, up))

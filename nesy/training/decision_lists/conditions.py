@@ -17,7 +17,7 @@ ANY = -1
 CATEGORIES, NUMBERS, CODES = range(3)
 """Kinds of column. Codes are a few whole numbers, which take sets as well as thresholds."""
 
-_EACH_VALUE = 0.15
+EACH_VALUE = 0.15
 """What a set pays for each value past its first, in literals. A free choice would fit noise."""
 _TIE = 0.01
 """Among conditions that do equally well, this prefers the one that is plainer to read."""
@@ -71,9 +71,9 @@ def price(mask: int, kind: int, size: int) -> tuple[int, float]:
         if kind == NUMBERS:
             return 2, 2.0
     negative = mask >> size & 1
-    listed, cost = values ^ every if negative else values, 1 - _EACH_VALUE
+    listed, cost = values ^ every if negative else values, 1 - EACH_VALUE
     while listed:
-        listed, cost = listed & (listed - 1), cost + _EACH_VALUE
+        listed, cost = listed & (listed - 1), cost + EACH_VALUE
     return 1, cost + _TIE * (negative + 2 * (kind == CODES))
 
 
@@ -119,7 +119,7 @@ def _best_condition(
                 if sign * gains[b] > sign * gains[top]:
                     top = b
             for b in range(size):
-                if b == top or sign * gains[b] > literal * _EACH_VALUE:
+                if b == top or sign * gains[b] > literal * EACH_VALUE:
                     listed, gain = listed | 1 << b, gain + gains[b]
             mask, gain = (listed, gain) if sign > 0 else (~listed & (4 << size) - 1, total - gain)
             gain -= literal * price(mask, kind, size)[1]

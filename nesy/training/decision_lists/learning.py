@@ -21,6 +21,7 @@ from nesy.simplify.juntas import cells_in
 from nesy.simplify.truth_tables import TruthTable, truth_table
 from nesy.training.decision_lists.binning import Bins, bins_of
 from nesy.training.decision_lists.conditions import ANY, CATEGORIES, NUMBERS, price
+from nesy.training.decision_lists.costs import Costs
 from nesy.training.decision_lists.mdl import Pricing
 from nesy.training.decision_lists.search import MOST_RULES, Rulebook, SearchProblem, search
 from nesy.training.decision_lists.thresholds import best_threshold
@@ -57,7 +58,25 @@ def learn(
     the columns `unread`. `slopes` has, for some numeric columns, a number for each class: with 1
     its rules may only bound the column from below, and with -1 only from above.
     """
-    [output], slopes = written.outputs, slopes or {}
+    classes = len(written.outputs[written.outputs.names[0]].values)
+    costs = Costs.of(examples, goal.class_weights, classes)
+    # Rules with no error are the best under any weights, and lopsided ones would hide them.
+    if (even := costs.tempered()) is not None:
+        theory = _learnt(written, examples, goal, even, unread, slopes or {})
+        if not costs.by_row[examples.predicted(theory) != examples.labels].any():
+            return theory
+    return _learnt(written, examples, goal, costs, unread, slopes or {})
+
+
+def _learnt(
+    written: Theory,
+    examples: Examples,
+    goal: Goal,
+    costs: Costs,
+    unread: Collection[str],
+    slopes: Mapping[str, np.ndarray],
+) -> Theory:
+    [output] = written.outputs
     first = tuple(rule for rule in written.rules if not rule.is_default)
     default = next((output.position(r.value) for r in written.rules if r.is_default), None)
     most_rules = MOST_RULES if goal.max_rules is None else int(goal.max_rules) - len(first)
@@ -74,10 +93,7 @@ def learn(
     left = (examples.deciding(replace(written, rules=first)) == ABSTAIN) & (predicted != ABSTAIN)
     rest, classes = examples[left], len(output.values)
     rest = replace(rest, cells={name: x for name, x in rest.cells.items() if name not in unread})
-    evidence = examples.evidence
-    class_weights = np.ones(classes) if goal.class_weights is None else goal.class_weights
-    by_row = class_weights[examples.labels]
-    weights = _costs(evidence, by_row)
+    evidence, weights = examples.evidence, costs.by_row
     totals = np.bincount(examples.labels, weights, classes)
     if not len(rest) or not rest.cells:
         commonest = np.bincount(rest.labels, weights[left], classes) if len(rest) else totals
@@ -110,8 +126,7 @@ def learn(
         body = all_of(x for c, mask in zip(columns, masks, strict=True) for x in c.literals(mask))
         rules.append(Rule(output.name, output.values[head], body))
     theory = replace(written, rules=(*rules, Rule(output.name, output.values[last], TRUE)))
-    lightest = by_row[by_row > 0].min() / by_row.max()
-    theory = _polished(theory, replace(rest, weights=weights[left]), task, lightest)
+    theory = _polished(theory, replace(rest, weights=weights[left]), task, costs.lightest)
     return replace(theory, rules=first + theory.rules)
 
 
@@ -120,17 +135,6 @@ def is_truth_table(examples: Examples) -> bool:
     labels, evidence = examples.labels, examples.evidence
     columns = [bins_of(name, cells, labels, evidence) for name, cells in examples.cells.items()]
     return _table_in(columns, labels, evidence) is not None
-
-
-def _costs(evidence: np.ndarray, class_weights: np.ndarray) -> np.ndarray:
-    """What an error on each row costs. Both arguments are `[rows]`."""
-    costs = evidence * class_weights / class_weights.max()
-    # A class that outweighs all others together must not shrink them to less than a few rows.
-    light = class_weights < class_weights.max()
-    enough = min(evidence[light].sum(), costs[~light].sum())
-    if 0 < (others := costs[light].sum()) < enough:
-        costs = costs * min(enough / others, 100)
-    return costs
 
 
 def _polished(theory: Theory, examples: Examples, task: SearchProblem, lightest: float) -> Theory:

@@ -22,6 +22,11 @@ _STEPS = 32
 """Points of a curve for each factor of e in the errors."""
 
 
+def dearness(errors: Any) -> Any:
+    """By how much a literal's price is raised, in a table with this many errors."""
+    return np.sqrt(np.maximum(errors / _MANY_ERRORS, 1))
+
+
 @dataclass(frozen=True)
 class Pricing:
     totals: np.ndarray
@@ -39,7 +44,7 @@ class Pricing:
         rows = min(self.totals.sum(), _NEAR * (self.totals.sum() - self.totals.max()))
         others = max(np.count_nonzero(self.totals) - 1, 1)
         saving = np.log(np.maximum((rows + 1) / (errors + 1), 2) * others)
-        return naming / saving * np.sqrt(np.maximum(errors / _MANY_ERRORS, 1))
+        return naming / saving * dearness(errors)
 
     def curve(self) -> np.ndarray:
         """`[points, 2]`, for `priced`: what the errors cost in literals, and `literal`."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from nesy.logic.formula import MILLION, Softmax
 from nesy.proofs.scores.boxes import Box
-from nesy.proofs.scores.factors import Difference, Split, Sum
+from nesy.proofs.scores.sums import Difference, Split, Sum
 
 _MARGIN = 1e-9
 """A relative allowance for the rounding of exponentials, far above what it is."""

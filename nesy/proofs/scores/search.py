@@ -18,6 +18,8 @@ from nesy.proofs.scores.skeleton import ALWAYS, NEVER, Gate, Holds, Part, Skelet
 
 _TURN = 200
 """Steps that a case takes before the next has its turn, so that a hard one hides no easy one."""
+_MOST_CASES = 5000
+"""Up to this many, each choice in the skeleton makes one more case."""
 
 
 class _State(NamedTuple):
@@ -44,8 +46,10 @@ def boxes_where(cases: Sequence[Part], skeletons: Skeletons, budget: Budget) -> 
                 continue
             if state.rest is ALWAYS and not state.pending:
                 yield state.box
-            else:
-                stack += _branches(state)
+                continue
+            stack += _branches(state)
+            if state.rest is not ALWAYS and len(stacks) < _MOST_CASES:
+                stacks.append([stack.pop(-2)])
         else:
             stacks.append(stack)
 

@@ -13,8 +13,9 @@ from nesy.base.budget import Budget
 from nesy.logic.formula import AnyScore, Count, FloatScore, Formula, Literal, Softmax
 from nesy.logic.theory import Rule, Theory
 from nesy.proofs.scores.boxes import Cells
-from nesy.proofs.scores.factors import Difference, Sum, factors_of
+from nesy.proofs.scores.factors import factors_of
 from nesy.proofs.scores.inequalities import Gain, Inequality, Lead, Likelier, Likely, Odds
+from nesy.proofs.scores.sums import Difference, Sum
 
 
 @dataclass(frozen=True, slots=True)

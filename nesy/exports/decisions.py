@@ -16,12 +16,13 @@ from typing import Any, Protocol
 
 from nesy.base.names import fresh_name
 from nesy.errors import listed
-from nesy.language.printing import preface, value_text
+from nesy.language.printing import preface, scoring_lines, value_text
 from nesy.logic.abstention import accepted
 from nesy.logic.dates import SPANS
 from nesy.logic.formula import (
     MILLION,
     NEGATIONS,
+    AnyScore,
     Comparison,
     Count,
     Formula,
@@ -86,6 +87,8 @@ class Decisions:
     untyped: frozenset[str]
     """The columns that may hold anything, since the rules only ask whether they are missing."""
     rejection: str | None
+    is_counted: bool = False
+    """Whether the rules' training counts give probabilities."""
 
     @staticmethod
     def of(model: Model) -> "Decisions":
@@ -107,16 +110,25 @@ class Decisions:
         formulas = [*theory.assumptions, *(rule.body for own in rules.values() for rule in own)]
         read = names_in(formulas)
         columns = Vocabulary(c for c in theory.vocabulary + theory.choices if c.name in read)
-        return Decisions(theory, rules, columns, theory.untyped & read, rejection)
+        is_counted = model.fitted is not None and model.fitted.counts is not None
+        return Decisions(theory, rules, columns, theory.untyped & read, rejection, is_counted)
 
     def translated(
-        self, required: Sequence[Formula], notation: Notation
+        self,
+        required: Sequence[Formula],
+        notation: Notation,
+        scored: Callable[[AnyScore, list[str]], str] | None = None,
     ) -> tuple[list[str], dict[str, list[tuple[Rule, str]]]]:
-        """The text of each `required` formula, and each output's rules with their bodies' text."""
+        """The text of each `required` formula, and each output's rules with their bodies' text.
+
+        `scored` gives a score's text from its conditions', in place of the notation's `total`.
+        """
         formulas = [*required, *self.bodies]
         names = worth_naming(formulas)
 
         def text(node: Formula, args: list[str]) -> str:
+            if scored and isinstance(node, AnyScore):
+                return scored(node, args)
             said, is_total = _said(node, args, notation), isinstance(node, Score)
             return notation.named(said, is_total=is_total) if id(node) in names else said
 
@@ -154,6 +166,12 @@ class Decisions:
                 f"{listed(map(value_text, self.inexact), most=40)} has over six decimals, or is a "
                 "billion or more in size."
             )
+
+    def notes_on_probabilities(self) -> Iterator[str]:
+        """For an export that leaves them out."""
+        if self.is_counted or self.theory.links:
+            yield "This export holds only the decisions. One to SQL can give probabilities too."
+            yield from (f"The model has {line}" for line in scoring_lines(self.theory))
 
     @property
     def bodies(self) -> list[Formula]:

@@ -1,7 +1,7 @@
 """`export`: a model's rules in another notation."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from nesy.errors import InputError, suggestion
 from nesy.exports.latex import latex_text
@@ -25,7 +25,9 @@ FORMATS: dict[str, Callable[[Model], str]] = {
 }
 
 
-def export(model: ModelLike, format: str, *, dialect: str | None = None) -> str:
+def export(
+    model: ModelLike, format: str, *, dialect: str | None = None, select: Iterable[str] | str = ()
+) -> str:
     """The rules of a model, classifier, reasoner, program or theory, as text in a format.
 
     The formats are "text", "json", "problog", "sympy", "smt2", "sql" and "latex". One that can be
@@ -33,18 +35,24 @@ def export(model: ModelLike, format: str, *, dialect: str | None = None) -> str:
     cannot express raise `InputError`, or `LimitError` if they are too large.
 
     For "sql", `dialect` is "sqlite" (the default), "postgresql", "mysql" or "duckdb". "postgres"
-    and "mariadb" are other spellings.
+    and "mariadb" are other spellings. `select` has any of "decision" (the default), "points" and
+    "probability", and gives an expression for each; for the last two, one for each class.
     """
     name = str(format).lower()
     if name not in FORMATS:
         raise InputError(f"There is no format {format!r}. {suggestion(format, FORMATS)}")
     if dialect is not None and name != "sql":
         raise InputError(f"Only SQL has dialects. Leave {dialect!r} out, or use the format sql.")
+    parts = [select] if isinstance(select, str) else list(select)
+    if parts and name != "sql":
+        raise InputError("Only SQL selects points and probabilities. Use the format sql.")
     model = as_model(model)
     if name not in ("text", "json") and model.theory().relation == "opaque":
         raise InputError(
             f"The model is a network or a function, and has no rules to export. {remedy('opaque')}"
         )
-    if name not in ("text", "json"):
+    if name == "sql":
+        return sql_text(model, "sqlite" if dialect is None else dialect, parts or ["decision"])
+    if name not in ("text", "json", "latex"):
         refuse_floats(model.theory().formulas, f"An export to {name}")
-    return FORMATS[name](model) if dialect is None else sql_text(model, dialect)
+    return FORMATS[name](model)

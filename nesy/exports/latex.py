@@ -5,9 +5,21 @@ from decimal import Decimal
 from nesy.exports.decisions import worth_naming
 from nesy.language.printing import constants_of, preface, sides_of
 from nesy.logic.cells import Spelt
-from nesy.logic.formula import MILLION, Comparison, Count, Formula, Literal, Score, fold, score_of
+from nesy.logic.formula import (
+    MILLION,
+    AnyScore,
+    Comparison,
+    Count,
+    FloatScore,
+    Formula,
+    Literal,
+    Score,
+    fold,
+    score_of,
+)
+from nesy.logic.links import Link
 from nesy.logic.numerals import LARGEST
-from nesy.logic.vocabulary import Value, Vocabulary, is_number
+from nesy.logic.vocabulary import Value, Vocabulary, is_number, tidy
 from nesy.model.model import Model
 
 _SIGNS = {"<=": r"\le", ">=": r"\ge", "!=": r"\ne", "in": r"\in", "not in": r"\notin"}
@@ -44,7 +56,13 @@ def latex_text(model: Model) -> str:
         is_last_resort = rule.is_default and theory.relation != "selected"
         body = r"\text{otherwise}" if is_last_resort else rf"\text{{{word} }} {text}"
         rows.append((f"{_value(rule.output)} = {_value(rule.value)}", body))
+    rows += map(_link, theory.links)
     notes = preface(theory)
+    for floats in dict.fromkeys(x.floats for x in bodies if isinstance(x, FloatScore)):
+        divided = "" if floats.divisor == 1 else f", and divided by {floats.divisor}"
+        notes.append(f"Scores are added in order, in {floats.dtype}{divided}.")
+    if model.fitted is not None and model.fitted.counts is not None:
+        notes.append("The training counts, which give the probabilities, are left out.")
     if theory.relation != "selected" and not any(map(score_of, (r.body for r in theory.rules))):
         notes.append("The first rule that holds decides.")
     lines = [r"% Needs \usepackage{amsmath}.", *map(_escaped, notes)]
@@ -53,6 +71,14 @@ def latex_text(model: Model) -> str:
         some = " \\\\\n".join(broken[start : start + _MOST_ROWS])
         lines += [r"{\allowdisplaybreaks\begin{align*}", some, r"\end{align*}}"]
     return "\n".join(lines)
+
+
+def _link(link: Link) -> tuple[str, str]:
+    head = rf"\operatorname{{{link.kind}}}({_value(link.output)} = {_value(link.value)})"
+    slope = "" if link.slope == 1 else rf"{_value(tidy(link.slope))} \cdot "
+    sign = "-" if link.intercept < 0 else "+"
+    intercept = f" {sign} {_value(tidy(abs(link.intercept)))}" if link.intercept else ""
+    return head, rf"= {slope}\text{{score}}{intercept}"
 
 
 def _broken(head: str, body: str) -> list[str]:
@@ -70,10 +96,13 @@ def _said(node: Formula, args: list[str], columns: Vocabulary) -> str:
         return _literal(node, columns)
     if isinstance(node, Comparison):
         return f" {_SIGNS.get(node.op, node.op)} ".join(sides_of(node, columns, _value))
-    if isinstance(node, Score):
-        pairs = zip(node.weights, args, strict=True)
-        terms = (rf"{Decimal(weight) / MILLION:+f}\,[{x}]" for weight, x in pairs)
-        return _BREAK.join([f"{Decimal(node.constant) / MILLION:f}", *terms])
+    if isinstance(node, AnyScore):
+        constant, *weights = (
+            Decimal(x) / MILLION if isinstance(node, Score) else Decimal(repr(x))
+            for x in (node.constant, *node.weights)
+        )
+        terms = (rf"{weight:+f}\,[{x}]" for weight, x in zip(weights, args, strict=True))
+        return _BREAK.join([f"{constant:f}", *terms])
     if isinstance(node, Count):
         counted = f"{_BREAK}+ ".join(f"[{x}]" for x in args) or "0"
         return f"({counted} {_SIGNS.get(node.op, node.op)} {node.bound})"

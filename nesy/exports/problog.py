@@ -115,6 +115,7 @@ def problog_text(model: Model) -> str:
         "ProbLog 2.3 rounds each number that it reads to 15 decimals, so a cell must have no more.",
         *([_USAGE] if reading else []),
         *decisions.notes_on_sums(),
+        *decisions.notes_on_probabilities(),
         *(f"{value_text(name)} is called {new} here." for name, new in program.renamed.items()),
     ]
     comment = decisions.comment(

@@ -109,6 +109,7 @@ def smt2_text(model: Model) -> str:
         "check-sat, and get-value of an output, where missing is no answer:",
         f"(check-sat) (get-value ({outputs}))",
         *([_FORMS] if script.readings else []),
+        *decisions.notes_on_probabilities(),
         *(f"{value_text(n)} is called {script.symbols[n]} here." for n in script.renamed),
     ]
     start_lines = ["(set-option :produce-models true)", "(set-logic ALL)", _CELL]

@@ -2,15 +2,16 @@
 
 import ast
 import inspect
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from importlib import import_module
 from typing import Any
 
 from nesy.exports.decisions import Decisions, times
-from nesy.logic.formula import Comparison
+from nesy.logic.formula import MILLION, AnyScore, Comparison, Score
 from nesy.logic.vocabulary import Vocabulary, folded
 from nesy.model.model import Model
+from nesy.model.scoring import scoring_for
 
 _ORDERS = {"=": "Eq", "<": "Lt", "<=": "Le", ">": "Gt", ">=": "Ge"}
 _USAGE = """Run this as Python, then call decide({"size": 2.5, "colour": "red"}). Leave a missing
@@ -70,12 +71,17 @@ def values_of(row):
     return values
 
 
-def decide(row):
+def known_of(row):
     row = values_of(row)
     known = {symbol: S(read(row.get(name))) for symbol, (name, read) in cells.items()}
     for symbol, formula in parts.items():
         value = formula.xreplace(known)
         known[symbol] = S(1 if value else 0) if symbol in bits else value
+    return known
+
+
+def decide(row):
+    known = known_of(row)
     if not admissible.xreplace(known):
         return dict.fromkeys(rules)
     return {
@@ -84,18 +90,59 @@ def decide(row):
     }
 
 """
+_LINKED_USAGE = """probabilities(row) gives each class's probability, by the formulas in `links`, or
+None for no answer."""
+_PROBABILITIES = """
+
+def probabilities(row):
+    known, found = known_of(row), dict.fromkeys(links)
+    for output, (kind, own) in links.items() if admissible.xreplace(known) else ():
+        values = {value: formula.xreplace(known) for value, formula in own.items()}
+        if kind == "logit":
+            top = max(values.values())
+            odds = {value: (S.Exp1 ** (x - top)).evalf(20) for value, x in values.items()}
+            values = {value: x / sum(odds.values()) for value, x in odds.items()}
+        found[output] = {value: float(x) for value, x in values.items()}
+    return found"""
 
 
 def sympy_text(model: Model) -> str:
     decisions = Decisions.of(model)
     python = _Python(decisions.columns)
-    required, lists = decisions.translated(decisions.required, python)
+    totals: dict[int, str] = {}
+
+    def scored(score: AnyScore, conditions: list[str]) -> str:
+        assert isinstance(score, Score)
+        total = python.total(score.constant, score.weights, conditions)
+        return totals.setdefault(id(score), python.named(total))
+
+    required, lists = decisions.translated(decisions.required, python, scored)
     lines = ["admissible = And(", *(f"    {text}," for text in required), ")", "rules = {"]
     for output, rules in lists.items():
         pairs = (f"        ({rule.value!r}, {text})," for rule, text in rules)
         lines += [f"    {output!r}: [", *pairs, "    ],"]
-    comment = decisions.comment("#", [_USAGE])
-    return "\n".join([*comment, _START, *python.lines, *lines, "}", *_reading(decisions)])
+    linked = [*_linked(model, totals)]
+    notes = [_LINKED_USAGE] if linked else decisions.notes_on_probabilities()
+    lines += ["}", "links = {", *linked, "}", _PROBABILITIES] if linked else ["}"]
+    comment = decisions.comment("#", [_USAGE, *notes])
+    return "\n".join([*comment, _START, *python.lines, *lines, *_reading(decisions)])
+
+
+def _linked(model: Model, totals: Mapping[int, str]) -> Iterator[str]:
+    """For each output, the kind of its links and each class's logit or probability."""
+    theory = model.theory()
+    for output in dict.fromkeys(link.output for link in theory.links):
+        scoring = scoring_for(theory, model.fitted, output)
+        if scoring is None or not {*map(id, scoring.scores.values())} <= totals.keys():
+            continue
+        yield f"    {output!r}: ({scoring.kind!r}, {{"
+        for value, score in scoring.scores.items():
+            text = "S.Zero"
+            if link := scoring.links.get(value):
+                points = f"{totals[id(score)]} / {MILLION}"
+                text = f"{_number(link.slope)} * {points} + {_number(link.intercept)}"
+            yield f"        {value!r}: {text},"
+        yield "    }),"
 
 
 def _reading(decisions: Decisions) -> list[str]:

@@ -23,7 +23,7 @@ class Dialect:
     title: str
     quote = '"'
     double = "DOUBLE"
-    length, position = "length", "instr"
+    length, position, greatest = "length", "instr", "GREATEST"
     truths = ("FALSE", "TRUE")
     fence = ""
     """Keeps the planner from copying a step's expressions to each of their uses."""
@@ -102,7 +102,7 @@ class Dialect:
 class Sqlite(Dialect):
     title = "SQLite"
     quote = "`"  # In double quotes, a column that the table lacks would be read as text.
-    truths = ("0", "1")
+    truths, greatest = ("0", "1"), "max"
     fence = "LIMIT 1 OFFSET 0"
     as_text = "CAST({} AS TEXT)".format
     stored_number = "CASE WHEN typeof({0}) IN ('integer', 'real') THEN {0} + 0.0 END".format

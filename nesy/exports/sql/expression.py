@@ -1,62 +1,126 @@
-"""Rules as a SQL `CASE` expression, over the values that are read from a row's cells.
-
-A condition may be NULL where it is false. `AND`, `OR` and `WHEN` cannot tell the two apart, and
-everything else reads a condition through `WHEN`.
-"""
+"""Rules as SQL: a `CASE` expression for each decision, and for any points and probabilities."""
 
 import re
 import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from typing import Any
+from dataclasses import replace
+from typing import NamedTuple
 
-from nesy.errors import InputError, LimitError, listed
-from nesy.exports.decisions import BOUND, Decisions, grouped, in_millionths, largest_sum, times
-from nesy.exports.spellings import Spellings
-from nesy.exports.sql.cells import label, read_category, read_moment, read_number
+import numpy as np
+
+from nesy.errors import InputError, LimitError, listed, suggestion
+from nesy.exports.decisions import Decisions
+from nesy.exports.sql.conditions import ALWAYS, INSTEAD, Conditions, bare
 from nesy.exports.sql.dialects import Dialect, Postgresql, Sqlite, dialect_named, without_parameters
-from nesy.exports.sql.steps import Column, RowSteps, case
 from nesy.language.printing import value_text
 from nesy.logic.cells import cell_text
-from nesy.logic.dates import SPANS, moment_text
-from nesy.logic.formula import MILLION, Comparison
+from nesy.logic.formula import AnyScore, score_of
+from nesy.logic.links import scores_of
 from nesy.logic.vocabulary import Concept, Value
+from nesy.model.frequencies import probabilities
 from nesy.model.model import Model
+from nesy.model.scoring import scoring_for
 
-_MOST_CHARACTERS = 10**7
-_INSTEAD = "Export as smt2, problog or sympy, which can name the parts of a formula."
-_OPPOSITES = {"=": "<>", "IN": "NOT IN", "<": ">=", "<=": ">", ">": "<=", ">=": "<"}
+PARTS = ("decision", "points", "probability")
 
 
-def sql_text(model: Model, dialect: str = "sqlite") -> str:
-    decisions = Decisions.of(model)
+class _Selected(NamedTuple):
+    """One expression: what it gives of an output, and for which class."""
+
+    part: str
+    output: Concept
+    value: Value = ""
+
+    def name(self, is_only_output: bool) -> str:
+        if self.part == "decision":
+            return self.output.name
+        words = [self.part, cell_text(self.value)]
+        return "_".join(words if is_only_output else [words[0], self.output.name, words[1]])
+
+
+def sql_text(model: Model, dialect: str = "sqlite", select: Sequence[str] = ("decision",)) -> str:
+    decisions, database = Decisions.of(model), dialect_named(dialect)
     if not decisions.rules:
         raise InputError("These rules have no output for SQL to select. Export them as smt2.")
-    sql = _Sql(decisions, dialect_named(dialect))
-    required, lists = decisions.translated(decisions.required, sql)
-    refusals = [*sql.unreadable, *(x for name in decisions.inexact for x in sql.inexact(name))]
-    refusals += [_bare(sql.negation(text)) for text in required]
-    cases = []
-    for output in model.theory().outputs:
-        lines = [f"  WHEN {refusal} THEN NULL" for refusal in refusals]
-        for rule, text in lists[output.name]:
-            start = "ELSE" if rule.is_default and lines else f"WHEN {_bare(text)} THEN"
-            lines.append(f"  {start} {_answer(sql.dialect, output, rule.value)}")
-        rules = "\n".join(["CASE", *(lines or ["  WHEN 1 = 0 THEN NULL"]), "END"])
-        alias = f" AS {sql.dialect.name(output.name)}" if len(decisions.rules) > 1 else ""
-        cases.append(sql.spent(sql.steps.around(rules) + alias))
+    selected = [x for part in dict.fromkeys(select) for x in _selected(model, part)]
+    names = [x.name(len(decisions.rules) == 1) for x in selected]
+    cases, characters, notes = [], 0, []
+    for one, name in zip(selected, names, strict=True):
+        sql = Conditions(decisions, database, one.output.name, characters)
+        is_named = len(selected) > 1 or one.part != "decision"
+        alias = f" AS {database.name(name)}" if is_named else ""
+        cases.append(sql.spent(sql.steps.around(_case(model, decisions, sql, one)) + alias))
+        characters, notes = sql.characters, sql.scores.notes()
     expression = ",\n".join(cases)
-    if isinstance(sql.dialect, Sqlite):
-        _check(expression, [sql.dialect.name(name) for name in decisions.columns.names])
-    comment = decisions.comment("--", [*_usage(decisions, sql.dialect), *decisions.notes_on_sums()])
-    return "\n".join([*map(without_parameters, comment), expression])
+    if isinstance(database, Sqlite):
+        _check(expression, [database.name(name) for name in decisions.columns.names])
+    usage = [*_usage(decisions, database, names), *decisions.notes_on_sums(), *notes]
+    return "\n".join([*map(without_parameters, decisions.comment("--", usage)), expression])
 
 
-def _usage(decisions: Decisions, dialect: Dialect) -> Iterator[str]:
-    outputs = listed(map(value_text, decisions.rules))
+def _selected(model: Model, part: str) -> list[_Selected]:
+    theory, fitted = model.theory(), model.fitted
+    if part not in PARTS:
+        raise InputError(f"SQL cannot select {part!r}. {suggestion(part, PARTS)}")
+    if part == "decision":
+        return [_Selected(part, output) for output in theory.outputs]
+    if part == "points":
+        scores = [(y, *pair) for y in theory.outputs for pair in scores_of(theory, y.name).items()]
+        if not scores:
+            raise InputError("These rules have no scores, so there are no points to select.")
+        varying = [found for found in scores if found[2].args]
+        return [_Selected(part, output, value) for output, value, _ in varying or scores]
+    if model.networks is not None and model.traits.reads_inputs:
+        raise InputError("This model's probabilities come from its network, which SQL cannot run.")
+    is_counted = fitted is not None and fitted.counts is not None
+    if not is_counted and not all(scoring_for(theory, fitted, y) for y in theory.outputs.names):
+        raise InputError(
+            "These rules have no scores and no training counts, so they have no probabilities. A "
+            "rulebook gets some from nesy.fit_table(.., rules=, learn=False)."
+        )
+    return [_Selected(part, output, value) for output in theory.outputs for value in output.values]
+
+
+def _case(model: Model, decisions: Decisions, sql: Conditions, selected: _Selected) -> str:
+    """The last step, which is NULL where the row has no answer."""
+    (part, output, value), theory = selected, model.theory()
+    own = replace(decisions, rules={output.name: decisions.rules[output.name]})
+    required, lists = own.translated(decisions.required, sql, sql.score)
+    refusals = [*sql.refusals, *(bare(sql.negation(text)) for text in required)]
+    lines = [f"  WHEN {refusal} THEN NULL" for refusal in refusals]
+    rules = [(text, _answer(sql.dialect, output, rule.value)) for rule, text in lists[output.name]]
+    if part == "points":
+        rules = [(ALWAYS, sql.scores.points(_score_in(own, output.name, value)))]
+    elif part == "probability" and (scoring := scoring_for(theory, model.fitted, output.name)):
+        for other in scoring.scores:
+            _score_in(own, output.name, other)
+        rules = [(ALWAYS, sql.scores.probability(scoring, value))]
+    elif part == "probability":
+        assert model.fitted is not None
+        chances = probabilities(theory, model.fitted, np.arange(len(rules)))[
+            :, output.position(value)
+        ]
+        pairs = zip(rules, chances.tolist(), strict=True)
+        rules = [(text, sql.scores.double(chance)) for (text, _), chance in pairs]
+    for place, (text, result) in enumerate(rules, 1):
+        is_rest = text == ALWAYS and lines and place == len(rules)
+        lines.append(f"  {'ELSE' if is_rest else f'WHEN {bare(text)} THEN'} {result}")
+    text = "\n".join(["CASE", *(lines or ["  WHEN 1 = 0 THEN NULL"]), "END"])
+    return f"CAST({text} AS {sql.dialect.double})" if part == "probability" else text
+
+
+def _score_in(decisions: Decisions, output: str, value: Value) -> AnyScore:
+    for rule in decisions.rules[output]:
+        if rule.value == value and (score := score_of(rule.body)):
+            return score
+    raise InputError(f"A rule that always holds comes before the scores of {output!r}. Remove it.")
+
+
+def _usage(decisions: Decisions, dialect: Dialect, names: Sequence[str]) -> Iterator[str]:
     yield (
-        f"Use in {dialect.title} as SELECT <this> FROM your_table. It gives {outputs}, or NULL for "
-        "no answer."
+        f"Use in {dialect.title} as SELECT <this> FROM your_table. It gives "
+        f"{listed(map(value_text, names))}, or NULL for no answer."
     )
     yield (
         "The steps read each cell as the model does, whether it is text or has a type of its own. "
@@ -64,14 +128,14 @@ def _usage(decisions: Decisions, dialect: Dialect) -> Iterator[str]:
     )
     folding = [x for x in decisions.columns.names if re.fullmatch(r"\w*[A-Z]\w*", x)]
     if isinstance(dialect, Postgresql) and folding:
-        names = (
+        aliases = (
             f"{dialect.name(x.encode().lower().decode())} AS {dialect.name(x)}" for x in folding
         )
         yield (
             "Columns are named as in the header, with its capitals. If the table was made without "
             "quotes, its names are in lower case. Then select"
         )
-        yield f"FROM your_table, LATERAL (SELECT {', '.join(names)}) AS header"
+        yield f"FROM your_table, LATERAL (SELECT {', '.join(aliases)}) AS header"
 
 
 def _answer(dialect: Dialect, output: Concept, value: Value) -> str:
@@ -87,144 +151,6 @@ def _answer(dialect: Dialect, output: Concept, value: Value) -> str:
     return dialect.text(cell_text(value))
 
 
-class _Sql:
-    """Every `AND` and `OR` has its own brackets."""
-
-    def __init__(self, decisions: Decisions, dialect: Dialect) -> None:
-        self.dialect, self._concepts = dialect, decisions.columns
-        self.steps = RowSteps(dialect, decisions.columns.names)
-        self._characters = 0
-        self._opposites: dict[str, str] = {}
-        self._columns: dict[str, str] = {}
-        self._spellings: dict[str, Spellings] = {}
-        first: dict[bytes, str] = {}
-        doubts: list[str] = []
-        for place, concept in enumerate(decisions.columns, 1):
-            name, column = concept.name, Column(self.steps, concept.name, place)
-            if (other := first.setdefault(dialect.identity(name), name)) != name:
-                raise InputError(
-                    f"{dialect.title} cannot tell the column {name!r} from {other!r}. Rename one."
-                )
-            # SQLite gives a subquery's column another name than these.
-            is_truth = name.lower() in ("true", "false")
-            alias = self.steps.unused(name.lower()) if is_truth else column.cell
-            if decisions.holds_text(concept):
-                self._spellings[name] = Spellings.of(decisions, concept)
-                read = read_category(column, self._spellings[name], alias)
-            elif concept.unit in SPANS:
-                read = read_moment(column, concept, alias)
-            else:
-                read = read_number(column, concept, decisions.constants(name), alias)
-            self._columns[name] = read
-            doubts += column.doubts
-        self.unreadable: list[str] = []
-        if doubts:
-            readable = self.steps.last("readable", case(((x, "0") for x in doubts), "1"))
-            self.unreadable.append(f"{readable} = 0")
-
-    def test(self, name: str, op: str, value: Any) -> str:
-        column = self._columns[name]
-        if op == "decided":
-            self._opposites[f"{column} IS NOT NULL"] = f"{column} IS NULL"
-            return f"{column} IS NOT NULL"
-        if op != "in":
-            sign, operand = op, self._constant(name, value)
-        elif not (constants := [self._constant(name, x) for x in value if self._occurs(name, x)]):
-            return "1 = 0"
-        elif len(constants) == 1:
-            sign, operand = "=", constants[0]
-        else:
-            sign, operand = "IN", f"({', '.join(constants)})"
-        text = f"{column} {sign} {operand}"
-        self._opposites[text] = f"({column} IS NULL OR {column} {_OPPOSITES[sign]} {operand})"
-        return text
-
-    def _occurs(self, name: str, value: Value) -> bool:
-        if isinstance(value, str) and "\0" in value and not self.dialect.has_nul:
-            return False
-        is_listed = name in self._spellings and not self._concepts[name].cuts
-        return not is_listed or value in self._spellings[name].values
-
-    def _constant(self, name: str, value: Any) -> str:
-        concept = self._concepts[name]
-        if concept.unit in SPANS:
-            return f"{self.dialect.number(value)} /* {moment_text(value, concept.unit)} */"
-        if concept.is_numeric:
-            return self.dialect.number(value)
-        return label(self.dialect, concept, value)
-
-    def comparison(self, node: Comparison) -> str:
-        coefficients, bound = in_millionths(node, self._concepts)
-        _check_size(largest_sum(coefficients, self._concepts))
-        terms = []
-        for name, k in coefficients.items():
-            if self._concepts[name].unit in SPANS:
-                term = f"{self.dialect.as_integer(self._columns[name])} * {MILLION}"
-            else:
-                term = self.dialect.as_integer(f"ROUND({self._columns[name]} * 1e6)")
-            terms.append(times(k, term))
-        return f"{self._chain('+', terms or ['0'])} {node.op} {bound}"
-
-    def inexact(self, name: str) -> list[str]:
-        """When a cell does not fit in millionths. They are tested in order, as one may overflow."""
-        x = self._columns[name]
-        return [f"ABS({x}) >= {BOUND}", f"ROUND({x} * 1e6) / 1e6 <> {x}"]
-
-    def negation(self, condition: str) -> str:
-        return self._opposites.get(condition) or f"{self.total(0, [1], [condition])} = 0"
-
-    def joined(self, op: str, conditions: Sequence[str]) -> str:
-        if op == "xor":
-            return f"({self.total(0, [1] * len(conditions), conditions)} & 1) = 1"
-        return self._chain(op.upper(), conditions or ["1 = 1" if op == "and" else "1 = 0"])
-
-    def total(self, constant: int, weights: Sequence[int], conditions: Sequence[str]) -> str:
-        size = abs(constant) + sum(map(abs, weights))
-        _check_size(size)
-        # A small literal may be a 32-bit integer, and one total is taken from another.
-        whole = self.dialect.as_integer if size >= 2**30 else str
-        pairs = zip(conditions, weights, strict=True)
-        terms = [f"CASE WHEN {_bare(x)} THEN {whole(str(w))} ELSE 0 END" for x, w in pairs]
-        if constant or not terms:
-            terms.insert(0, whole(str(constant)))
-        return self._chain("+", terms)
-
-    def ordered(self, total: str, op: str, other: str | int) -> str:
-        if isinstance(other, str):
-            total, other = f"{total} - {other}", 0
-        return self.spent(f"{total} {op} {other}")
-
-    def named(self, text: str, *, is_total: bool = False) -> str:
-        return text
-
-    def spent(self, text: str) -> str:
-        """The text, counted against the limit on all that is written along the way."""
-        self._characters += len(text)
-        if self._characters > 10 * _MOST_CHARACTERS or len(text) > _MOST_CHARACTERS:
-            raise LimitError(
-                "SQL repeats a shared formula at each use, and these rules would pass the limit of "
-                f"{_MOST_CHARACTERS:,} characters. {_INSTEAD}"
-            )
-        return text
-
-    def _chain(self, op: str, texts: Sequence[str]) -> str:
-        def join(some: Sequence[str]) -> str:
-            return self.spent(f"({f' {op} '.join(some)})" if len(some) > 1 else some[0])
-
-        return join(grouped(texts, join))
-
-
-def _bare(condition: str) -> str:
-    """Without outer brackets. No condition but an `AND` or `OR` has one at each end."""
-    is_chain = condition.startswith("(") and condition.endswith(")")
-    return condition[1:-1] if is_chain else condition
-
-
-def _check_size(size: int) -> None:
-    if size >= 2**62:
-        raise LimitError("A sum in these rules could overflow in SQL. Export as smt2 or sympy.")
-
-
 def _check(expression: str, columns: Sequence[str]) -> None:
     """SQLite limits nesting and width. A level is kept spare for the user's own query."""
     with closing(sqlite3.connect(":memory:")) as database:
@@ -232,4 +158,4 @@ def _check(expression: str, columns: Sequence[str]) -> None:
             database.execute(f"CREATE TABLE t ({', '.join(columns) or 'unread'})")
             database.execute(f"EXPLAIN SELECT 1 FROM (SELECT {expression} FROM t)")
         except (sqlite3.Error, MemoryError) as error:
-            raise LimitError(f"These rules pass a limit of SQLite: {error}. {_INSTEAD}") from None
+            raise LimitError(f"These rules pass a limit of SQLite: {error}. {INSTEAD}") from None

@@ -11,6 +11,7 @@ from nesy.exports.spellings import SPACES
 from nesy.exports.sql.dialects import Dialect, Duckdb, Mysql
 
 _MYSQL_TEXT = "LONGTEXT CHARACTER SET utf8mb4 COLLATE utf8mb4_bin"
+_MOST_JOINED = 60
 
 
 class _Definition(NamedTuple):
@@ -39,6 +40,10 @@ class RowSteps:
         self._steps[step].append(_Definition(name, sql, is_number))
         return f"{self._row}.{name}" if isinstance(self.dialect, Duckdb) else name
 
+    @property
+    def count(self) -> int:
+        return len(self._steps)
+
     def last(self, name: str, sql: str) -> str:
         return self.define(len(self._steps), self.unused(name), sql, is_number=True)
 
@@ -54,6 +59,8 @@ class RowSteps:
 
     def _in_json_tables(self, expression: str) -> str:
         """In MariaDB, no other table in a subquery can read the outer row."""
+        if len(self._steps) > _MOST_JOINED:
+            raise LimitError("These rules take too many steps for MySQL. Export them for DuckDB.")
         tables = ",\n".join(map(_json_table, count(), self._steps))
         # It would also reuse the answer for Red on red, if their collation holds them equal.
         uncached = "WHERE RAND() >= 0 /* So that no row gets the cached answer of another. */"

@@ -1,17 +1,16 @@
 """A global explanation: each class as an irredundant cover of prime implicants."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import partial, reduce
-from itertools import groupby
 from operator import or_
-from typing import Any
 
 from nesy.base.budget import Budget
-from nesy.errors import InputError, LimitError, listed
+from nesy.errors import InputError, LimitError
+from nesy.explanation.account import Account, ClassAccount
 from nesy.explanation.influence import influences
-from nesy.language.display import Shown
-from nesy.language.printing import formula_text, preface, reading_lines, value_text
+from nesy.explanation.whole_scores import is_best_as_scores, necessary_for
+from nesy.language.printing import formula_text, preface, reading_lines, theory_text
 from nesy.logic.abstention import with_blanks
 from nesy.logic.formula import (
     FALSE,
@@ -35,88 +34,10 @@ from nesy.simplify.cubes import Cube
 from nesy.simplify.discretisation import Grid
 
 _MOST_PRINTED, _SPARE = 50_000, 3000
+_UNFINISHED = "A limit cut the search short, so more conditions may be necessary."
 _SELECTED = (
     "Proved: the model gives a class only where its formula holds. The selector does the rest."
 )
-
-
-@dataclass(frozen=True)
-class ClassAccount:
-    """When `output` is `value`. `formula` is None if it would be too long to print.
-
-    `implicants` are an irredundant cover of prime implicants, unless that is long. The `necessary`
-    conditions hold whenever the formula does, and it does not read the `irrelevant` concepts.
-    `influence` is how often changing each other concept changes it; None if that was not counted.
-    """
-
-    output: str
-    value: Value
-    formula: str | None
-    implicants: tuple[str, ...] | None
-    necessary: tuple[str, ...]
-    irrelevant: tuple[str, ...]
-    influence: dict[str, float] | None
-    is_default: bool = False
-
-    def __str__(self) -> str:
-        return self._text(whole=True)
-
-    def _text(self, whole: bool) -> str:
-        """Unless `whole`, the default leaves out what it shares with the one other class."""
-        head = f"{value_text(self.output)} = {value_text(self.value)}"
-        if self.is_default:
-            rule = f"{head} otherwise."
-        elif self.formula is None:
-            rule = f"% {head} has no formula that is short enough to print."
-        elif self.implicants and self.formula == " or ".join(self.implicants):
-            rule = f"{head} if " + "\n  or ".join(self.implicants) + "."
-        else:
-            rule = f"{head} if {self.formula}."
-        return "\n  % ".join([rule, *self._remarks(whole)])
-
-    def _remarks(self, whole: bool) -> Iterator[str]:
-        if self.necessary and (whole or self.value is not False):
-            yield f"necessary: {' and '.join(self.necessary)}"
-        if self.is_default and not whole:
-            return
-        if self.influence:
-            shares = (f"{value_text(name)} {x:.3g}" for name, x in self.influence.items())
-            yield f"influence: {listed(shares)}"
-        if self.irrelevant and self.formula != "false":
-            yield f"irrelevant: {listed(map(value_text, self.irrelevant))}"
-
-
-@dataclass(frozen=True)
-class Account(Shown):
-    """A model's classes. It prints as a rulebook.
-
-    If `proved`, each formula holds just where the model gives that class, for all inputs that it
-    `covers` and that meet the `assumptions`. Otherwise `notes` say what the formulas are worth,
-    and `agreement` is the share of held-out rows on which they gave the model's answer, if known.
-    `reading` has the statements that say how cells are read.
-    """
-
-    relation: str
-    proved: bool
-    agreement: float | None
-    covers: str
-    assumptions: tuple[str, ...]
-    classes: tuple[ClassAccount, ...]
-    notes: tuple[str, ...] = ()
-    reading: tuple[str, ...] = ()
-
-    def to_json(self) -> dict[str, Any]:
-        return asdict(self)
-
-    def __str__(self) -> str:
-        claim = [f"Proved equivalent to the model, for {self.covers}."] if self.proved else []
-        heading = [f"% {line}" for line in (*claim, *self.notes)]
-        heading += [f"assume {formula}." for formula in self.assumptions]
-        parts = ["\n".join([*heading, *self.reading])]
-        for _, group in groupby(self.classes, lambda found: found.output):
-            own = sorted(group, key=lambda found: found.is_default)
-            parts += [found._text(whole=len(own) > 2) for found in own]
-        return "\n\n".join(parts).strip()
 
 
 @dataclass
@@ -144,7 +65,10 @@ def account(theory: Theory, outputs: Sequence[str], seconds: float, strict: bool
     covering, choosing, pruning, counting = (Budget(seconds * x) for x in (0.5, 0.7, 0.8, 1))
     notes, reading = preface(theory), reading_lines(theory)
     theory = with_blanks(theory) if strict else theory
-    theory = replace(theory, rules=tuple(r for r in theory.rules if r.output in outputs), counts=())
+    theory = _only(theory, outputs)
+    scored = {y: _only(theory, [y]) for y in outputs if is_best_as_scores(theory, y, covering)}
+    by_scores = [x for y in scored for x in _scored_classes(scored[y], y, pruning, notes)]
+    theory = _only(theory, outputs := [y for y in outputs if y not in scored])
     grid = Grid(theory.vocabulary, theory.formulas, theory.filled)
     space = Space(theory, grid, theory.assumptions, covering)
     classes = list(_classes(theory, outputs, space))
@@ -159,11 +83,11 @@ def account(theory: Theory, outputs: Sequence[str], seconds: float, strict: bool
         for found in classes:
             found.necessary = _necessary(space, found, is_exact)
     except LimitError:
-        notes.append("Time ran out, so more conditions may be necessary.")
+        notes.append(_UNFINISHED)
     shares: Sequence[dict | None] = [None] * len(classes)
-    if grid.sums:
+    if grid.sums and classes:
         notes.append("Arithmetic on numbers leaves no finite set of inputs to count influence on.")
-    else:
+    elif classes:
         try:
             formulas = [found.formula for found in classes]
             shares = influences(grid, formulas, theory.assumptions, counting)
@@ -173,16 +97,52 @@ def account(theory: Theory, outputs: Sequence[str], seconds: float, strict: bool
     notes += [f"Given the evidence {x}." for x in theory.wordings]
     if theory.relation == "selected":
         notes.append(_SELECTED)
+    described = (_described(theory, grid, *pair) for pair in zip(classes, shares, strict=True))
     return Account(
         theory.relation,
         theory.relation == "exact",
         next((x for name, x in theory.measured if name.endswith("agreement")), None),
         covers(theory),
         tuple(_text(x, theory) or "true" for x in theory.assumptions if not theory.wordings),
-        tuple(_described(theory, grid, *pair) for pair in zip(classes, shares, strict=True)),
-        tuple(notes),
+        (*described, *by_scores),
+        tuple(dict.fromkeys(notes)),
         tuple(reading),
+        {output: _rules_text(own) for output, own in scored.items()},
     )
+
+
+def _only(theory: Theory, outputs: Sequence[str]) -> Theory:
+    rules = tuple(rule for rule in theory.rules if rule.output in outputs)
+    links = tuple(link for link in theory.links if link.output in outputs)
+    return replace(theory, rules=rules, links=links, counts=())
+
+
+def _scored_classes(
+    theory: Theory, output: str, budget: Budget, notes: list[str]
+) -> Iterator[ClassAccount]:
+    notes.append("Scores are shorter than a formula for each class, and influence is not counted.")
+    read, values = names_in(rule.body for rule in theory.rules), theory.outputs[output].values
+    unread = tuple(name for name in theory.vocabulary.names if name not in read)
+    for done, value in enumerate(values):
+        tests, share = [], budget.share(1 / (len(values) - done))
+        try:
+            for test in necessary_for(theory, output, value, share):
+                tests.append(_conjunct_text(test, theory))
+        except LimitError:
+            notes.append(_UNFINISHED)
+        yield ClassAccount(output, value, None, None, tuple(tests), unread, None)
+
+
+def _rules_text(theory: Theory) -> str:
+    """Without the lines that an `Account` has in its heading."""
+    bare = replace(theory, assumptions=(), wordings=())
+    heading = {*(f"% {line}" for line in preface(bare)), *reading_lines(bare)}
+    return "\n".join(line for line in theory_text(bare).split("\n") if line not in heading)
+
+
+def _conjunct_text(test: Formula, theory: Theory) -> str:
+    text = formula_text(test, theory.vocabulary)
+    return f"({text})" if test.op == "or" else text
 
 
 def _classes(theory: Theory, outputs: Sequence[str], space: Space) -> Iterator[_Class]:
@@ -280,7 +240,7 @@ def _described(theory: Theory, grid: Grid, found: _Class, shares: dict | None) -
         found.value,
         _text(found.formula, theory),
         None if terms is None else tuple(text(all_of(grid.tests(cube))) for cube in terms),
-        tuple(f"({text(x)})" if x.op == "or" else text(x) for x in found.necessary),
+        tuple(_conjunct_text(x, theory) for x in found.necessary),
         tuple(name for name in theory.vocabulary.names if name not in read),
         None if shares is None else {name: float(share) for name, share in ranked},
         found.is_default,

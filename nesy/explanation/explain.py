@@ -6,11 +6,13 @@ from typing import Any
 
 from nesy.base.budget import Budget
 from nesy.base.defaults import MINIMISING_SECONDS
+from nesy.base.options import option
 from nesy.errors import InputError, listed, warn
 from nesy.explanation.actionability import with_partners
 from nesy.explanation.class_formulas import account
 from nesy.explanation.explanation import Question
 from nesy.explanation.local import explanations
+from nesy.explanation.whole_scores import with_fewer_terms
 from nesy.logic.cells import read_cell
 from nesy.logic.vocabulary import Value
 from nesy.model.dataset import is_one_row
@@ -32,6 +34,8 @@ def explain(
     output: str | None = None,
     toward: Value | None = None,
     fixed: Iterable[str] | str = (),
+    only_up: Iterable[str] | str = (),
+    only_down: Iterable[str] | str = (),
     strict: bool = False,
     seconds: float = MINIMISING_SECONDS,
     reading: Mapping[str, Any] | None = None,
@@ -45,12 +49,14 @@ def explain(
 
     A program's `facts` are one list for all rows or, as among its `inputs`, a list for each row.
 
-    `output` picks one of several. A change is `toward` a class if one is given, and leaves the
-    `fixed` columns alone. Past `seconds`, for the model or for each row, a result is still true but
-    says that it may not be minimal.
+    `output` picks one of several. A change is `toward` a class if one is given. It leaves the
+    `fixed` columns alone, and moves those of `only_up` and `only_down` just that way. Past
+    `seconds`, for the model or for each row, a result is still true but says that it may not be
+    minimal.
     """
     check_seconds(seconds)
-    model, fixed = as_model(model), frozenset([fixed] if isinstance(fixed, str) else fixed)
+    model = as_model(model)
+    limits = {"fixed": _names(fixed), "only_up": _names(only_up), "only_down": _names(only_down)}
     if facts is not None and isinstance(inputs, Mapping) and "facts" in inputs:
         raise InputError("The facts are given twice: among the inputs, and as facts=.")
     if (by_row := facts_by_row(facts, inputs)) is not None:
@@ -61,7 +67,7 @@ def explain(
         found = []
         for number, own, alone in each:
             with about_row(number):
-                asked: Any = {"output": output, "toward": toward, "fixed": fixed, "strict": strict}
+                asked: Any = {"output": output, "toward": toward, "strict": strict, **limits}
                 found.append(
                     replace(explain(own, alone, row=0, seconds=seconds, **asked), row=number)
                 )
@@ -71,51 +77,63 @@ def explain(
         raise InputError("These are assumptions alone, so there is no decision to explain.")
     outputs = theory.outputs.names if output is None else (theory.outputs[output].name,)
     if inputs is None:
-        if row is not None or toward is not None or fixed:
-            problem = "A row's number, a goal and fixed columns need an input."
+        if row is not None or toward is not None or any(limits.values()):
+            problem = "A row's number, a goal and limits on a change need an input."
             raise InputError(f"{problem} Give a table.")
         return account(theory, outputs, seconds, strict)
     if strict:
         raise InputError("strict is for a whole model. A row's reasons cover what a proof does.")
-    question = _question(model, outputs, toward, fixed)
+    question = _checked(model, Question(outputs, toward, **limits))
     data = model.dataset(inputs, reading)
     if data.table is not None and not len(data.table):
         raise InputError(f"There are no rows in {data.table.name} to explain.")
     predictions = with_partners(model.run(data))
     if row is None and not is_one_row(inputs):
         return explanations(predictions, question, seconds, range(len(predictions)))
-    predictions = predictions if row is None else predictions.only(row)
-    return explanations(predictions, question, seconds, [None if row is None else int(row)])[0]
+    if row is None:
+        return explanations(predictions, question, seconds, [None])[0]
+    return explanations(predictions.only(row), question, seconds, [int(row)], among=predictions)[0]
 
 
-def _question(
-    model: Model, outputs: tuple[str, ...], toward: Value | None, fixed: frozenset[str]
-) -> Question:
+def _names(given: Iterable[str] | str) -> frozenset[str]:
+    return frozenset([given] if isinstance(given, str) else given)
+
+
+def _checked(model: Model, question: Question) -> Question:
     theory, fitted = model.theory(), model.fitted
-    for name in fixed:
-        if not (fitted and name in fitted.ignored):
-            theory.vocabulary.index(name)
+    outputs, toward, fixed, up, down = question
+    for name in sorted(fixed | up | down):
+        if fitted and name in fitted.ignored:
+            continue
+        concept = theory.vocabulary[name]
+        is_ordered = concept.is_numeric or concept.is_boolean or concept.cuts
+        if name in up | down and not is_ordered:
+            raise InputError(
+                f"{name!r} holds categories, which have no order to move up or down in. To leave "
+                f"it alone, use {option('fixed', name)}."
+            )
     if toward is not None:
         if len(outputs) > 1:
             raise InputError(f"Say which output to change, of {listed(map(repr, outputs))}.")
         concept = theory.outputs[outputs[0]]
         toward = concept.checked(read_cell(concept, toward) if isinstance(toward, str) else toward)
-    return Question(outputs, toward, fixed)
+    return question._replace(toward=toward)
 
 
 def shorten(model: ModelLike, *, seconds: float = MINIMISING_SECONDS) -> Model:
     """Shorter rules that are proved to decide as the model's do, also on missing and unseen values.
 
-    No rule and no condition of them can go, unless `seconds` ran out, which gives a warning. The
-    result is a model of rules alone, with no encoder and no training counts.
+    No rule and no condition of them can go, unless `seconds` ran out, which gives a warning. A
+    score only loses terms that repeat or are constant, so its points stay. The result is a model of
+    rules alone, with no encoder and no training counts.
     """
     check_seconds(seconds)
     model = as_model(model)
     theory = model.theory()
     theory.require("exact", "local", "approximate", purpose="Simplifying")
-    short, finished = shortened(theory, Budget(seconds))
+    short, finished = shortened(with_fewer_terms(theory), Budget(seconds))
     if not finished:
         warn(f"These rules decide alike, but more than {seconds:g} seconds may find shorter ones.")
     short = without_unread_cells(short) if model.fitted else short
-    fitted = model.fitted and replace(model.fitted, counts=None, inputs=None)
+    fitted = model.fitted and replace(model.fitted, counts=None, rows=None, inputs=None)
     return Model(short, fitted)

@@ -1,25 +1,28 @@
 """Local explanations: one for each row, with each counterfactual replayed on the model."""
 
+import contextlib
 from collections.abc import Hashable, Iterator, Sequence
-from functools import lru_cache, partial
-from threading import Lock
+from functools import partial
 
 import numpy as np
 
-from nesy.data.crisp import answers_of, column_of
-from nesy.errors import listed, warn
-from nesy.explanation.abductive import NetworkExplainer, RuleExplainer, distance, is_wanted
-from nesy.explanation.actionability import groups_read
-from nesy.explanation.explanation import Explanation, Question, Reasons
+from nesy.data.crisp import ABSTAIN, answers_of, column_of
+from nesy.errors import InputError, listed, warn
+from nesy.explanation.abductive import is_wanted
+from nesy.explanation.actionability import actions_for
+from nesy.explanation.explanation import Explanation, Question, Reason, Searched
+from nesy.explanation.moves import distance
+from nesy.explanation.networks import NetworkExplainer
+from nesy.explanation.searches import Searches
 from nesy.language.printing import formula_text, rule_text, value_text
 from nesy.logic.cells import as_cells
-from nesy.logic.formula import evaluate, size_of
+from nesy.logic.formula import evaluate, score_of, size_of
+from nesy.logic.links import scores_of
 from nesy.logic.theory import Theory, forbids_blank
-from nesy.logic.vocabulary import World
+from nesy.logic.vocabulary import Value, World, tidy
 from nesy.model.predictions import Predictions
 from nesy.model.tabular import rejection_name
 from nesy.proofs.verdict import short_rule_text
-from nesy.records.fitted import OneHot
 
 _BY_RELATION = {
     "selected": "The selector picked that rule. The rest comes from running the model.",
@@ -29,17 +32,15 @@ _BY_RELATION = {
 }
 
 
-@lru_cache(maxsize=8)
-def _explainer(
-    theory: Theory, blank: frozenset[str], one_hot: tuple[OneHot, ...]
-) -> tuple[RuleExplainer, Lock]:
-    """Cached, since making one takes longer than explaining a row."""
-    return RuleExplainer(theory, blank, one_hot), Lock()
-
-
 def explanations(
-    predictions: Predictions, question: Question, seconds: float, numbers: Sequence[int | None]
+    predictions: Predictions,
+    question: Question,
+    seconds: float,
+    numbers: Sequence[int | None],
+    *,
+    among: Predictions | None = None,
 ) -> list[Explanation]:
+    """`among` is the table that the rows were taken from, whose values advice can go by."""
     theory, every, outputs = predictions.theory, np.arange(len(predictions)), question.outputs
     if predictions.network is not None and predictions.network.is_dependent:
         warn(
@@ -49,7 +50,18 @@ def explanations(
         )
     rows = [predictions.world(row) for row in every.tolist()]
     said = answers_of(theory, predictions.answer_rows, outputs)
-    found = list(_reasons(predictions, rows, said, question, seconds))
+    codes: list[tuple[str | None, tuple[Reason, ...]]] = [(None, ())] * len(rows)
+    if theory.relation == "exact":
+        actions = actions_for(predictions if among is None else among)
+        searches = Searches(theory, actions, question, seconds)
+        found = [
+            Searched((), ()) if predictions.unread[n] else searches.searched(rows[n], said[n])
+            for n in every.tolist()
+        ]
+        codes = searches.reasons(predictions, rows, said)
+    else:
+        found = list(_by_network(predictions, rows, said, question, seconds))
+    points, chances = _points(predictions, outputs), _probabilities(predictions, outputs)
     changes = [_nearest(predictions, row, rows[row], found[row].changes) for row in every.tolist()]
     after = [{**row, **(change or {})} for row, change in zip(rows, changes, strict=True)]
     cells = {n: column_of(theory.vocabulary[n], [x[n] for x in after]) for n in predictions.cells}
@@ -61,13 +73,13 @@ def explanations(
         if predictions.unread[row]:
             results.append(_unread(predictions, row, question, said[row], numbers[row]))
             continue
-        reasons, change = found[row], changes[row]
+        searched, change = found[row], changes[row]
         if question.toward is not None and said[row][outputs[0]] == question.toward:
             change, then[row] = {}, said[row]
         elif change and not is_wanted(theory, replayed[row : row + 1], said[row], question)[0]:
-            reasons, change = reasons._replace(is_minimal=False), None
+            searched, change = searched._replace(is_minimal=False), None
         concepts = confidence = correction = None
-        notes = [*_notes(theory, world, said[row], question, reasons.is_minimal, change)]
+        notes = [*_notes(theory, world, said[row], question, searched, change)]
         if world and predictions.concept_probs is not None:
             concepts = world
             confidence = {name: float(_chances(predictions, row, name).max()) for name in world}
@@ -79,16 +91,20 @@ def explanations(
                 outputs,
                 shown(said[row]),
                 rules[row],
-                spelt({name: world[name] for name in reasons.sufficient}),
+                spelt({name: world[name] for name in searched.sufficient}),
                 None if change is None else spelt(change),
                 None if change is None else spelt({name: world[name] for name in change}),
                 None if change is None else shown(then[row]),
-                reasons.is_minimal,
+                searched.is_minimal,
                 numbers[row],
                 concepts,
                 confidence,
                 correction,
                 tuple(notes),
+                codes[row][1],
+                codes[row][0] if codes[row][1] else None,
+                points[row],
+                chances[row],
             )
         )
     return results
@@ -111,27 +127,44 @@ def _blank_note(name: str) -> str:
     return f"It abstains because {value_text(name)} is blank, and the model takes no blank there."
 
 
-def _reasons(
+def _by_network(
     predictions: Predictions, rows: list[World], said: list[World], asked: Question, seconds: float
-) -> Iterator[Reasons]:
-    theory, known = predictions.theory, dict[Hashable, Reasons]()
-    untyped, one_hot = theory.untyped, groups_read(predictions)
+) -> Iterator[Searched]:
+    known = dict[Hashable, Searched]()
     for number, (row, answers) in enumerate(zip(rows, said, strict=True)):
         if predictions.unread[number]:
-            yield Reasons((), ())
+            yield Searched((), ())
             continue
-        if theory.relation != "exact":
-            key: Hashable = number if theory.reads_input else tuple(row.values())
-            if key not in known:
-                known[key] = NetworkExplainer(predictions, number, answers, asked).reasons(seconds)
-        else:
-            blank = frozenset(name for name in theory.filled if row[name] is None)
-            explainer, lock = _explainer(theory, blank, one_hot)
-            row = {**row, **{name: 0 for name in untyped if row.get(name) is not None}}
-            if (key := (blank, explainer.kind(row))) not in known:
-                with lock:
-                    known[key] = explainer.reasons(row, answers, asked, seconds)
+        key: Hashable = number if predictions.theory.reads_input else tuple(row.values())
+        if key not in known:
+            known[key] = NetworkExplainer(predictions, number, answers, asked).search(seconds)
         yield known[key]
+
+
+def _points(predictions: Predictions, outputs: Sequence[str]) -> list[dict[Value, float] | None]:
+    """Each scored class's total, in the rows that have an answer."""
+    theory, [output, *others] = predictions.theory, outputs
+    if others or theory.relation != "exact" or not (scored := scores_of(theory, output)):
+        return [None] * len(predictions)
+    totals = predictions.points[output][:, [theory.outputs[output].position(x) for x in scored]]
+    return [
+        None if rule == ABSTAIN else dict(zip(scored, map(tidy, own), strict=True))
+        for rule, own in zip(predictions.deciding[output], totals.tolist(), strict=True)
+    ]
+
+
+def _probabilities(predictions: Predictions, outputs: Sequence[str]) -> list[float | None]:
+    """Of each row's answer, if the model reads a plain table and has any."""
+    if len(outputs) == 1 and predictions.network is None:
+        with contextlib.suppress(InputError):
+            probs, answers = (
+                predictions.probabilities()[outputs[0]],
+                predictions.answers[outputs[0]],
+            )
+            return [
+                None if x == ABSTAIN else float(p[x]) for p, x in zip(probs, answers, strict=True)
+            ]
+    return [None] * len(predictions)
 
 
 def _nearest(
@@ -160,7 +193,7 @@ def _rule_texts(predictions: Predictions, outputs: Sequence[str]) -> list[str | 
         if theory.relation == "exact":
             own = [n for n, rule in enumerate(theory.rules) if rule.output == name]
             deciding = predictions.deciding[name].tolist()
-            texts = {x: short_rule_text(theory, own[x], most=400) for x in set(deciding) if x >= 0}
+            texts = {x: _rule_text(theory, own[x]) for x in set(deciding) if x >= 0}
             columns.append([texts.get(place) for place in deciding])
         elif theory.relation in ("selected", "local"):
             made, places = predictions.rules[name]
@@ -170,9 +203,22 @@ def _rule_texts(predictions: Predictions, outputs: Sequence[str]) -> list[str | 
     return ["\n".join(filter(None, texts)) or None for texts in by_row]
 
 
+def _rule_text(theory: Theory, number: int) -> str:
+    """A score's terms are left to the reasons."""
+    if score_of((rule := theory.rules[number]).body):
+        return f"{value_text(rule.output)} = {value_text(rule.value)} scores the most."
+    return short_rule_text(theory, number, most=400)
+
+
 def _notes(
-    theory: Theory, row: World, said: World, question: Question, minimal: bool, change: World | None
+    theory: Theory,
+    row: World,
+    said: World,
+    question: Question,
+    found: Searched,
+    change: World | None,
 ) -> Iterator[str]:
+    minimal = found.is_minimal
     if None in said.values():
         for place, holds in enumerate(evaluate(theory.assumptions, row)):
             if holds:
@@ -186,9 +232,22 @@ def _notes(
     if change == {}:
         yield "That is already the answer, so nothing needs to change."
     elif change is None and minimal:
-        toward, fixed = question.toward, listed(map(value_text, sorted(question.fixed)))
+        toward = question.toward
+        limits = " and ".join(
+            f"{listed(map(value_text, sorted(names)))} {limit}"
+            for names, limit in (
+                (question.fixed, "fixed"),
+                (question.only_up, "only going up"),
+                (question.only_down, "only going down"),
+            )
+            if names
+        )
         goal = "alters the answer" if toward is None else f"gives {value_text(toward)}"
-        yield f"No change {goal} with {fixed} fixed." if fixed else f"No change {goal}."
+        yield f"No change {goal} with {limits}." if limits else f"No change {goal}."
+        if any(theory.vocabulary[name].open for name in row):
+            yield "Only values that a real case could have were tried."
+    elif change and found.is_unusual:
+        yield "That goes beyond the values that the rows show. No change within them was found."
     if not minimal:
         none = " No change was found, though one may exist." if change is None else ""
         yield f"A limit cut the search short, so this may not be minimal.{none}"

@@ -17,6 +17,7 @@ from nesy.fitting.features import vocabulary_of
 from nesy.logic.vocabulary import UNLISTED, Concept, Vocabulary, folded
 from nesy.model.unread import without_cells
 from nesy.records.fitted import Fitted, OneHot
+from nesy.records.ranges import range_of
 
 _MOST_TWINS = 20
 _EXPECTED_OVERLAP = 7
@@ -33,7 +34,7 @@ def with_other_columns(
     roles: Collection[str],
     categorical: Collection[str],
 ) -> Fitted:
-    """With `ignored`, `twins`, `one_hot` and `cased`, from the table's training `rows`.
+    """With `ignored`, `twins`, `one_hot`, `cased` and `ranges`, from the table's training `rows`.
 
     `taken` are the columns that the model takes, and `roles` name its target and its concepts.
     """
@@ -56,6 +57,7 @@ def with_other_columns(
         twins=twins_of(own | read),
         one_hot=one_hot_groups(own),
         cased=tuple(name for name, cells in settled.items() if _is_cased(cells)),
+        ranges={name: x for name, cells in own.items() if (x := range_of(cells)) is not None},
     )
 
 

@@ -30,6 +30,7 @@ from nesy.programs.program import Program, SavedGrounding, program_of
 from nesy.programs.python_predicates import Functions, keyed
 from nesy.records.digest import Digest
 from nesy.records.fitted import Cutoff, Fitted, OneHot
+from nesy.records.ranges import MOST_DECIMALS, Range
 from nesy.records.traits import Supervision
 
 MOST_DRAWS = 1_000_000
@@ -225,9 +226,13 @@ class _SavedFitted(Struct):
     cased: tuple[str, ...] = ()
     rows: list[list[_Amount]] | None = None
     cutoff: Cutoff | None = None
+    ranges: dict[str, Range] = {}
 
     def __post_init__(self) -> None:
         _check_concepts(self.ignored)
+        for name, (low, high, decimals) in self.ranges.items():
+            is_sound = -LARGEST <= low <= high <= LARGEST and 0 <= decimals <= MOST_DECIMALS
+            _require(is_sound, f"the range of {name!r:.40} holds no numbers")
         _require(any(self.class_weights or [1]), "its class weights are all 0")
         _require(all(x >= 0 for row in self.counts or () for x in row), "a count is below 0")
 

@@ -1,6 +1,7 @@
 """What a model that was fitted to a table remembers besides its rules."""
 
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import msgspec
@@ -8,8 +9,9 @@ import numpy as np
 
 from nesy.data.embedding.columns import Embedded
 from nesy.data.inputs import Inputs
-from nesy.logic.theory import vocabulary_to_json
+from nesy.logic.theory import Theory, vocabulary_to_json
 from nesy.logic.vocabulary import Value, Vocabulary
+from nesy.records.ranges import Range
 
 
 class OneHot(NamedTuple):
@@ -56,6 +58,13 @@ class Fitted:
     rows: np.ndarray | None = None
     """As `counts`, but of real rows, whatever their weights."""
     cutoff: Cutoff | None = None
+    ranges: Mapping[str, Range] = field(default_factory=dict)
+    """The numbers that training saw in each numeric column, which advice keeps to."""
+
+    def for_rules(self, theory: Theory) -> "Fitted":
+        """With the ranges of just the columns that they read, since a range's ends are cells."""
+        read = (c.name for c in theory.vocabulary if c.open and c.name in theory.names_read)
+        return replace(self, ranges={x: self.ranges[x] for x in read if x in self.ranges})
 
     def to_json(self) -> dict[str, Any]:
         def plain(value: Any) -> Any:

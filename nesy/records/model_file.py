@@ -86,7 +86,7 @@ class ModelFile:
             "theory": self.theory.to_json(),
             "architecture": self.architecture,
         }
-        fitted = self.fitted and self.fitted.to_json()
+        fitted = self.fitted and self.fitted.for_rules(self.theory).to_json()
         if self.trained_on:
             description["trained_on"] = [digest.to_json() for digest in self.trained_on]
         description |= {"fitted": fitted, "properties": self.properties}

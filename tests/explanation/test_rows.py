@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import nesy
-from nesy.explanation import abductive
+from nesy.explanation import networks
 from nesy.nn import CMR, DCR, LEN, ConceptModel, ProgramModel, RuleLayer
 from tests.corpus import DOMAINS, WORLDS, rulebooks
 from tests.explanation.worlds import Open, answers, rows_of
@@ -134,7 +134,7 @@ def test_a_network_is_explained_by_running_it(kind):
 
 
 def test_a_search_that_is_cut_short_says_so(monkeypatch):
-    monkeypatch.setattr(abductive, "_MOST_TRIED", 1)
+    monkeypatch.setattr(networks, "_MOST_TRIED", 1)
     found = nesy.explain(LEN(SMALL, {"y": [0, 1]}), {"a": True, "b": True, "s": "u"})
     assert not found.minimal
     assert "may not be minimal" in str(found)

@@ -15,6 +15,7 @@ from nesy.cli.options import (
     UNDECIDED,
     as_json,
     columns,
+    comma_separated,
     facts,
     flag,
     limit,
@@ -39,6 +40,13 @@ if TYPE_CHECKING:
 @model_file("model")
 @option("--format form", "NAME", "text, json, problog, sympy, smt2, sql or latex.", default="text")
 @option("--dialect", "NAME", "For sql: sqlite (the default), postgresql, mysql or duckdb.")
+@option(
+    "--select",
+    "PART,..",
+    "For sql: any of decision (the default), points and probability.",
+    multiple=True,
+    callback=lambda _, __, given: comma_separated(given),
+)
 @flag("--simplify", "Print shorter rules that are proved to decide alike.")
 @flag("--by-class", "Print a formula for each class, and the concepts that matter to it.")
 @flag("--strict", "With --by-class, cover missing and unseen values in every column.")
@@ -49,6 +57,7 @@ def rules(
     model: Path,
     form: str,
     dialect: str | None,
+    select: list[str],
     simplify: bool,
     by_class: bool,
     facts: tuple[str, ...],
@@ -59,14 +68,14 @@ def rules(
     form = "json" if as_json and form.lower() == "text" else form.lower()
     if (as_json and form != "json") or (by_class and form not in ("text", "json")):
         raise InputError(f"--format {form} does not go with --json or --by-class.")
-    if dialect is not None and form != "sql":
-        raise InputError("--dialect goes only with --format sql.")
+    if (dialect is not None or select) and form != "sql":
+        raise InputError(f"--{'select' if select else 'dialect'} goes only with --format sql.")
     subject = _given(model, facts) if facts else model
     if by_class:
         print_result(nesy.explain(subject, **options), form == "json")
         return
     printed = nesy.shorten(subject, seconds=options["seconds"]) if simplify else subject
-    print(nesy.export(printed, form, dialect=dialect))
+    print(nesy.export(printed, form, dialect=dialect, select=select))
 
 
 @click.command()
@@ -75,6 +84,8 @@ def rules(
 @click.option("--row", metavar="N", type=int, help="The row, from 0. By default, every row.")
 @option("--toward", "CLASS", "Change the answer to this one.")
 @columns("--fixed", "Columns that a change must leave alone.")
+@columns("--only-up", "Columns that a change may only raise.")
+@columns("--only-down", "Columns that a change may only lower.")
 @option("--output", "NAME", "Explain just this one of several outputs.")
 @time_to_minimise
 @table_options

@@ -29,7 +29,7 @@ def _price(column: Column, low: int, count: int) -> float:
     if isinstance(column, NumberBins):
         return place + _ONE_NUMBER * (1 < low < column.size - count)
     listed = 1 if column.ordered else max(min(count, column.size - count), 1)
-    return place + _EACH_VALUE * (listed - 1)
+    return place + _EACH_VALUE * max(1, 1.8 * math.log(column.size / 5)) * (listed - 1)
 
 
 def _ranges(column: Column, has_blank: bool) -> list[tuple[int, int]]:

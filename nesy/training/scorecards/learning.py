@@ -20,7 +20,7 @@ from nesy.logic.vocabulary import exact
 from nesy.training.examples import Examples
 from nesy.training.scorecards.binning import BinnedRows, BinTest
 from nesy.training.scorecards.candidates import Ranges
-from nesy.training.scorecards.logistic import ClassOdds, Logistic, Prior
+from nesy.training.scorecards.logistic import ClassOdds, Logistic
 from nesy.training.scorecards.points import BoundedFit, Card, CardLine
 from nesy.training.scorecards.rounding import Rounded, in_hundredths, in_whole_points
 from nesy.training.scorecards.search import search
@@ -79,7 +79,7 @@ def chosen_card(
     """The terms to follow the rules of `first`. They include those that are `given`."""
     [output], (literals, terms) = first.outputs, goal.room(first)
     literals, terms = literals - size_of([x.condition for x in given]), terms - len(given)
-    classes = len(output.values)
+    classes, vocabulary = len(output.values), first.vocabulary
     # Weighting a class multiplies its odds. Shifting its score does so too, and adds no variance.
     weights = np.ones(classes) if goal.class_weights is None else goal.class_weights
     shifts = -np.log(np.where(weights > 0, weights / weights.max(), 1))
@@ -105,20 +105,22 @@ def chosen_card(
         )
         tests = [tuple(map(grid.literal, term)) for term in score.terms]
         tests = with_round_thresholds(
-            tests, score.points[1:], task, scores, grid, cells, first.vocabulary, signs_of
+            tests, score.points[1:], task, scores, grid, cells, vocabulary, signs_of
         )
         constant = score.points[0] - shifts[k] + (shifts[1 - k] if classes == 2 else shifts.mean())
         own: list[CardLine] = []
         for term, points in zip(tests, score.points[1:], strict=True):
-            term, is_opposite = plainest(term, points, cells, first.vocabulary, signs_of)
+            term, is_opposite = plainest(term, points, cells, vocabulary, signs_of)
             constant, condition = constant + points * is_opposite, all_of(term)
             own.append(
                 CardLine(k, condition, signs_of(condition), -points if is_opposite else points)
             )
-        own = _merged([*own, *(x for x in given if x.k == k)])
-        own.sort(key=lambda x: place_of(x.condition, first.vocabulary))
         entries += [CardLine(k, TRUE, EITHER, constant), *own]
-    priors: dict[int, Prior] = {k: score.prior for k, score in found.items()}
+    priors = {k: score.prior for k, score in found.items()}
+    # Terms that only made up for a threshold's coarse place have nothing left to do.
+    needed = Card(_merged(entries), priors, examples, shifts).needed()
+    entries = _merged([*needed, *given])
+    entries.sort(key=lambda x: (x.k, x.condition is not TRUE, place_of(x.condition, vocabulary)))
     return Card(entries, priors, examples, shifts)
 
 
@@ -139,9 +141,9 @@ def _signs_of_tests(
 
 def _merged(entries: Sequence[CardLine]) -> list[CardLine]:
     """One for each condition. Placing the thresholds can make two alike."""
-    merged: dict[str, CardLine] = {}
+    merged: dict[tuple[int, str], CardLine] = {}
     for entry in entries:
-        earlier = merged.get(key := repr(to_table([entry.condition])))
+        earlier = merged.get(key := (entry.k, repr(to_table([entry.condition]))))
         merged[key] = entry._replace(points=entry.points + (earlier.points if earlier else 0))
     return list(merged.values())
 

@@ -13,7 +13,7 @@ from scipy.special import expit
 _CONSTANT_RIDGE = 1e-3
 """It only keeps the constant finite for a class that has no rows."""
 _MOST_STEPS, _LONGEST_STEP, _CHUNK = 50, 4.0, 2048
-_TAILS, _CAUTION, _LEAST_RIDGE, _MOST_RIDGE = 16, 4, 0.3, 16
+_TAILS, _CAUTION = 16, 4
 
 
 @dataclass(frozen=True)
@@ -35,18 +35,18 @@ class Prior:
         ridges[0] = _CONSTANT_RIDGE
         return ridges
 
-    def estimated(self, points: np.ndarray, curvatures: np.ndarray, scale: float) -> "Prior":
+    def estimated(self, points: np.ndarray, curvatures: np.ndarray) -> "Prior":
         """A step of empirical Bayes, on the points with their shrinkage undone.
 
         Terms were chosen for looking large, so the ridge is several times what their sizes say.
-        `curvatures` is the loss's Hessian, and `scale` multiplies the ridge's limits.
+        `curvatures` is the loss's Hessian.
         """
         if len(points) == 1:
             return self
         ridges = self.ridges(points)
         free = points + np.linalg.solve(curvatures + np.diag(ridges), ridges * points)
         ridge = _CAUTION * self.ridge / max((self.ridges(free) * free**2)[1:].mean(), 1e-9)
-        return Prior(scale * float(np.clip(ridge / scale, _LEAST_RIDGE, _MOST_RIDGE)))
+        return Prior(float(ridge))
 
 
 @dataclass(frozen=True, eq=False)

@@ -18,7 +18,7 @@ from nesy.training.scorecards.binning import distinct_rows
 from nesy.training.scorecards.logistic import ClassOdds, Prior, hessian
 from nesy.training.scorecards.stepwise import DOWN, EITHER, UP, allows
 
-_MOST_SWEEPS, _SETTLED = 25, 1e-4
+_MOST_SWEEPS, _SETTLED, _LEAST_GAIN = 25, 1e-4, 0.05
 
 
 class CardLine(NamedTuple):
@@ -84,6 +84,25 @@ class Card:
             if before - self.loss(points) < _SETTLED * before:
                 break
         return points
+
+    def needed(self) -> list[CardLine]:
+        """The lines with their best points, less those that gain next to nothing given the rest."""
+        points, kept = self.free, np.ones(len(self.entries), bool)
+        for k, block in self.hessians(points).items():
+            own, is_kept, inverse = (
+                points[self.spans[k]].copy(),
+                kept[self.spans[k]],
+                np.linalg.inv(block),
+            )
+            while len(places := np.flatnonzero(is_kept)[1:]):
+                gains = own[places] ** 2 / (2 * inverse.diagonal()[places])
+                if gains.min() > _LEAST_GAIN:
+                    break
+                j = places[gains.argmin()]
+                own, is_kept[j] = own - inverse[j] * own[j] / inverse[j, j], False
+                inverse = inverse - np.outer(inverse[j], inverse[j]) / inverse[j, j]
+        lines = zip(self.entries, points.tolist(), kept, strict=True)
+        return [line._replace(points=x) for line, x, is_needed in lines if is_needed]
 
     def _scores(self, points: np.ndarray) -> np.ndarray:
         """`[classes, rows]`."""

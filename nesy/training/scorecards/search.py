@@ -21,8 +21,9 @@ from nesy.training.scorecards.stepwise import EITHER, Pool, Stepwise, allows
 _MOST_ROUNDS, _FIRST_MOVES, _MOST_MOVES = 14, 8, 16
 _LEAST_GAIN = 0.001
 """A round that gains a smaller share of the loss is idle. Two in a row end a class's search."""
-_AMPLE = 30
-"""With fewer nats than these to explain, prices and ridges shrink. Else no term could pay."""
+_LEAST_RIDGE, _MOST_RIDGE = 0.3, 16
+_AMPLE = 50
+"""With fewer rows than these, prices and ridges shrink. Otherwise no term could pay its price."""
 
 
 class ClassSearch:
@@ -34,7 +35,8 @@ class ClassSearch:
         """`signs_of` gives the signs that a test's points may have, for the class `k`."""
         self._ranges, self._signs_of, grid = ranges, signs_of, ranges.grid
         totals = np.bincount(grid.labels == k, grid.weights, 2)
-        self._scale = float(np.clip(-xlogy(totals, totals / totals.sum()).sum() / _AMPLE, 0.01, 1))
+        self._nats = max(float(-xlogy(totals, totals / totals.sum()).sum()), 1e-3)
+        self._scale = min(float(totals.sum()) / _AMPLE, 1)
         self.terms: tuple[Term, ...] = ()
         self.points, self.prior = np.array([constant]), Prior(self._scale)
         self._design = np.ones((1, len(grid.labels)), np.float32)
@@ -51,7 +53,8 @@ class ClassSearch:
 
     def step(self, task: Logistic, most_literals: int, most_terms: int) -> None:
         self._turn, self._idle = self._turn + 1, self._idle + 1
-        at, count = self._expansion(task), len(self.points)
+        misfit, count = float(task.losses(self.scores).sum()), len(self.points)
+        at = self._expansion(task, misfit)
         terms = [*self.terms, *shortlist(self._ranges, at, self._turn)]
         design = np.empty((1 + len(terms), len(at.pull)), bool)
         design[:count] = self._design
@@ -66,7 +69,7 @@ class ClassSearch:
         ridges = self.prior.ridges(points)
         whole = hessian(design, at.curvature) + np.diag(ridges)
         downhill = design @ at.pull - ridges * points
-        loss = task.losses(self.scores).sum() + self.prior.loss(self.points)
+        loss = misfit + self.prior.loss(self.points)
         # What a refit alone would gain is no credit to a change of terms.
         refit = min(downhill[:count] @ at.inverse @ downhill[:count] / 2, 1)
         before = loss - refit + pool.prices[:count].sum()
@@ -93,27 +96,30 @@ class ClassSearch:
         if gain > _LEAST_GAIN * loss and not is_same:
             self._idle = 0
 
-    def _expansion(self, task: Logistic) -> Expansion:
+    def _expansion(self, task: Logistic, misfit: float) -> Expansion:
+        """It also sets the prior, and what a new term must gain. `misfit` is the rows' loss."""
         pull, curvature = task.derivatives(self.scores)
-        own = hessian(self._design, curvature)
-        self.prior = self.prior.estimated(self.points, own, self._scale)
-        inverse, ridge = (
-            np.linalg.inv(own + np.diag(self.prior.ridges(self.points))),
-            self.prior.ridge,
+        own, left = hessian(self._design, curvature), min(misfit / self._nats, 0.99)
+        # Where the classes are nearly apart, the rows have little curvature to set against a ridge.
+        most = min(_MOST_RIDGE * self._scale, own[0, 0] / (8 * (1 - left)))
+        ridge = max(
+            min(self.prior.estimated(self.points, own).ridge, most), _LEAST_RIDGE * self._scale
         )
+        self.prior = Prior(ridge := float(ridge))
         # Benjamini and Hochberg's price falls as more terms prove real, and Schwarz's rises with
         # the rows. Each is taken in part, since shrinkage makes a doubtful term do little harm.
-        discoveries = max(math.log(0.33 * self._ranges.choices / (len(self.terms) + 1)), 0)
-        entry = 0.6 * discoveries + 0.4 * math.log1p(curvature.sum() / (8 * ridge))
+        discoveries = max(math.log(self._ranges.choices / (3 * len(self.points))), 0)
+        entry = 0.6 * discoveries + 0.4 * math.log1p(own[0, 0] / (8 * ridge))
         return Expansion(
             self.terms,
             self._design,
             self.points,
-            inverse,
+            np.linalg.inv(own + np.diag(self.prior.ridges(self.points))),
             pull,
             curvature,
             ridge,
-            entry,
+            # Once little is left to explain, no term can gain much, though new rows would by it.
+            entry * min(max(2 * left, 0.25), 1),
             self._scale,
             self._signs_of,
         )

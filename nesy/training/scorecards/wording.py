@@ -16,6 +16,7 @@ from nesy.training.scorecards.logistic import Logistic
 from nesy.training.scorecards.stepwise import allows
 
 Conjunction = tuple[Literal, ...]
+_CUTS = ">", "<="
 _TOLERANCE = 0.5
 """What a round threshold may lose, in nats. The rows cannot tell it from the best."""
 _REACH = 2
@@ -38,7 +39,7 @@ def with_round_thresholds(
     """
     terms, scores = list(terms), scores.astype(float)
     columns = {x.name: x for x in grid.columns}
-    cuts = ((x.concept, x.value) for term in terms for x in term if x.op in (">", "<="))
+    cuts = ((x.concept, x.value) for term in terms for x in term if x.op in _CUTS)
     for name, cut in dict.fromkeys(cuts):
         column, values = columns[name], np.asarray(cells[name])
         assert isinstance(column, NumberBins)
@@ -54,7 +55,9 @@ def with_round_thresholds(
                 jump += sides[test] * weight * holding(all_of(others), near, len(rows))
         below = scores[rows] - jump * (values > cut)
         own = Logistic(task.targets[rows], task.weights[rows], task.offsets[rows])
-        new = _roundest(values, own.losses(below) - own.losses(below + jump), vocabulary[name])
+        extra = own.losses(below) - own.losses(below + jump)
+        taken = {x.value for term in terms for x in term if x.concept == name and x.op in _CUTS}
+        new = _roundest(values, extra, vocabulary[name], taken - {cut})
         moved = [tuple(replace(x, value=new) if x in sides else x for x in term) for term in terms]
         changed = ((x, w) for x, old, w in zip(moved, terms, points, strict=True) if x != old)
         if new is not None and all(allows(signs_of(all_of(x)), w) for x, w in changed):
@@ -62,8 +65,13 @@ def with_round_thresholds(
     return terms
 
 
-def _roundest(values: np.ndarray, extra: np.ndarray, column: Concept) -> int | float | None:
-    """A row loses `extra` more when it is at or below the threshold than when it is above."""
+def _roundest(
+    values: np.ndarray, extra: np.ndarray, column: Concept, taken: set[float]
+) -> int | float | None:
+    """A row loses `extra` more when it is at or below the threshold than when it is above.
+
+    A threshold that is `taken` already is better than any other that is about as good.
+    """
     distinct, place = np.unique(values, return_inverse=True)
     if len(distinct) < 2:
         return None
@@ -74,6 +82,8 @@ def _roundest(values: np.ndarray, extra: np.ndarray, column: Concept) -> int | f
     worse = np.flatnonzero(losses > losses[best] + (0 if is_few else _TOLERANCE))
     low = distinct[worse[worse < best].max(initial=-1) + 1]
     high = distinct[worse[worse > best].min(initial=len(losses))]
+    if near := [x for x in taken if low <= x < high]:
+        return min(near)
     if column.unit in SPANS:
         return roundest_moment(int(low), int(high), column.unit)
     return roundest(low, high)
@@ -108,7 +118,7 @@ def _other_side(test: Literal, cells: Cells, column: Concept) -> Literal | None:
     if test.op in ("decided", "!=", "not in"):
         other = negation(test)
         return other if isinstance(other, Literal) else None
-    if isinstance(cells, Categories) or test.op not in (">", "<=") or np.isnan(cells).any():
+    if isinstance(cells, Categories) or test.op not in _CUTS or np.isnan(cells).any():
         return None
     # A blank that is allowed, but was never seen, scores 0 too.
     wanted = "<=" if column.gaps and (cells > test.value).mean() > 0.5 else ">"

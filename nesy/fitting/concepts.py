@@ -15,10 +15,13 @@ from nesy.errors import InputError, counted, listed, warn
 from nesy.fitting.encoding import EncodedTable, HeldOutRows
 from nesy.fitting.features import class_weights_of, warn_of_unpredicted
 from nesy.fitting.networks import Architecture
+from nesy.fitting.options import RuleOptions
 from nesy.fitting.reading import LabelledTable, TableLike
+from nesy.fitting.scorecard import check_written, goal_of
 from nesy.language.printing import value_text
 from nesy.language.reading import read_theory
 from nesy.logic.positions import Positions
+from nesy.logic.properties import is_about_probability
 from nesy.logic.theory import Theory
 from nesy.logic.vocabulary import MISSING, Vocabulary
 from nesy.model.model import Model
@@ -35,6 +38,8 @@ from nesy.training.distributed.ranks import is_first
 from nesy.training.examples import Examples
 from nesy.training.fit import Training, fit
 from nesy.training.rows import TrainingRows
+from nesy.training.scorecards.learning import ScoreGoal, learn_scorecard
+from nesy.training.scorecards.required import learn_required_scorecard
 
 _RELEARNT = "The trained rules broke a requirement. These were learnt from predicted concepts."
 
@@ -52,18 +57,22 @@ def fit_concept_model(
     labelled = data.examples[encoded.taught & (encoded.labels != MISSING)]
     class_weights = class_weights_of(options.class_weight, data.target, labelled)
     with torch.random.fork_rng(gpus):  # The caller's random stream is left as it was.
-        module, requirements = _untrained(encoded)
+        module, written, requirements = _untrained(encoded)
         rows, held = encoded.split(module.reasoner.vocabulary)
         if class_weights is not None:  # A row with no label gets their mean.
             by_label = torch.from_numpy(np.append(class_weights, class_weights.mean()))
             rows = replace(rows, weights=rows.weights * by_label[rows.labels[:, 0]])
         training = _train(module, encoded, rows, held.rows, checkpoint, progress)
-        if architecture.networks.exact and module.theory().relation != "exact":
-            module = ConceptModel(module.encoder, RuleLayer(_extracted(module, rows)))
-        if requirements is not None and not requirements.are_met_by(module.theory()):
-            theory = requirements.learn(_as_read(module, rows), Goal(seed=options.seed))
+        if architecture.ends_in_scorecard:
+            theory = _scorecard(written, requirements, _as_read(module, rows), options)
             module = ConceptModel(module.encoder, RuleLayer(theory))
-            notes.append(_RELEARNT)
+        else:
+            if architecture.networks.exact and module.theory().relation != "exact":
+                module = ConceptModel(module.encoder, RuleLayer(_extracted(module, rows)))
+            if requirements is not None and not requirements.are_met_by(module.theory()):
+                theory = requirements.learn(_as_read(module, rows), Goal(seed=options.seed))
+                module = ConceptModel(module.encoder, RuleLayer(theory))
+                notes.append(_RELEARNT)
         module.trained_on = (data.digest(),)
 
         # The proofs are of the model as its file will hold it.
@@ -81,8 +90,8 @@ def fit_concept_model(
     return data.summarised(model, scores, title, verdicts, notes=notes, figures=figures)
 
 
-def _untrained(encoded: EncodedTable) -> tuple[ConceptModel, Requirements | None]:
-    """The module, and the requirements by which its rules can be learnt again if they fail."""
+def _untrained(encoded: EncodedTable) -> tuple[ConceptModel, Theory, Requirements | None]:
+    """The module, any written rules, and the requirements by which rules can be learnt again."""
     data, architecture, options = encoded.data, encoded.architecture, encoded.architecture.rules
     concepts, keywords = encoded.concepts()
     written = Theory(concepts, Vocabulary([data.target]))
@@ -90,18 +99,28 @@ def _untrained(encoded: EncodedTable) -> tuple[ConceptModel, Requirements | None
         written = read_theory(options.written, concepts, written.outputs)
         if not written.rules:
             raise InputError(f"{options.written.name} holds no rule.")
+    if options.is_additive and options.written is not None:
+        check_written(written, options)
+    if architecture.ends_in_scorecard:
+        ScoreGoal(max_rules=options.max_rules, max_literals=options.max_literals).room(written)
     torch.manual_seed(options.seed)
     module = architecture.build(
         written, encoded.reader.width, bool(data.roles.embedded), **keywords
     )
     if options.required is None:
-        return module, None
+        return module, written, None
     written = replace(written, rejects=module.theory().rejects)
+    # A typo must not wait for training.
+    setting = read_setting(Model(written, data.fitted), options.required)
+    if names := [x.name for x in setting.properties if is_about_probability(x.claim)]:
+        raise InputError(
+            f"The requirement {names[0]!r} is about a probability. Behind an encoder that depends "
+            "on those of the concepts, and a proof is about crisp concepts. Require it of the "
+            "decision, or bound it afterwards with nesy.probability_bounds."
+        )
     if options.learn and architecture.ends_in_rules:
         labels = encoded.labels[encoded.labels != MISSING]
-        return module, Requirements.of(options.required, written, data.fitted, labels)
-    # A typo must not wait for training.
-    read_setting(Model(written, data.fitted), options.required)
+        return module, written, Requirements.of(options.required, written, data.fitted, labels)
     if module.theory().relation not in ("exact", "selected") and not architecture.networks.exact:
         summarising = f"{option('reasoner', 'dcr')} or {spelt(repr('len'), 'len')}"
         raise InputError(
@@ -109,7 +128,18 @@ def _untrained(encoded: EncodedTable) -> tuple[ConceptModel, Requirements | None
             f"{type(module.reasoner).__name__} gives none here. Use {option('reasoner', 'cmr')}, "
             f"or {summarising} with {option('exact', True)}."
         )
-    return module, None
+    return module, written, None
+
+
+def _scorecard(
+    written: Theory, requirements: Requirements | None, examples: Examples, options: RuleOptions
+) -> Theory:
+    """It has no links, since behind an encoder the probabilities are those of its decisions."""
+    [target] = written.outputs
+    goal = goal_of(options, target, examples, None)  # The rows' weights have the classes' in them.
+    if requirements is None:
+        return replace(learn_scorecard(written, examples, goal), links=())
+    return replace(learn_required_scorecard(requirements, (), examples, goal), links=())
 
 
 def _train(

@@ -49,8 +49,17 @@ class Architecture:
         return self.networks.selector not in (None, "none")
 
     @property
+    def ends_in_scorecard(self) -> bool:
+        """Whether the linear head only serves to train the encoder, and a scorecard replaces it."""
+        rules = self.rules
+        asked = rules.max_rules, rules.max_literals, rules.points, rules.written, rules.required
+        return rules.is_additive and rules.learn and any(x is not None for x in asked)
+
+    @property
     def ends_in_rules(self) -> bool:
         """Whether the reasoner that is saved is an exact rulebook, for which another can stand."""
+        if self.ends_in_scorecard:
+            return True
         if self.networks.exact:
             return self.reasoner.EXTRACTS_RULES
         return self.reasoner.TAKES_RULES and not self.has_selector
@@ -72,9 +81,9 @@ class Architecture:
         networks, rules = self.networks, self.rules
         given = {
             "selector": self.has_selector,
-            "rules": rules.written is not None,
+            "rules": rules.written is not None and not rules.is_additive,
             "logic": networks.logic is not None,
-            "exact": networks.exact,
+            "exact": networks.exact and not self.ends_in_scorecard,
         }
         for name, is_given in given.items():
             if is_given and not self._takes(self.reasoner, name):
@@ -83,9 +92,10 @@ class Architecture:
                     f"{option(name)} goes with {_one_of('reasoner', known)}, not "
                     f"{self.reasoner.KIND} here."
                 )
-        if rules.max_rules is not None or rules.max_literals is not None:
+        if (rules.max_rules, rules.max_literals) != (None, None) and not self.ends_in_scorecard:
             raise InputError(
-                f"A budget of rules or literals is for a fit without {option('concepts')}."
+                f"A budget of rules or literals is for a fit without {option('concepts')}, or for "
+                f"a scorecard, with {option('reasoner', 'linear')}."
             )
         if self.has_selector and not rules.learn:
             raise InputError(
@@ -116,7 +126,7 @@ class Architecture:
         if reads_features:
             options["features"] = encoder.feature_size
         reasoner = kind(written.vocabulary, written.outputs, **options)
-        if self.rules.written is not None:
+        if self.rules.written is not None and not self.ends_in_scorecard:
             reasoner.add(self.rules.written.text)  # type: ignore[operator]
         return ConceptModel(encoder, reasoner)
 

@@ -13,9 +13,12 @@ from nesy.logic.formula import score_of
 from nesy.logic.links import scoring_of
 from nesy.logic.theory import Theory
 from nesy.logic.vocabulary import Concept
+from nesy.model.model import Model
 from nesy.model.scores import class_named, rarer
+from nesy.proofs.setting import read_setting
 from nesy.training.examples import Examples
 from nesy.training.scorecards.learning import ScoreGoal, learn_scorecard
+from nesy.training.scorecards.required import learn_required_scorecard
 
 
 def learner_for(data: LabelledTable, options: RuleOptions) -> RulebookLearner:
@@ -35,7 +38,10 @@ class ScorecardLearner(RulebookLearner):
     def search(self, examples: Examples) -> Theory:
         if not self.options.learn:
             return _linked(self.written)
-        return learn_scorecard(self.written, examples, self._goal)
+        if self.requirements is None or self.options.required is None:
+            return learn_scorecard(self.written, examples, self._goal)
+        setting = read_setting(Model(self.written, self.data.fitted), self.options.required)
+        return learn_required_scorecard(self.requirements, setting.properties, examples, self._goal)
 
 
 def goal_of(

@@ -66,7 +66,7 @@ def fit_table(
     seed: int = 0,
     progress: bool = True,
 ) -> Model:
-    """Learn a rulebook from a table or, with `concepts` or `phrases`, a concept bottleneck model.
+    """Learn rules or a scorecard from a table or, with `concepts` or `phrases`, a concept model.
 
     This is `nesy fit`, with a keyword for each flag. The model predicts on tables, and its
     `training` has the held-out scores and the verdicts. Where a keyword takes columns, give one
@@ -80,8 +80,8 @@ def fit_table(
         learn: whether to learn more rules after those.
         require: properties, as text or a path. Unless each is proved, this raises.
         strict: whether every column may be blank, and not just those that are in training.
-        max_rules, max_literals: budgets for a rulebook with no encoder. `otherwise` is free.
-        points: for additive rules, round to whole points of at most this size.
+        max_rules, max_literals: budgets for a scorecard, or for a rulebook with no encoder.
+        points: for a scorecard, round to whole points of at most this size.
         cutoff: the probability from which the positive class is given, "recall=0.8" or "cost=5".
         positive: the class that a cut-off and the figures are about. By default, the rarer.
         ignore: columns to leave out.
@@ -96,7 +96,9 @@ def fit_table(
         phrases: a file of concepts that have no labels, one phrase a line.
         keep: how many of the phrases to keep.
         encoder: an encoder of `nesy.nn` in lower case. By default, "cbm" or "labelfree".
-        reasoner: "cmr", "dcr", "len", "linear" or "senn". By default, "cmr" where it fits.
+        reasoner: "cmr", "dcr", "len", "linear" or "senn". By default, "cmr" where it fits. "linear"
+            learns a scorecard: always on a plain table, and behind an encoder if it is given a
+            budget, `points`, `rules` or `require`.
         selector: what picks among a CMR's rules: "none", "concepts" or "input".
         logic: a DCR's fuzzy logic, "goedel" or "product".
         scheme, epochs, device: as for `nesy.fit`.

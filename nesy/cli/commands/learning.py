@@ -40,7 +40,11 @@ from nesy.errors import InputError, counted
     "NAME",
     "From inputs to concepts: cbm, cem, glancenet, or another encoder of nesy.nn in lower case.",
 )
-@option("--reasoner", "cmr|dcr|len|linear|senn", "From concepts to the target.")
+@option(
+    "--reasoner",
+    "cmr|dcr|len|linear|senn",
+    "From concepts to the target. On a plain table, linear learns a scorecard.",
+)
 @option("--selector", "none|concepts|input", "What picks among a CMR's rules.")
 @option("--logic", "goedel|product", "A DCR's fuzzy logic.")
 @option("--scheme", "joint|independent|sequential", "How the two parts train.")
@@ -68,7 +72,7 @@ from nesy.errors import InputError, counted
 def fit(
     class_weight: Sequence[str], reading: dict[str, Any], as_json: bool, **options: Any
 ) -> None:
-    """Learn a short rulebook from a table.
+    """Learn a short rulebook, or a scorecard, from a table.
 
     Its rules test the columns, or concepts read from them. TABLE is a CSV, TSV, Excel, Parquet or
     JSON file.

@@ -1,20 +1,27 @@
 """A fixed rulebook as a reasoner."""
 
 import math
+from contextlib import suppress
 from typing import Any
 
 from torch import Tensor
-from torch.nn.functional import pad
+from torch.nn.functional import one_hot, pad
 
 from nesy.base.files import FilePath
+from nesy.base.limits import builds_within
+from nesy.base.options import option
 from nesy.circuit.circuit import Circuit
+from nesy.errors import LimitError
 from nesy.kernels.constants import outside_graph
 from nesy.kernels.decisions import decisions_for
+from nesy.logic.formula import score_of
 from nesy.logic.theory import HasTheory, Theory
 from nesy.nn.circuit_layer import CircuitLayer
 from nesy.nn.concepts import Concepts
 from nesy.nn.reasoners.reasoner import Reasoner
 from nesy.records.reading import theory_for
+
+_SCORE_SECONDS = 10
 
 
 class RuleLayer(Reasoner):
@@ -33,6 +40,8 @@ class RuleLayer(Reasoner):
         super().__init__(theory.vocabulary, theory.outputs)
         self._theory = theory
         self._backend, self._compiled = backend, list[CircuitLayer]()
+        self._has_scores = any(score_of(rule.body) for rule in theory.rules)
+        self._is_too_large = False
 
     @property
     def layer(self) -> CircuitLayer:
@@ -62,7 +71,30 @@ class RuleLayer(Reasoner):
         ]
 
     def _probabilities(self, concepts: Concepts) -> list[Tensor]:
-        return self._answers(concepts)
+        if self._has_scores:
+            unread = [c.name for c in self.vocabulary if c.name not in self._theory.names_read]
+            with suppress(LimitError):
+                return self._expectation.over_worlds(concepts, unread)
+            self._compile_briefly()
+        return [part.exp() for part in self._log_probs(concepts)]
+
+    def _compile_briefly(self) -> None:
+        """A circuit for scores may grow as the number of sums to the power of the classes."""
+        if not self._is_too_large:
+            with suppress(LimitError), builds_within(_SCORE_SECONDS):
+                self._compile()
+        self._is_too_large = not self._compiled
+        if self._is_too_large:
+            raise LimitError(
+                f"These scores were not compiled within {_SCORE_SECONDS} seconds, so they have no "
+                f"exact probabilities. For an estimate, give {option('approximate', True)}."
+            )
+
+    def _answers(self, certain: Concepts) -> list[Tensor]:
+        if not self._has_scores:
+            return super()._answers(certain)
+        pairs = zip(self._decide(certain).T, self._sizes, strict=True)
+        return [one_hot(answers % (size + 1), size + 1) for answers, size in pairs]
 
     def _decide(self, crisp: Concepts) -> Tensor:
         return decisions_for(self._theory)(self._columns.positions(crisp.logits))

@@ -48,6 +48,13 @@ def test_the_points_of_terms_and_columns(report, loans):
     assert "can be drawn only with a table" in words
 
 
+def test_samples_have_their_points_and_reasons(report, loans):
+    figures, words = report(CARD, loans[loans.late_payments > 2][:20])
+    first = figures["examples"][0]["reasons"][0]
+    assert f"{first['column']} is {first['value']} rather than {first['reference']}: +" in words
+    assert "= 1 + 5 * (late_payments > 2)" in words
+
+
 def test_ranking_and_calibration(report, loans):
     found, risk, true = report(CARD, loans)[0]["ranking"], risk_of(loans), loans.loan == "refused"
     assert found["auc"] == pytest.approx(metrics.roc_auc_score(true, risk))

@@ -142,7 +142,8 @@ def examples(case: Case) -> Section | None:
     try:
         for row in _chosen(said, truth):
             numbers = [int(case.numbers[row])]
-            [why] = explanations(case.predictions.only(row), question, _SECONDS_EACH, numbers)
+            own = case.predictions.only(row)
+            [why] = explanations(own, question, _SECONDS_EACH, numbers, among=case.predictions)
             points = _points(case, output, row)
             found.append(Example(why, points, values[truth[row]], bool(truth[row] == said[row])))
             if budget.is_spent:

@@ -15,7 +15,7 @@ from nesy.errors import InputError, counted, listed
 from nesy.logic.cells import cell_text
 from nesy.logic.formula import FALSE, TRUE, Formula, Literal, all_of, any_of, membership, negation
 from nesy.logic.numerals import LARGEST
-from nesy.logic.vocabulary import Concept, Value, plain, tidy
+from nesy.logic.vocabulary import Concept, Value, tidy
 from nesy.model.arrays import unnamed
 
 Split = tuple[Formula, Formula]
@@ -28,7 +28,7 @@ def as_value(given: Any) -> Value:
     if isinstance(given, bool | np.bool_):
         return bool(given)
     if isinstance(given, numbers.Real) and abs(float(given)) < 2**53:
-        return tidy(float(plain(given)))
+        return tidy(float(given))
     return str(given) if isinstance(given, str) else cell_text(given)
 
 
@@ -64,7 +64,7 @@ class InputColumn:
         self.takes_blanks, self.takes_unseen = takes_blanks, takes_unseen
         self.values = [as_value(category) for category in self.categories]
         values = concept_values(name, self.categories) if self.categories else ()
-        self.concept = Concept(name, values, open=True, gaps=takes_blanks)
+        self.concept = Concept(name, values, open=True, gaps=takes_blanks, verbatim=True)
         self.cuts: set[float] = set()
         """Each number such that a test tells it from the next float64."""
         self.is_read = False

@@ -11,7 +11,7 @@ import numpy as np
 from nesy.base.options import option, spelt
 from nesy.data.raw_table import RawTable, widened
 from nesy.errors import InputError
-from nesy.logic.cells import HOLDS, cell_text, check_scale, is_missing, missing_codes
+from nesy.logic.cells import HOLDS, as_digit, cell_text, check_scale, is_missing, missing_codes
 from nesy.logic.dates import DATE_ORDERS, DAY, SPANS, Moment, count_of, moment_in, unit_of
 from nesy.logic.numerals import CURRENCIES, LARGEST
 from nesy.logic.vocabulary import Concept
@@ -51,7 +51,7 @@ def is_stored_as_numbers(table: RawTable, name: str) -> bool:
 def _numbers(table: RawTable, concept: Concept, trained: str | None) -> np.ndarray:
     name, column = concept.name, table.column(concept.name)
     if column.dtype.kind in "iuf":
-        numbers = widened(column)
+        numbers = widened(column, concept.verbatim)
     elif trained != "," and (decimals := table.plain_decimals(name)) is not None:
         numbers = decimals.copy()
         table.marks.needed[name] = "."
@@ -60,6 +60,7 @@ def _numbers(table: RawTable, concept: Concept, trained: str | None) -> np.ndarr
         texts: Sequence[Any] = cells.values
         is_present = np.array([not is_missing(concept, text) for text in texts], bool)
         present = [text for text, kept in zip(texts, is_present, strict=True) if kept]
+        present = list(map(as_digit, present)) if concept.verbatim else present
         parsed = np.full(len(texts) + 1, np.nan)
         parsed[:-1][is_present] = table.marks.parse(
             present, table.typed(name), name, table.name, trained

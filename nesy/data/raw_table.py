@@ -108,11 +108,11 @@ class RawTable:
     def column(self, name: str) -> pd.Series:
         return self._frame.iloc[:, self._places[self.find(name)]]
 
-    def distinct(self, name: str) -> tuple[np.ndarray, list[Any]]:
+    def distinct(self, name: str, verbatim: bool = False) -> tuple[np.ndarray, list[Any]]:
         """Each row's place among the column's different cells, or `MISSING`, and those."""
         if (column := self.column(name)).dtype.kind not in "OU":
             if column.dtype.kind == "f":
-                column = pd.Series(widened(column))
+                column = pd.Series(widened(column, verbatim))
             elif isinstance(column.dtype, np.dtype):
                 column = column.astype(column.dtype.newbyteorder("="))
             codes, found = pd.factorize(column)
@@ -120,7 +120,7 @@ class RawTable:
         # pandas would take True for 1 and, before version 3, end a text at its first NUL.
         if isinstance(column.dtype, pd.CategoricalDtype):
             if (kinds := column.cat.categories).dtype.kind == "f":
-                column = column.cat.rename_categories(widened(pd.Series(kinds)))
+                column = column.cat.rename_categories(widened(pd.Series(kinds), verbatim))
         elif isinstance(column.dtype, pd.ArrowDtype):  # A dictionary may hold the null itself.
             column = pd.Series(column.tolist(), dtype=object)
         cells = column.tolist()
@@ -224,10 +224,13 @@ def _require_unicode(texts: Iterable[str], what: str) -> None:
             raise InputError(f"{what} holds half of a character: {text!a:.80}. Correct the text.")
 
 
-def widened(column: pd.Series) -> np.ndarray:
-    """The column in float64, by its shortest decimals: a float32 of 0.3 must not be over 0.3."""
+def widened(column: pd.Series, verbatim: bool = False) -> np.ndarray:
+    """The column in float64, by its shortest decimals: a float32 of 0.3 must not be over 0.3.
+
+    With `verbatim`, by its exact values.
+    """
     dtype = getattr(column.dtype, "subtype", column.dtype)  # Of a sparse column.
-    if dtype.kind != "f" or dtype.itemsize > 4:
+    if verbatim or dtype.kind != "f" or dtype.itemsize > 4:
         return column.to_numpy(float, na_value=np.nan, copy=True)
     narrow = column.to_numpy(f"f{dtype.itemsize}", na_value=np.nan)
     if dtype.itemsize == 2:  # Arrow would print it with too many digits.

@@ -120,7 +120,7 @@ class Table(RawTable):
             places = np.where(np.isnan(numbers), MISSING, np.searchsorted(concept.cuts, numbers))
             _check_unseen(self, concept, intervals := Categories(concept.values, places))
             return intervals
-        name, (codes, distinct) = concept.name, self.distinct(concept.name)
+        name, (codes, distinct) = concept.name, self.distinct(concept.name, concept.verbatim)
         texts = self._spelt(name, distinct)
         reader = replace(concept, missing=(*concept.missing, *self.missing))
         for_this_table = set(self.missing) - set(concept.missing)

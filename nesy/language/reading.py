@@ -74,6 +74,8 @@ def read_theory(
     assumed = [statement.args[0] for statement in statements if statement.kind == "assume"]
     if vocabulary is None:
         vocabulary = infer_vocabulary(source, formulas_in(source), declarations_in(source))
+        if any(statement.kind == "floats" for statement in statements):  # A converted model.
+            vocabulary = Vocabulary(replace(concept, verbatim=True) for concept in vocabulary)
     if outputs is None:
         outputs = _infer_outputs(source, written)
     binder, floats = Binder(source, vocabulary), floats_in(source, outputs)

@@ -74,6 +74,10 @@ def read_cell(concept: Concept, cell: Any) -> Value | None:
     if not is_text and hasattr(cell, "__len__") and getattr(cell, "ndim", 1) > 0:
         raise InputError(f"A value is text, a number, True or False, not {cell!r:.80}.")
     text = cell_text(cell)
+    if concept.verbatim and getattr(getattr(cell, "dtype", None), "kind", None) == "f":
+        text = cell_text(float(cell))
+    elif concept.verbatim and all(map(is_number, concept.values)):
+        text = as_digit(text)
     if concept.values:
         return _category(concept, text, is_text)
     if is_missing(concept, text):
@@ -82,6 +86,11 @@ def read_cell(concept: Concept, cell: Any) -> Value | None:
         return _count(concept, str(cell) if isinstance(cell, datetime) else text)
     number = _number(concept, text, (concept.decimal if is_text else "."))
     return None if number in missing_codes(concept) else tidy(number)
+
+
+def as_digit(text: str) -> str:
+    """True as 1 and false as 0, and any other text as it is."""
+    return {"true": "1", "false": "0"}.get(text.lower(), text)
 
 
 def is_missing(concept: Concept, text: str) -> bool:

@@ -296,7 +296,7 @@ def vocabulary_to_json(vocabulary: Vocabulary) -> list[dict[str, Any]]:
     return [
         {"name": c.name, "values": list(c.values), "open": c.open, "gaps": c.gaps}
         | {name: list(x) for name, x in (("cuts", c.cuts), ("missing", c.missing)) if x}
-        | {name: getattr(c, name) for name in _READING if getattr(c, name)}
+        | {name: getattr(c, name) for name in (*_READING, "verbatim") if getattr(c, name)}
         for c in vocabulary
     ]
 
@@ -310,6 +310,7 @@ def vocabulary_from_json(data: list[dict[str, Any]]) -> Vocabulary:
             c.get("gaps"),
             tuple(c.get("cuts") or ()),
             missing=tuple(c.get("missing") or ()),
+            verbatim=bool(c.get("verbatim")),
             **{name: c.get(name) or "" for name in _READING},
         )
         for c in data

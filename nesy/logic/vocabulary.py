@@ -77,6 +77,8 @@ class Concept:
     The other fields of a column say how `read_cell` reads it. `unit` is "percent", "date",
     "datetime", "time" or empty. `missing` has more spellings of a missing cell. Where a cell can be
     read in two ways, `decimal` ("." or ",") and `date_order` ("dmy" or "mdy") decide, if given.
+    A `verbatim` column is another library's: a category matches only in its own letter case, a
+    stored float32 is its exact value, and among numbers true and false are 1 and 0.
 
     With `cuts`, the values are the intervals of a number: up to the first cut, and so on.
     """
@@ -90,6 +92,7 @@ class Concept:
     missing: tuple[str, ...] = ()
     decimal: str = ""
     date_order: str = ""
+    verbatim: bool = False
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not self.name:
@@ -140,6 +143,8 @@ class Concept:
         loose = {folded(text): x for text, x in exact.items() if alike[folded(text)] == 1}
         if self.is_boolean:
             loose |= {"0": False, "1": True}
+        elif self.verbatim:
+            loose = {}
         return exact, loose
 
     def lists(self, value: Value) -> bool:

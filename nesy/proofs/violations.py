@@ -105,7 +105,7 @@ class CheckedRows:
         self, concept: Concept, formulas: Sequence[Formula], notes: list[str]
     ) -> None:
         """Unlisted categories match the claim's, and one another, as the model's own do."""
-        if not concept.open or not concept.values:
+        if not concept.open or not concept.values or concept.verbatim:
             return
         if concept.name in self._cased and concept.lists(UNLISTED):
             return  # Spelling told categories apart in training, and they are not recorded.

@@ -31,6 +31,7 @@ nav:
       - tutorials/program.md
       - tutorials/verify.md
       - tutorials/explain.md
+      - tutorials/scorecard.md
   - How to choose:
       - choosing.md
       - reasoners.md

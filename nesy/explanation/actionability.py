@@ -71,11 +71,11 @@ class Attainable:
     def rounded(self, edge: float, *, upward: bool, start: float | None) -> Iterator[int | float]:
         """Numbers from the edge on, the roundest first, up to the column's own decimals.
 
-        A column of measurements has many decimals, of which two, or three digits, will do.
+        A column of measurements has many decimals, of which three or four digits will do.
         """
         most = self.range.decimals
         size = abs(edge) if abs(edge) > 1e-30 else abs(start or 1)
-        fewest = min(most, max(2, 2 - math.floor(math.log10(size))))
+        fewest = min(most, max(0, (2 if size < 10 else 3) - math.floor(math.log10(size))))
         if most == MOST_DECIMALS:
             fewest = decimals(start or 0)
         number, rounding = Decimal(repr(float(edge))), ROUND_CEILING if upward else ROUND_FLOOR

@@ -9,7 +9,7 @@ from nesy.base.budget import Budget
 from nesy.errors import InputError, LimitError
 from nesy.explanation.account import Account, ClassAccount
 from nesy.explanation.influence import influences
-from nesy.explanation.whole_scores import is_best_as_scores, necessary_for
+from nesy.explanation.whole_scores import is_best_as_scores, necessary_for, with_trees_as_rules
 from nesy.language.printing import formula_text, preface, reading_lines, theory_text
 from nesy.logic.abstention import with_blanks
 from nesy.logic.formula import (
@@ -63,6 +63,7 @@ def account(theory: Theory, outputs: Sequence[str], seconds: float, strict: bool
         raise InputError(preface(theory)[1])
     # Each step may go on until its share of the time is over, and so gets what earlier ones left.
     covering, choosing, pruning, counting = (Budget(seconds * x) for x in (0.5, 0.7, 0.8, 1))
+    theory = with_trees_as_rules(theory)
     notes, reading = preface(theory), reading_lines(theory)
     theory = with_blanks(theory) if strict else theory
     theory = _only(theory, outputs)

@@ -9,23 +9,58 @@ from nesy.base.budget import Budget
 from nesy.errors import LimitError
 from nesy.explanation.score_search import ScoreExplainer
 from nesy.logic.formula import (
+    TRUE,
     FloatScore,
     Formula,
     Score,
     all_of,
+    evaluate,
     highest,
     names_in,
     score_of,
     size_of,
 )
 from nesy.logic.links import scores_of
-from nesy.logic.theory import Theory
+from nesy.logic.theory import Rule, Theory
 from nesy.logic.vocabulary import Value
 from nesy.proofs.implicants import prime_cover
+from nesy.proofs.scores.boxes import Cells, tests_in
+from nesy.proofs.scores.factors import factors_of
 from nesy.proofs.space import Space
 from nesy.simplify.discretisation import Grid
 
+_MOST_LEAVES = 1000
 _FEW_TERMS, _MOST_TERMS, _MOST_CELLS, _MOST_SIDES = 6, 200, 2**15, 200
+
+
+def with_trees_as_rules(theory: Theory) -> Theory:
+    """With a rule for each leaf, in place of the scores of a single converted tree."""
+    for output in theory.outputs.names:
+        if leaves := _leaf_rules(theory, output):
+            kept = (x for x in theory.rules if x.output != output)
+            links = tuple(link for link in theory.links if link.output != output)
+            theory = replace(theory, rules=(*kept, *leaves), links=links)
+    return theory
+
+
+def _leaf_rules(theory: Theory, output: str) -> list[Rule]:
+    rules, by_class = theory.rules_for(output), scores_of(theory, output)
+    scores = [score for score in by_class.values() if isinstance(score, FloatScore)]
+    if not scores or [x.body.args for x in rules] != [x.args for x in highest(scores)]:
+        return []
+    leaves = scores[0].args
+    if len(leaves) > _MOST_LEAVES or any(score.args != leaves for score in scores):
+        return []
+    cells = Cells(theory.vocabulary, tests_in(leaves))
+    factors = factors_of(scores[0], cells, Budget(math.inf))
+    if len(factors) != 1 or factors[0].cubes != [cells.cube(leaf) for leaf in leaves]:
+        return []  # The leaves overlap, or leave a gap.
+
+    def answer(place: int) -> Value:
+        alone = [replace(x, weights=(x.weights[place],), args=(TRUE,)) for x in scores]
+        return rules[evaluate(highest(alone), {}).index(True)].value
+
+    return [Rule(output, answer(place), leaf) for place, leaf in enumerate(leaves)]
 
 
 def is_best_as_scores(theory: Theory, output: str, budget: Budget) -> bool:

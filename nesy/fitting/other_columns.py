@@ -51,13 +51,14 @@ def with_other_columns(
     )
     own = {name: cells[rows] for name, cells in taken.items()}
     settled = own | {name: x for name, x in read.items() if name in forced}
+    advised = own if len(roles) == 1 else {}  # Behind an encoder, advice is about concepts.
     return replace(
         fitted,
         ignored=ignored,
         twins=twins_of(own | read),
         one_hot=one_hot_groups(own),
         cased=tuple(name for name, cells in settled.items() if _is_cased(cells)),
-        ranges={name: x for name, cells in own.items() if (x := range_of(cells)) is not None},
+        ranges={name: x for name, cells in advised.items() if (x := range_of(cells)) is not None},
     )
 
 

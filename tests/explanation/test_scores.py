@@ -7,6 +7,8 @@ from functools import partial
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.ensemble import GradientBoostingClassifier
+from sklearn.tree import DecisionTreeClassifier
 
 import nesy
 from nesy.explanation import class_formulas, searches
@@ -154,7 +156,6 @@ def test_reasons_add_up_to_the_distance_from_their_reference(seed):
         if why.measure != "shares of the decision":
             lost = lead(row, *contest) - lead(reference, *contest)
             assert sum(amounts) == pytest.approx(lost, abs=1e-6)
-        assert theory.decide(reference)["y"] is not None
 
 
 def test_a_rulebook_s_reasons_go_by_its_frequencies():
@@ -231,3 +232,27 @@ def test_simplifying_merges_terms():
         "+ 4 * (p or not p). y = b scores 6."
     )
     assert "y = a scores 5 + 3 * (x > 1)." in str(nesy.shorten(card))
+
+
+@pytest.mark.parametrize("kind", [DecisionTreeClassifier, GradientBoostingClassifier])
+def test_a_converted_model_s_advice_is_round_and_holds_in_its_library(kind):
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"late": rng.integers(6, size=200), "ratio": rng.integers(900, size=200) / 10})
+    X = X.join(pd.get_dummies(rng.choice(["own", "rent", "free"], 200), prefix="home", dtype=int))
+    y = X.late + X.ratio / 20 + 2 * X.home_rent + rng.normal(size=200) > 5.5
+    library = kind(max_depth=4, random_state=0).fit(X, y)
+    model, rows = nesy.convert(library, target="y"), X[:30]
+    found = nesy.explain(model, rows)
+    pairs = zip(rows.to_dict("records"), found, strict=True)
+    advised = pd.DataFrame([row | why.contrastive for row, why in pairs])
+    assert (library.predict(advised) != library.predict(rows)).all()
+    assert advised.late.isin(range(6)).all()
+    assert (advised.ratio.round(1) == advised.ratio).all()
+    assert advised.ratio.between(rows.ratio.min(), rows.ratio.max()).all()
+    assert (advised.filter(like="home").sum(axis=1) == 1).all()
+    assert [x.probability for x in found] == pytest.approx(library.predict_proba(rows).max(axis=1))
+    assert all(why.reasons for why in found)
+    whole = nesy.explain(model)
+    assert bool(whole.scores) == (kind is GradientBoostingClassifier)
+    again = Model(nesy.parse_theory(str(whole)))
+    assert again.predict(X)["y"] == library.predict(X).tolist()

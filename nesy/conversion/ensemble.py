@@ -15,8 +15,8 @@ from nesy.logic.links import Link
 from nesy.logic.theory import Rule, Theory
 from nesy.logic.vocabulary import Concept, Value, Vocabulary
 
-MOST_LEAVES = 1_000_000
-"""A leaf with a value for each class counts once for each."""
+MOST_LEAVES = 500_000
+"""A leaf with a value for each class counts once for each. More would not fit in a model file."""
 
 
 class Leaves(NamedTuple):

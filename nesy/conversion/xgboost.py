@@ -49,6 +49,12 @@ def read(model: Any, given: GivenColumns) -> TreeEnsemble | None:
 
     missing = float(model.missing) if is_wrapper and model.missing is not None else math.nan
     columns = _columns(learner, forest, given)
+    for column in columns:
+        if missing in range(len(column.categories)):
+            raise InputError(
+                f"With missing={missing:g}, the model takes a category of {column.name!r} for a "
+                "blank, by its code in the table at hand. Fit it with NaN for blanks."
+            )
     base = _base_alone(saved, forest)
     row = np.zeros((1, len(columns)))
     constants = base.inplace_predict(row, predict_type="margin").ravel()

@@ -152,6 +152,13 @@ def test_what_cannot_be_exact_is_refused_by_name(estimator, message):
         nesy.convert(estimator.fit(*numbers()))
 
 
+def test_a_missing_value_that_is_also_a_code_is_refused():
+    X, y = categories()
+    assert_converts(classifier(enable_categorical=True, missing=-999).fit(X, y), X, FLOAT32)
+    with pytest.raises(nesy.InputError, match="missing=0.*category of 'job'"):
+        nesy.convert(classifier(enable_categorical=True, missing=0).fit(X.fillna({"debt": 0}), y))
+
+
 def test_several_labels_are_refused():
     X, y = numbers()
     with pytest.raises(nesy.InputError, match="several outputs"):

@@ -13,6 +13,8 @@ from nesy.logic.theory import Theory
 
 _MOST_REPEATS = 10
 """The largest mean of weights that count as repeated rows."""
+_MOST_BY_CLASS = 4
+"""How many times a whole class's rows may be taken as repeated."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,7 +77,7 @@ def evidence_of(sample_weights: np.ndarray, labels: np.ndarray | None = None) ->
 def repeats_in(sample_weights: np.ndarray, labels: np.ndarray | None = None) -> np.ndarray | None:
     """The weights as counts of rows, in the largest unit that they share, if they look like counts.
 
-    Unequal weights that follow from the `labels` alone are class weights, whatever their ratio.
+    Weights that follow from the `labels` alone, and are far apart, are class weights.
     """
     used = sample_weights > 0
     if not used.any():
@@ -83,7 +85,7 @@ def repeats_in(sample_weights: np.ndarray, labels: np.ndarray | None = None) -> 
     weights = sample_weights[used]
     if weights.min() == weights.max():
         return used.astype(float)
-    if labels is not None:
+    if labels is not None and weights.max() > _MOST_BY_CLASS * (1 + 1e-6) * weights.min():
         _, first, place = np.unique(labels[used], return_index=True, return_inverse=True)
         if len(first) < len(weights) and (weights == weights[first][place]).all():
             return None

@@ -31,9 +31,10 @@ def test_small_whole_weights_are_repeated_rows(name):
     assert (evidence_of(WEIGHTS[name], np.arange(300) % 2) == WEIGHTS[name]).all()
 
 
-def test_weights_that_follow_the_class_are_not_repeated_rows():
+def test_heavy_weights_that_follow_the_class_are_not_repeated_rows():
     labels = (np.arange(1000) < 20).astype(int)
     assert evidence_of(np.where(labels, 49.0, 1), labels).max() < 2
+    assert evidence_of(np.where(labels, 3.0, 1), labels).max() == 3
 
 
 def table(rows, seed):

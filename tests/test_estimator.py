@@ -19,7 +19,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::nesy.InputWarning")
 @pytest.mark.usefixtures("brief_search")
 # scikit-learn casts the NaN labels that one of its own checks makes.
 @pytest.mark.filterwarnings("ignore:invalid value encountered in cast:RuntimeWarning:sklearn.*")
-@parametrize_with_checks([nesy.RuleClassifier()])
+@parametrize_with_checks([nesy.RuleClassifier(), nesy.RuleClassifier(reasoner="linear")])
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
 

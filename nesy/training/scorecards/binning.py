@@ -28,7 +28,7 @@ class NumberBins:
     least: np.ndarray
     most: np.ndarray
 
-    @property
+    @cached_property
     def size(self) -> int:
         return len(self.least) + 1
 
@@ -58,7 +58,7 @@ class CategoryBins:
     has_rest: bool
     ordered: int
 
-    @property
+    @cached_property
     def size(self) -> int:
         return self.has_blank + self.has_rest + len(self.values)
 

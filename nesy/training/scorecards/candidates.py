@@ -18,7 +18,7 @@ from nesy.training.scorecards.stepwise import DOWN, EITHER, UP, allows
 Term = tuple[BinTest, ...]
 """Tests that must all hold, in order."""
 
-_PAIR, _EACH_VALUE, _ONE_NUMBER, _EACH_PLACE = 4, 0.25, 5, 0.15
+_PAIR, _EACH_VALUE, _ONE_NUMBER, _EACH_PLACE = 4, 0.25, 5, 0.1
 """What a term must gain besides, in nats. The more there were to choose from, the more is luck."""
 _MOST_SINGLES, _MOST_PAIRS, _MOST_PARENTS = 30, 20, 16
 
@@ -29,7 +29,7 @@ def _price(column: Column, low: int, count: int) -> float:
     if isinstance(column, NumberBins):
         return place + _ONE_NUMBER * (1 < low < column.size - count)
     listed = 1 if column.ordered else max(min(count, column.size - count), 1)
-    return place + _EACH_VALUE * max(1, 1.8 * math.log(column.size / 5)) * (listed - 1)
+    return place + _EACH_VALUE * max(1, 2.2 * math.log(column.size / 5)) * (listed - 1)
 
 
 def _ranges(column: Column, has_blank: bool) -> list[tuple[int, int]]:

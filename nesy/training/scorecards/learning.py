@@ -29,7 +29,7 @@ from nesy.training.scorecards.stepwise import EITHER
 from nesy.training.scorecards.wording import place_of, plainest, with_round_thresholds
 
 LITERALS_FOR_A_CLASS = 20
-_LARGEST_SHIFT = 30
+_LARGEST_SHIFT, _IDLE = 30, 0.25
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -118,7 +118,8 @@ def chosen_card(
         entries += [CardLine(k, TRUE, EITHER, constant), *own]
     priors = {k: score.prior for k, score in found.items()}
     # Terms that only made up for a threshold's coarse place have nothing left to do.
-    needed = Card(_merged(entries), priors, examples, shifts).needed()
+    least = _IDLE * min(score.scale for score in found.values())
+    needed = Card(_merged(entries), priors, examples, shifts).needed(least)
     entries = _merged([*needed, *given])
     entries.sort(key=lambda x: (x.k, x.condition is not TRUE, place_of(x.condition, vocabulary)))
     return Card(entries, priors, examples, shifts)

@@ -18,7 +18,7 @@ from nesy.training.scorecards.binning import distinct_rows
 from nesy.training.scorecards.logistic import ClassOdds, Prior, hessian
 from nesy.training.scorecards.stepwise import DOWN, EITHER, UP, allows
 
-_MOST_SWEEPS, _SETTLED, _LEAST_GAIN = 25, 1e-4, 0.05
+_MOST_SWEEPS, _SETTLED = 25, 1e-4
 
 
 class CardLine(NamedTuple):
@@ -85,8 +85,8 @@ class Card:
                 break
         return points
 
-    def needed(self) -> list[CardLine]:
-        """The lines with their best points, less those that gain next to nothing given the rest."""
+    def needed(self, least: float) -> list[CardLine]:
+        """The lines with their best points, less those that gain under `least` nats."""
         points, kept = self.free, np.ones(len(self.entries), bool)
         for k, block in self.hessians(points).items():
             own, is_kept, inverse = (
@@ -96,7 +96,7 @@ class Card:
             )
             while len(places := np.flatnonzero(is_kept)[1:]):
                 gains = own[places] ** 2 / (2 * inverse.diagonal()[places])
-                if gains.min() > _LEAST_GAIN:
+                if gains.min() > least:
                     break
                 j = places[gains.argmin()]
                 own, is_kept[j] = own - inverse[j] * own[j] / inverse[j, j], False

@@ -21,7 +21,7 @@ from nesy.training.scorecards.stepwise import EITHER, Pool, Stepwise, allows
 _MOST_ROUNDS, _FIRST_MOVES, _MOST_MOVES = 14, 8, 16
 _LEAST_GAIN = 0.001
 """A round that gains a smaller share of the loss is idle. Two in a row end a class's search."""
-_LEAST_RIDGE, _MOST_RIDGE = 0.3, 16
+_LEAST_RIDGE, _MOST_RIDGE = 0.3, 24
 _AMPLE = 50
 """With fewer rows than these, prices and ridges shrink. Otherwise no term could pay its price."""
 
@@ -36,9 +36,9 @@ class ClassSearch:
         self._ranges, self._signs_of, grid = ranges, signs_of, ranges.grid
         totals = np.bincount(grid.labels == k, grid.weights, 2)
         self._nats = max(float(-xlogy(totals, totals / totals.sum()).sum()), 1e-3)
-        self._scale = min(float(totals.sum()) / _AMPLE, 1)
+        self.scale = min(float(totals.sum()) / _AMPLE, 1)
         self.terms: tuple[Term, ...] = ()
-        self.points, self.prior = np.array([constant]), Prior(self._scale)
+        self.points, self.prior = np.array([constant]), Prior(self.scale)
         self._design = np.ones((1, len(grid.labels)), np.float32)
         self.scores = self._design[0] * constant
         self._moves, self._turn, self._idle = _FIRST_MOVES, 0, 0
@@ -101,15 +101,18 @@ class ClassSearch:
         pull, curvature = task.derivatives(self.scores)
         own, left = hessian(self._design, curvature), min(misfit / self._nats, 0.99)
         # Where the classes are nearly apart, the rows have little curvature to set against a ridge.
-        most = min(_MOST_RIDGE * self._scale, own[0, 0] / (8 * (1 - left)))
+        most = min(_MOST_RIDGE * self.scale, own[0, 0] / (10 * (1 - left)))
         ridge = max(
-            min(self.prior.estimated(self.points, own).ridge, most), _LEAST_RIDGE * self._scale
+            min(self.prior.estimated(self.points, own).ridge, most), _LEAST_RIDGE * self.scale
         )
         self.prior = Prior(ridge := float(ridge))
         # Benjamini and Hochberg's price falls as more terms prove real, and Schwarz's rises with
         # the rows. Each is taken in part, since shrinkage makes a doubtful term do little harm.
         discoveries = max(math.log(self._ranges.choices / (3 * len(self.points))), 0)
-        entry = 0.6 * discoveries + 0.4 * math.log1p(own[0, 0] / (8 * ridge))
+        # The first terms pay more, so that a table of noise seldom gets any.
+        entry = (0.1 if self.terms else 0.6) * discoveries + 0.5 * math.log1p(
+            own[0, 0] / (8 * ridge)
+        )
         return Expansion(
             self.terms,
             self._design,
@@ -120,7 +123,7 @@ class ClassSearch:
             ridge,
             # Once little is left to explain, no term can gain much, though new rows would by it.
             entry * min(max(2 * left, 0.25), 1),
-            self._scale,
+            self.scale,
             self._signs_of,
         )
 

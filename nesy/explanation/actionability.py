@@ -90,10 +90,14 @@ class Attainable:
 
 
 class Actions(NamedTuple):
-    """The values that advice keeps to, and `wider` ones for a row that none of those can help."""
+    """The values that advice keeps to, and `wider` ones for a row that none of those can help.
+
+    Reasons go by `references`, which a table's range does not limit: it may have only refusals.
+    """
 
     usual: Mapping[str, Attainable]
     wider: Mapping[str, Attainable]
+    references: Mapping[str, Attainable]
     groups: tuple[OneHot, ...]
 
 
@@ -114,7 +118,8 @@ def actions_for(predictions: Predictions) -> Actions:
         else:
             pair = _categories_shown(concept, cells, named[name])
         usual[name], wider[name] = pair
-    return Actions(usual, wider, _groups_among(predictions, predictions.cells))
+    references = {n: wider[n] if x.range.high < LARGEST else x for n, x in usual.items()}
+    return Actions(usual, wider, references, _groups_among(predictions, predictions.cells))
 
 
 def _is_converted(theory: Theory) -> bool:

@@ -43,19 +43,21 @@ class ScoreExplainer:
         meeting = meeting.reshape(len(box), len(self.leaves.cubes))
         missed = (~meeting).sum(axis=0)
         stakes = [goal.deciding(self._bounds(missed == ~own, goal.margins)) for own in meeting]
-        kept, is_minimal = [], True
-        for done, axis in enumerate(np.argsort(stakes, kind="stable").tolist()):
-            wider = [*box[:axis], self.everywhere[axis], *box[axis + 1 :]]
-            share = budget.share(min(1, 3 / (len(box) - done)))
-            try:
-                is_needed = self._found(wider, missed == ~meeting[axis], goal, share) is not None
-            except LimitError:
-                is_needed, is_minimal = True, False
-            if is_needed:
-                kept.append(axis)
-            else:
-                box, missed = wider, missed - ~meeting[axis]
-        return tuple(self.grid.columns[axis].concept.name for axis in sorted(kept)), is_minimal
+        kept, doubtful = list[int](), np.argsort(stakes, kind="stable").tolist()
+        for _ in range(2):  # The hard columns get what time the easy ones leave.
+            waiting, doubtful = doubtful, []
+            for done, axis in enumerate(waiting):
+                wider = [*box[:axis], self.everywhere[axis], *box[axis + 1 :]]
+                share = budget.share(min(1, 3 / (len(waiting) - done)))
+                try:
+                    if self._found(wider, missed == ~meeting[axis], goal, share) is None:
+                        box, missed = wider, missed - ~meeting[axis]
+                    else:
+                        kept.append(axis)
+                except LimitError:
+                    doubtful.append(axis)
+        names = (self.grid.columns[axis].concept.name for axis in sorted(kept + doubtful))
+        return tuple(names), not doubtful
 
     def find(self, box: Box, goal: Margins, budget: Budget) -> Box | None:
         """A part of the box in which some input has one of the goal's answers, if any has."""

@@ -57,7 +57,7 @@ class Searches:
         self._grid = self._scored.grid if self._scored else grid_for(theory, groups)
         self._usual = Moves(self._grid, actions.usual, groups, question)
         self._wider = Moves(self._grid, actions.wider, groups, question)
-        self._free = Moves(self._grid, actions.usual, groups, Question(outputs))
+        self._free = Moves(self._grid, actions.references, groups, Question(outputs))
         self._sufficient: dict[Hashable, tuple[tuple[str, ...], bool]] = {}
         self._changed: dict[Hashable, tuple[tuple[World, ...], bool]] = {}
 
@@ -80,23 +80,24 @@ class Searches:
         names, is_minimal = self._sufficient[kind]
         if question.toward is not None and said[question.outputs[0]] == question.toward:
             return Searched(names, (), is_minimal)
-        changes, is_finished = self._changes(row, said, self._usual, self._seconds / 2)
+        budget = Budget(self._seconds / 2)
+        changes, is_finished = self._changes(row, said, self._usual, budget)
         if changes or self._actions.usual == self._actions.wider:
             return Searched(names, changes, is_minimal and is_finished)
-        changes, is_finished = self._changes(row, said, self._wider, self._seconds / 4)
+        changes, is_finished = self._changes(row, said, self._wider, budget)
         return Searched(names, changes, is_minimal and is_finished, is_unusual=bool(changes))
 
     def _changes(
-        self, row: World, said: World, moves: Moves, seconds: float
+        self, row: World, said: World, moves: Moves, budget: Budget
     ) -> tuple[tuple[World, ...], bool]:
         # The search of scores keeps only the change that is nearest to the row's own numbers.
         key = id(moves), tuple(row.values()) if self._scored else self._kind(row)
         if key not in self._changed and self._scored:
-            self._changed[key] = recourse(self._scored, row, said, moves, Budget(seconds))
+            self._changed[key] = recourse(self._scored, row, said, moves, budget)
         elif key not in self._changed:
             explainer, lock = self._rules_for(row)
             with lock:
-                self._changed[key] = explainer.changes(row, said, moves, Budget(seconds))
+                self._changed[key] = explainer.changes(row, said, moves, budget)
         return self._changed[key]
 
     def reasons(
@@ -126,7 +127,8 @@ class Searches:
         return found
 
     def _escape(self, said: World, row: World) -> World | None:
-        return next(iter(self._changes(row, said, self._free, self._seconds / 4)[0]), None)
+        changes, _ = self._changes(row, said, self._free, Budget(self._seconds / 4))
+        return next(iter(changes), None)
 
     @cached_property
     def _joint(self) -> list[Cube]:

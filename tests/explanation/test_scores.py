@@ -122,6 +122,12 @@ def test_reasons_are_the_points_lost_with_pairs_shared():
     assert nesy.explain(CARD, table, row=0, fixed="late", only_down="years").reasons == why.reasons
 
 
+def test_a_table_of_refusals_alone_has_the_same_reasons():
+    [why, *_] = nesy.explain(CARD, pd.DataFrame([ROW] * 20))
+    assert why.reasons == nesy.explain(CARD, ROW).reasons
+    assert why.reasons[0].column == "late"
+
+
 def test_a_fact_that_helped_is_no_reason_though_it_is_in_a_pair():
     card = "y = no scores 9 - 5 * (x > 1) + 2 * (x > 1 and z > 1) - 8 * (x <= 1 and w > 1). "
     why = nesy.explain(card + "y = yes scores 0.", {"x": 2, "z": 2, "w": 0})

@@ -13,7 +13,7 @@ import numpy as np
 
 from nesy.base.options import option
 from nesy.data.crisp import heads_of
-from nesy.errors import InputError, InputWarning, counted, listed, warn
+from nesy.errors import InputError, InputWarning, LimitError, counted, listed, warn
 from nesy.fitting.moved_scores import check_movable, with_moved_constant
 from nesy.fitting.options import no_learning
 from nesy.fitting.rulebook import RulebookLearner
@@ -115,7 +115,7 @@ class OperatingPoint:
         name = class_text(theory.outputs[theory.outputs.names[0]].values[self.positive])
         held = [] if _has_scores(theory) else self._to_change(model)
         if self.kind == "recall" and not self._reaches(model, examples):
-            cause = "The requirements" if held else "Rules that it may not change"
+            cause = "The requirements" if held else "The written and required rules"
             raise InputError(
                 f"No cut-off finds {self.number:.1%} of the rows that are {name}. {cause} let it "
                 f"find {self._recall(model, examples):.1%} at most. Ask for less, or loosen them."
@@ -123,8 +123,8 @@ class OperatingPoint:
         if held:
             warn(
                 f"The requirements keep {counted(len(held), 'rule')} from following the cut-off: "
-                f"rule {listed(place + 1 for place in held)}. A property of the probability, as in "
-                "monotone(probability(y = bad), debt), holds at every cut-off."
+                f"rule {listed(place + 1 for place in held)}. If one of them is monotone or "
+                "independent, claim that of the probability, and it will hold at every cut-off."
             )
 
     def _recall(self, model: Model, examples: Examples) -> float:
@@ -160,11 +160,15 @@ class OperatingPoint:
         found, fold_of = [], folds_of(examples.labels, groups, options.seed, _FOLDS)
         for unseen in (fold_of == fold for fold in range(_FOLDS)):
             seen = examples[~unseen]
-            if is_positive[unseen].any() and len(np.unique(seen.labels)) == 2:
+            if not is_positive[unseen].any() or len(np.unique(seen.labels)) < 2:
+                continue
+            try:
                 with warnings.catch_warnings(action="ignore", category=InputWarning):
                     probs = self._probs(self.learner.learn(seen), examples)
-                parts = (self._positives(probs[x], examples[x]) for x in (~unseen, unseen))
-                found.append((next(parts), next(parts)))
+            except LimitError:  # A fold only measures, and must not fail a fit that succeeded.
+                continue
+            new = self._positives(probs[unseen], examples[unseen])
+            found.append((self._positives(probs[~unseen], seen), new))
         return found
 
     def _by_cost(self, model: Model, examples: Examples) -> float:
@@ -208,12 +212,12 @@ class OperatingPoint:
             moved = with_moved_constant(theory, scoring, cutoff.positive, probability)
             return replace(model, decider=moved)
         waiting = self._to_change(model)
-        if not waiting or self._is_proved(whole := _with_other_classes(model, waiting)):
+        if not waiting or self.is_proved(whole := _with_other_classes(model, waiting)):
             return whole if waiting else model
         # One change may make room for another, so those that failed are tried again.
         while True:
             for place in list(before := tuple(waiting)):
-                if self._is_proved(changed := _with_other_classes(model, [place])):
+                if self.is_proved(changed := _with_other_classes(model, [place])):
                     model = changed
                     waiting.remove(place)
             if len(waiting) == len(before):
@@ -229,7 +233,8 @@ class OperatingPoint:
         is_wrong = is_positive != (probs >= fitted.cutoff.probability)
         return np.flatnonzero(self._is_free(theory) & is_wrong).tolist()
 
-    def _is_proved(self, model: Model) -> bool:
+    def is_proved(self, model: Model) -> bool:
+        """Whether it has every required property."""
         required = self.learner.options.required
         return required is None or all(verdict.proved for verdict in verify(model, required))
 

@@ -42,9 +42,8 @@ def fit_all(learner: RulebookLearner) -> tuple[Model, list[Verdict]]:
         try:
             model, verdicts = certified(model, options.required)
         except NesyError as error:
-            if point is None:
+            if point is None or not point.is_proved(learnt):
                 raise
-            certified(learnt, options.required)  # If this raises, the cut-off is not to blame.
             raise type(error)(f"{error}\n{_CLASH}") from None
     assert model.fitted is not None
     warn_of_unpredicted(

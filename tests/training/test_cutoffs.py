@@ -1,5 +1,6 @@
 """A cut-off changes decisions, exactly as asked, and no probability."""
 
+import re
 from itertools import product
 
 import numpy as np
@@ -149,6 +150,17 @@ def test_a_requirement_wins_in_a_rulebook():
     assert (found.predict(GRID[GRID.a == 0]) == "good").all()
     with pytest.raises(nesy.InputError, match="No cut-off finds 100.0%.* The requirements let"):
         nesy.RuleClassifier(cutoff="recall=1", require=require).fit(*table_of(600))
+
+
+def test_a_learnt_scorecard_keeps_its_requirements_and_whole_points():
+    require = "property safe: a = 0 -> y = good. property m: monotone(probability(y = bad), c)."
+    options, (X, y) = {"reasoner": "linear", "points": 5, "require": require}, table_of(1000)
+    found = nesy.RuleClassifier(cutoff="recall=0.8", **options).fit(X, y)
+    probs = nesy.RuleClassifier(**options).fit(X, y).predict_proba(GRID)
+    assert (found.predict_proba(GRID) == probs).all()
+    assert all(verdict.proved for verdict in nesy.verify(found, require))
+    assert re.search(r"y = good scores -?\d+\.$", found.rules_, re.MULTILINE)
+    assert 0.75 < recall_of(found, *table_of(20_000, seed=1)) < 0.95
 
 
 def test_a_clash_with_written_scores_is_named():

@@ -28,8 +28,11 @@ _BEAM, _MOST_CONDITIONS, _TRIED = 3, 3, 256
 _SURPLUS, _MARGIN = 1.3, 2.5
 """Nats: what a literal costs besides its name, and what the first ranking rule must gain on top.
 With these, noise earns a rule in about one table of a hundred."""
+_FEWEST_CHOICES = 20
 _LARGE = 6
 """Log loss tells groups apart with fewer rows than errors do, so prices rise this much later."""
+_LEAST_SHARE = 1e-3
+"""Of the labels' entropy, which a literal must explain. Or else lists would grow with the rows."""
 
 Book = list[list[Line]]
 """The lines of each zone."""
@@ -59,9 +62,9 @@ class Search:
         witnesses = witnesses_of(examples, self.columns.bins, deciding, classes)
         totals = np.bincount(examples.labels, examples.evidence * (deciding != ABSTAIN), classes)
         totals = totals * witnesses
-        price = (_SURPLUS + math.log(max(self.columns.choices, 20))) * dearness(
-            (totals.sum() - totals.max()) / _LARGE
-        )
+        price = _SURPLUS + math.log(max(self.columns.choices, _FEWEST_CHOICES))
+        price *= dearness((totals.sum() - totals.max()) / _LARGE)
+        price = max(price, _LEAST_SHARE * float(code_length(totals)))
         class_weights = np.ones(classes) if goal.class_weights is None else goal.class_weights
         self.zones = Zones(theory, examples, limits, class_weights, witnesses, price, deciding)
         most_rules = MOST_RULES if goal.max_rules is None else goal.max_rules

@@ -44,6 +44,8 @@ def distil(
     labels = pd.Series(said.ravel(), name=name)
     test, train = np.split(np.random.default_rng(random_state).permutation(len(X)), [len(X) // 5])
     rules = RuleClassifier(max_literals=max_literals, random_state=random_state, **options)
+    # The frequencies are of the box's answers, and no risks, so only a cut-off needs them ranked.
+    rules._ranks = rules.cutoff is not None
     rules.fit(_safe_indexing(X, train), labels.iloc[train])
     # A held-out row may have a blank that the others lack. No answer there is a disagreement.
     model = as_model(rules)

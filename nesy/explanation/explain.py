@@ -125,7 +125,8 @@ def shorten(model: ModelLike, *, seconds: float = MINIMISING_SECONDS) -> Model:
 
     No rule and no condition of them can go, unless `seconds` ran out, which gives a warning. A
     score only loses terms that repeat or are constant, so its points stay. The result is a model of
-    rules alone, with no encoder and no training counts.
+    rules alone, with no encoder and no training counts. So a rulebook's probabilities are lost,
+    and rules that only rank go, with a warning.
     """
     check_seconds(seconds)
     model = as_model(model)
@@ -134,6 +135,11 @@ def shorten(model: ModelLike, *, seconds: float = MINIMISING_SECONDS) -> Model:
     short, finished = shortened(with_fewer_terms(theory), Budget(seconds))
     if not finished:
         warn(f"These rules decide alike, but more than {seconds:g} seconds may find shorter ones.")
+    if model.fitted and model.fitted.counts is not None and len(short.rules) < len(theory.rules):
+        warn(
+            "These rules keep the model's decisions, but not its probabilities: rules that only "
+            "tell risks apart are gone. Keep the whole model to rank rows or to move a cut-off."
+        )
     short = without_unread_cells(short) if model.fitted else short
     fitted = model.fitted and replace(model.fitted, counts=None, rows=None, inputs=None)
     return Model(short, fitted)

@@ -78,6 +78,8 @@ class RuleClassifier(ClassifierMixin, BaseEstimator):
         random_state: the same seed gives the same rules.
     """
 
+    _ranks = True
+
     def __init__(
         self,
         *,
@@ -148,6 +150,7 @@ class RuleClassifier(ClassifierMixin, BaseEstimator):
             points=self.points,
             cutoff=self.cutoff,
             positive=self.positive,
+            ranks=self._ranks,
         )
         reading = self._reading()
         table = self._table(X, cell_options(reading, options.written), reset=True)

@@ -52,6 +52,8 @@ class RuleOptions:
     points: int | None = None
     cutoff: float | str | None = None
     positive: Any = None
+    ranks: bool = True
+    """Whether a rulebook also gets rules that change only probabilities."""
 
     def __post_init__(self) -> None:
         check_counts(0, max_rules=self.max_rules, max_literals=self.max_literals, seed=self.seed)

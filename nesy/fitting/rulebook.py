@@ -62,7 +62,10 @@ class RulebookLearner:
             return self.written
         if self.requirements is None:
             theory = learn(self.written, examples, self.goal)
-            return ranked(theory, examples, self.goal, Limits.after(self.written, theory))
+            limits = Limits.after(self.written, theory)
+            return ranked(theory, examples, self.goal, limits) if self.options.ranks else theory
+        if not self.options.ranks and not self.requirements.on_probabilities:
+            return self.requirements.learn(examples, self.goal)
 
         def verdicts(theory: Theory) -> list[Verdict]:
             return verify(self._model_of(theory, examples), self.options.required)

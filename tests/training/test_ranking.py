@@ -65,6 +65,18 @@ def test_groups_with_one_majority_get_a_rule_that_is_no_fault():
     np.testing.assert_allclose(risks, [0.02, 0.4], atol=0.04)
     assert "redundant" not in {finding.kind for finding in nesy.check_rules(classifier)}
     assert "redundant" in {finding.kind for finding in nesy.check_rules(classifier.theory())}
+    with pytest.warns(nesy.InputWarning, match="decisions, but not its probabilities"):
+        assert len(nesy.shorten(classifier).theory().rules) == 1
+
+
+def test_distilled_rules_only_decide():
+    table, labels = borrowers(2000, shift=-3)
+    ranked, distilled = (
+        nesy.RuleClassifier().fit(table, labels),
+        nesy.distil(lambda _: labels, table),
+    )
+    assert "redundant" in {finding.kind for finding in nesy.check_rules(ranked.theory())}
+    assert "redundant" not in {finding.kind for finding in nesy.check_rules(distilled.theory())}
 
 
 @pytest.mark.parametrize("shift", [0, -4.4])

@@ -13,13 +13,13 @@ from nesy.data.tree_sums import float_totals
 from nesy.logic.formula import (
     NEGATIONS,
     ORDERS,
+    ClassShare,
     Comparison,
     Count,
     FloatScore,
     Formula,
     Literal,
     Score,
-    Softmax,
     all_of,
     names_in,
 )
@@ -75,7 +75,7 @@ def _holding(
             return _tested(node, cells[node.concept])
         if isinstance(node, Comparison):
             return _compared(node, cells, rows)
-        if isinstance(node, Softmax):
+        if isinstance(node, ClassShare):
             cases, case_of = np.unique(np.stack(args, axis=1), axis=0, return_inverse=True)
             return np.array([node.of(case) for case in cases.tolist()])[case_of.ravel()]
         if node.op == "highest":

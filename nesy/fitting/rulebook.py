@@ -30,7 +30,7 @@ from nesy.training.cegis.learning import Requirements
 from nesy.training.decision_lists.learning import Goal, learn
 from nesy.training.decision_lists.thresholds import roundest_moment
 from nesy.training.examples import Examples
-from nesy.training.ranking.lists import Limits
+from nesy.training.ranking.lists import ListLimits
 from nesy.training.ranking.required import learn_required
 from nesy.training.ranking.search import ranked
 
@@ -62,7 +62,7 @@ class RulebookLearner:
             return self.written
         if self.requirements is None:
             theory = learn(self.written, examples, self.goal)
-            limits = Limits.after(self.written, theory)
+            limits = ListLimits.after(self.written, theory)
             return ranked(theory, examples, self.goal, limits) if self.options.ranks else theory
         if not self.options.ranks and not self.requirements.on_probabilities:
             return self.requirements.learn(examples, self.goal)

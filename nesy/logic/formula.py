@@ -156,7 +156,7 @@ class FloatScore:
 
 
 @dataclass(frozen=True, slots=True, eq=False, repr=False)
-class Softmax:
+class ClassShare:
     """The probability of the first of several classes, whose scores are `args`.
 
     A class's logit is `slope` times its score in points, plus its intercept. Only a proof
@@ -181,7 +181,7 @@ class Softmax:
 
 MILLION = 10**6
 AnyScore = Score | FloatScore
-Formula = Literal | Comparison | Connective | Count | Score | FloatScore | Softmax
+Formula = Literal | Comparison | Connective | Count | Score | FloatScore | ClassShare
 TRUE = Connective("and", ())
 FALSE = Connective("or", ())
 
@@ -291,7 +291,7 @@ def evaluate(formulas: Sequence[Formula], world: World) -> list[bool]:
             return node.constant + sum(compress(node.weights, args))
         if isinstance(node, FloatScore):
             return node.floats.total(node.constant, compress(node.weights, args))
-        if isinstance(node, Softmax):
+        if isinstance(node, ClassShare):
             return node.of(args)
         if node.op == "highest" and isinstance(first := node.args[0], FloatScore):
             args = [*first.floats.compared(args)]

@@ -74,12 +74,12 @@ def groups_for(rows: CheckedRows, claim: Independent) -> tuple[Groups, ...]:
     named = {subject} if isinstance(subject, str) else outputs_in([subject])
     found = []
     for column in claim.columns:
-        names, codes = _binned(rows.cells[column], theory.vocabulary[column], 4)
+        names, codes = grouped(rows.cells[column], theory.vocabulary[column], 4)
         reported, sizes = np.unique(codes, return_counts=True)
         if len(reported) > _MOST_SHOWN:  # Among many groups, a small one could identify a person.
             reported = reported[sizes >= _FEWEST_ROWS]
         others = (name for name in columns_read(theory) if name not in claim.columns)
-        binned = {x: _binned(rows.cells[x], theory.vocabulary[x], 16)[1] for x in others}
+        binned = {x: grouped(rows.cells[x], theory.vocabulary[x], 16)[1] for x in others}
         scores = {name: _predictability(bins, codes) for name, bins in binned.items()}
         ranked = sorted(scores.items(), key=lambda pair: -pair[1])
         proxies = {name: round(score, 4) for name, score in ranked if score >= _TELLING}
@@ -103,7 +103,7 @@ def groups_for(rows: CheckedRows, claim: Independent) -> tuple[Groups, ...]:
     return tuple(found)
 
 
-def _binned(cells: Cells, concept: Concept, most: int) -> tuple[list[str], np.ndarray]:
+def grouped(cells: Cells, concept: Concept, most: int) -> tuple[list[str], np.ndarray]:
     """Names, of which the last is for missing, and each row's place among them."""
     if isinstance(cells, Categories):
         names = [*map(value_text, cells.values), "missing"]

@@ -19,13 +19,13 @@ from nesy.logic.formula import (
     FALSE,
     MILLION,
     AnyScore,
+    ClassShare,
     Comparison,
     Connective,
     FloatScore,
     Formula,
     Literal,
     Score,
-    Softmax,
     all_of,
     any_of,
     fold,
@@ -202,7 +202,7 @@ class _Shares:
         values = [value, *(other for other in scoring.scores if other != value)]
         links = [scoring.links.get(x) for x in values]
         zero = replace(scoring.scores[value], constant=0, weights=(), args=())
-        self._softmax = Softmax(
+        self._softmax = ClassShare(
             exact(scoring.slope),
             tuple(exact(link.intercept) if link else Fraction(0) for link in links),
             tuple(

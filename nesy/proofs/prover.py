@@ -22,10 +22,10 @@ from nesy.logic.abstention import accepted
 from nesy.logic.cells import as_cells
 from nesy.logic.formula import (
     TRUE,
+    ClassShare,
     FloatScore,
     Formula,
     Literal,
-    Softmax,
     all_of,
     describing,
     names_in,
@@ -393,7 +393,9 @@ def _exported(title: str, duty: Obligation, restated: Restatement) -> str:
     asserted = [*map(encoding.term, formulas), *encoding.switches]
     relation = duty.theory.relation
     caveat = [] if relation in _UNREPLAYED else [f"; These rules {RELATIONS[relation]}."]
-    if any(isinstance(x, FloatScore | Softmax) for x in walk([*formulas, *duty.theory.formulas])):
+    if any(
+        isinstance(x, FloatScore | ClassShare) for x in walk([*formulas, *duty.theory.formulas])
+    ):
         caveat.append("; Rounding and the softmax are only bounded here, so sat shows nothing.")
     return "\n".join(
         [

@@ -13,13 +13,13 @@ from nesy.logic.cells import missing_codes
 from nesy.logic.dates import SPANS
 from nesy.logic.formula import (
     NEGATIONS,
+    ClassShare,
     Comparison,
     Count,
     FloatScore,
     Formula,
     Literal,
     Score,
-    Softmax,
 )
 from nesy.logic.numerals import LARGEST
 from nesy.logic.theory import Theory, selection
@@ -221,7 +221,7 @@ class Encoding:
             return _sum([_real(node.constant), *(f"(ite {x} {_real(w)} 0.0)" for x, w in pairs)])
         if isinstance(node, FloatScore):
             return self._rounded_sum(node, args)
-        if isinstance(node, Softmax):
+        if isinstance(node, ClassShare):
             return self.flag("Real", "a softmax, which is not linear, and so is left free")
         match node.op:
             case "highest":

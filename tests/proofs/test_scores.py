@@ -48,7 +48,7 @@ def changing(owner, name, change):
 
 BREAKS = {
     "a factor leaves inputs out": (factors, "_rest", lambda *_: []),
-    "the upper bound is the lower": changing(sums.Difference, "bounds", lambda x: (x[0], x[0])),
+    "the upper bound is the lower": changing(sums.Margin, "bounds", lambda x: (x[0], x[0])),
     "a step is skipped": (steps, "pairwise", lambda cells: pairwise(cells[1:])),
     "a lead never falls": (inequalities.Gain, "bounds", lambda *_: (0, 0)),
     "the odds are halved": changing(inequalities.Odds, "terms", lambda x: x / 2),

@@ -7,7 +7,13 @@ looks for an input on which the two ways round differ. One that it finds is repl
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from nesy.alignment.definitions.translations import Link, are_alike, can_take, link_to, spelt_by
+from nesy.alignment.definitions.translations import (
+    Correspondence,
+    are_alike,
+    can_take,
+    link_to,
+    spelt_by,
+)
 from nesy.base.budget import Budget
 from nesy.base.names import fresh_name
 from nesy.errors import InputError, listed, suggestion
@@ -60,12 +66,14 @@ class Square:
         return all(are_alike(x, self.human_answers[y]) for y, x in self.translated_answers.items())
 
 
-def paired(own: Sequence[str], human: Sequence[str], links: Mapping[str, Link]) -> list[Link]:
+def paired(
+    own: Sequence[str], human: Sequence[str], links: Mapping[str, Correspondence]
+) -> list[Correspondence]:
     """A link to each of the person's outputs. One output on each side needs no common name."""
     if len(own) == len(human) == 1:
-        link = links.get(own[0], Link(own[0], own[0], {}))
+        link = links.get(own[0], Correspondence(own[0], own[0], {}))
         if link.target in (own[0], human[0]) or human[0] == UNNAMED:
-            return [Link(own[0], human[0], link.values)]
+            return [Correspondence(own[0], human[0], link.values)]
     found = [link_to(name, links) for name in human]
     if strays := [link.target for link in found if link.source not in own]:
         raise InputError(
@@ -75,7 +83,7 @@ def paired(own: Sequence[str], human: Sequence[str], links: Mapping[str, Link]) 
     return found
 
 
-def answer_for(human: Theory | None, link: Link, value: Value | None) -> Value | None:
+def answer_for(human: Theory | None, link: Correspondence, value: Value | None) -> Value | None:
     """The model's answer in the person's terms."""
     return link(value) if human is None else spelt_by(human.outputs[link.target], link(value))
 
@@ -85,7 +93,7 @@ class CommutingDiagram:
         self,
         setting: Setting,
         human: Theory,
-        links: Mapping[str, Link],
+        links: Mapping[str, Correspondence],
         assuming: str | None,
         strict: bool,
     ) -> None:
@@ -136,7 +144,7 @@ class CommutingDiagram:
             link.check(concepts[name])
         return Vocabulary(concepts.values())
 
-    def _cases(self, link: Link) -> Iterator[tuple[Formula, Formula | None]]:
+    def _cases(self, link: Correspondence) -> Iterator[tuple[Formula, Formula | None]]:
         """Cases that cover the source, each with what the person sees, or None if unreadable."""
         source, target = self._vocabulary[link.source], self._human.vocabulary[link.target]
         copy, is_untyped = self._copies[target.name], target.name in self._untyped[1]
@@ -170,7 +178,7 @@ class CommutingDiagram:
         else:
             yield rest, None
 
-    def _seen(self, link: Link, value: Value | None) -> Value | None:
+    def _seen(self, link: Correspondence, value: Value | None) -> Value | None:
         return spelt_by(self._human.vocabulary[link.target], link(value))
 
     def _differing(self) -> Formula:
@@ -249,7 +257,7 @@ class CommutingDiagram:
         )
 
 
-def check_names(setting: Setting, links: Mapping[str, Link]) -> None:
+def check_names(setting: Setting, links: Mapping[str, Correspondence]) -> None:
     """Bare rules list only the columns that they read, so any other name may be a column too."""
     own, fitted = setting.theory, setting.fitted
     known = [*own.vocabulary.names, *own.outputs.names, *(fitted.ignored.names if fitted else ())]
@@ -260,7 +268,7 @@ def check_names(setting: Setting, links: Mapping[str, Link]) -> None:
         )
 
 
-def _source_for(link: Link, target: Concept) -> Concept:
+def _source_for(link: Correspondence, target: Concept) -> Concept:
     """A column of which only the translation, or else the person, says what it holds."""
     if not (keys := link.listed):
         return Concept(link.source, () if callable(link.values) else target.values, open=True)

@@ -21,7 +21,7 @@ from nesy.alignment.definitions.commuting_diagram import (
     paired,
 )
 from nesy.alignment.definitions.translations import (
-    Link,
+    Correspondence,
     are_alike,
     can_take,
     is_torch_module,
@@ -126,7 +126,7 @@ class _Squares:
         self,
         model: Model | Predictor | RowFunction,
         human: Theory | RowFunction,
-        links: Mapping[str, Link],
+        links: Mapping[str, Correspondence],
         function: RowFunction | None,
         rows: Any,
         reading: Mapping[str, Any] | None,

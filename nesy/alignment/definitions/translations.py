@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, eq=False)
-class Link:
+class Correspondence:
     """`target` has the value of `source`, through `values`. One that is not listed is kept."""
 
     source: str
@@ -40,14 +40,14 @@ class Link:
             concept.checked(value)
 
 
-def links_in(given: Any, argument: str) -> dict[str, Link]:
+def links_in(given: Any, argument: str) -> dict[str, Correspondence]:
     """By source, from `{name: new name}`, `{name: values}` or `{name: (new name, values)}`."""
     if not isinstance(given := {} if given is None else given, Mapping):
         raise InputError(
             f"{argument} takes a dict such as {{'x1': 'one', 'y': ('even', {{0: False, 1: True}})}}"
             f", not {type(given).__name__}."
         )
-    links: dict[str, Link] = {}
+    links: dict[str, Correspondence] = {}
     sources: dict[str, str] = {}
     for source, entry in given.items():
         parts: Any = entry
@@ -68,11 +68,13 @@ def links_in(given: Any, argument: str) -> dict[str, Link]:
                 f"In {argument}, both {other!r} and {source!r} become {parts[0]!r}. Give each a "
                 "name of its own."
             )
-        links[source] = Link(source, *parts)
+        links[source] = Correspondence(source, *parts)
     return links
 
 
-def link_to(target: str, links: Mapping[str, Link], argument: str = "the translation") -> Link:
+def link_to(
+    target: str, links: Mapping[str, Correspondence], argument: str = "the translation"
+) -> Correspondence:
     """A name that nothing becomes stands for itself, unless it has become another."""
     for link in links.values():
         if link.target == target:
@@ -82,7 +84,7 @@ def link_to(target: str, links: Mapping[str, Link], argument: str = "the transla
             f"In {argument}, {target!r} becomes {links[target].target!r}, and nothing becomes "
             f"{target!r}, which is needed. Say what does."
         )
-    return Link(target, target, {})
+    return Correspondence(target, target, {})
 
 
 def value_of(given: Any) -> Value | None:

@@ -219,9 +219,9 @@ def require_probabilities(model: Model) -> None:
     from_table = model.fitted is not None and not model.encodes_table
     if from_table or any(concept.gaps is not None for concept in theory.vocabulary):
         raise InputError(
-            "This model reads a table's cells, which have no probabilities: its scores are the "
-            "deciding rule's training frequencies. Prove its decisions with verify, or fit a "
-            f"model that predicts concepts, with {option('concepts')}."
+            "This model reads a table's cells, which have no probabilities. To bound its own, "
+            "verify a property such as probability(y = bad) <= 0.3. Or fit a model that predicts "
+            f"concepts, with {option('concepts')}."
         )
     theory.vocabulary.require_closed("Bounding a probability")
     if model.traits.dependent:

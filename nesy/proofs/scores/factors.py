@@ -18,7 +18,7 @@ from nesy.simplify.cubes import Cube
 
 
 @dataclass(frozen=True, eq=False)
-class Factor:
+class Piecewise:
     """Entry `i` has `values[i]` where the two cubes at `places[:, i]` meet. They may be one cube.
 
     Every input is in just one entry.
@@ -29,16 +29,16 @@ class Factor:
     values: np.ndarray
 
     @staticmethod
-    def of(entries: Sequence[tuple[Cube, float]]) -> "Factor":
+    def of(entries: Sequence[tuple[Cube, float]]) -> "Piecewise":
         places = np.tile(np.arange(len(entries)), (2, 1))
-        return Factor(
+        return Piecewise(
             [cube for cube, _ in entries], places, np.array([x for _, x in entries], float)
         )
 
-    def divided(self, divisor: int) -> "Factor":
+    def divided(self, divisor: int) -> "Piecewise":
         return replace(self, values=self.values / divisor)
 
-    def is_like(self, other: "Factor") -> bool:
+    def is_like(self, other: "Piecewise") -> bool:
         """Whether they have the same values, as a tree and its copy for a second row do."""
         return np.array_equal(self.values, other.values)
 
@@ -64,7 +64,7 @@ class _CubeIndex:
         return (1 << self._count) - 1 ^ apart
 
 
-def factors_of(score: AnyScore, cells: Cells, budget: Budget) -> list[Factor]:
+def factors_of(score: AnyScore, cells: Cells, budget: Budget) -> list[Piecewise]:
     """One for each run of terms that exclude one another, so that each is one addition."""
     runs: list[list[tuple[Cube, float]]] = []
     index = _CubeIndex()
@@ -79,7 +79,9 @@ def factors_of(score: AnyScore, cells: Cells, budget: Budget) -> list[Factor]:
         index.add(cube)
     fulls = [axis.full for axis in cells.grid.axes]
     rests = (_rest([cube for cube, _ in run], fulls, budget) for run in runs)
-    return [Factor.of(run + [(x, 0) for x in rest]) for run, rest in zip(runs, rests, strict=True)]
+    return [
+        Piecewise.of(run + [(x, 0) for x in rest]) for run, rest in zip(runs, rests, strict=True)
+    ]
 
 
 def _rest(cubes: list[Cube], fulls: Sequence[int], budget: Budget) -> Iterator[Cube]:
@@ -105,7 +107,7 @@ def _rest(cubes: list[Cube], fulls: Sequence[int], budget: Budget) -> Iterator[C
                 break
 
 
-def subtracted(first: Factor, second: Factor) -> Factor | None:
+def subtracted(first: Piecewise, second: Piecewise) -> Piecewise | None:
     """Two of `factors_of` as one, if they have the same cubes, or are one tree on two rows."""
     if first.cubes == second.cubes:
         return replace(first, values=first.values - second.values)
@@ -117,10 +119,10 @@ def subtracted(first: Factor, second: Factor) -> Factor | None:
     pairs = [(i, j) for i, cube in enumerate(first.cubes) for j in bits(index.meeting(cube))]
     own, other = np.array(pairs).T
     places = np.stack([own, other + len(first.cubes)])
-    return Factor(first.cubes + second.cubes, places, first.values[own] - second.values[other])
+    return Piecewise(first.cubes + second.cubes, places, first.values[own] - second.values[other])
 
 
-def by_column(factors: Sequence[Factor], cells: Cells) -> list[Factor]:
+def by_column(factors: Sequence[Piecewise], cells: Cells) -> list[Piecewise]:
     """Those that read one column alone are added up, so that the bound on them is exact."""
     merged, by_axis = [], dict[int, list[float]]()
     for factor in factors:
@@ -137,5 +139,5 @@ def by_column(factors: Sequence[Factor], cells: Cells) -> list[Factor]:
         masks: dict[float, int] = defaultdict(int)
         for cell, value in enumerate(values):
             masks[value] |= 1 << cell
-        merged.append(Factor.of([({axis: mask}, value) for value, mask in masks.items()]))
+        merged.append(Piecewise.of([({axis: mask}, value) for value, mask in masks.items()]))
     return merged

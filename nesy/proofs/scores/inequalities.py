@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nesy.logic.formula import MILLION, Softmax
+from nesy.logic.formula import MILLION, ClassShare
 from nesy.proofs.scores.boxes import Box
-from nesy.proofs.scores.sums import Difference, Split, Sum
+from nesy.proofs.scores.sums import Margin, Split, Sum
 
 _MARGIN = 1e-9
 """A relative allowance for the rounding of exponentials, far above what it is."""
@@ -21,7 +21,7 @@ class Inequality(ABC):
     def bounds(self, box: Box) -> tuple[float, float]: ...
 
     @abstractmethod
-    def directions(self) -> Sequence[tuple[Difference, bool]]:
+    def directions(self) -> Sequence[tuple[Margin, bool]]:
         """What the quantity is made of, and whether it rises with each."""
 
     def settled(self, totals: Sequence[float]) -> bool | None:
@@ -29,7 +29,7 @@ class Inequality(ABC):
         return None
 
     def split(self, box: Box, upward: bool) -> Split | None:
-        def width(part: tuple[Difference, bool]) -> float:
+        def width(part: tuple[Margin, bool]) -> float:
             low, high = part[0].bounds(box)
             return high - low
 
@@ -46,7 +46,7 @@ class Lead(Inequality):
     and it also holds where rounding makes the first the highest.
     """
 
-    def __init__(self, difference: Difference, rivals: Sequence[Sum] = ()) -> None:
+    def __init__(self, difference: Margin, rivals: Sequence[Sum] = ()) -> None:
         self.difference = difference
         self.sums = difference.own, difference.other, *rivals
         floats = difference.own.floats
@@ -56,7 +56,7 @@ class Lead(Inequality):
         low, high = self.difference.bounds(box)
         return low, high + self.tolerance
 
-    def directions(self) -> Sequence[tuple[Difference, bool]]:
+    def directions(self) -> Sequence[tuple[Margin, bool]]:
         return [(self.difference, True)]
 
     def settled(self, totals: Sequence[float]) -> bool:
@@ -71,21 +71,21 @@ class Gain(Inequality):
     Where a lead holds of one row and not of the other, this is false. Most terms cancel in it.
     """
 
-    def __init__(self, own: Difference, other: Difference, tolerance: float) -> None:
+    def __init__(self, own: Margin, other: Margin, tolerance: float) -> None:
         self._own, self._other, self._tolerance = own, other, tolerance
 
     def bounds(self, box: Box) -> tuple[float, float]:
         (low, high), (under, over) = self._own.bounds(box), self._other.bounds(box)
         return low - over - self._tolerance, high - under
 
-    def directions(self) -> Sequence[tuple[Difference, bool]]:
+    def directions(self) -> Sequence[tuple[Margin, bool]]:
         return [(self._own, True), (self._other, False)]
 
 
 class Odds:
     """The odds against the first class of a softmax, as a term for each of the others."""
 
-    def __init__(self, softmax: Softmax, sums: Sequence[Sum], leads: Sequence[Difference]) -> None:
+    def __init__(self, softmax: ClassShare, sums: Sequence[Sum], leads: Sequence[Margin]) -> None:
         """`leads` are the other classes' scores, less the first's."""
         self.softmax, self.sums, self.leads = softmax, sums, leads
         self.slope = float(softmax.slope) / (1 if sums[0].floats else MILLION)
@@ -110,7 +110,7 @@ class Likely(Inequality):
         low, high = least * (1 - _MARGIN) - self._bound, min(most * (1 + _MARGIN), 1) - self._bound
         return (low, high) if self._above else (-high, -low)
 
-    def directions(self) -> Sequence[tuple[Difference, bool]]:
+    def directions(self) -> Sequence[tuple[Margin, bool]]:
         return [(lead, not self._above) for lead in self._odds.leads]
 
     def settled(self, totals: Sequence[float]) -> bool:
@@ -125,7 +125,7 @@ class Likelier(Inequality):
     multiplied by the exponential of a difference of those, and the quantity is the change in odds.
     """
 
-    def __init__(self, odds: Odds, others: Sequence[Sum], rises: Sequence[Difference]) -> None:
+    def __init__(self, odds: Odds, others: Sequence[Sum], rises: Sequence[Margin]) -> None:
         self._odds, self._rises, self.sums = odds, rises, (*odds.sums, *others)
 
     def bounds(self, box: Box) -> tuple[float, float]:
@@ -143,7 +143,7 @@ class Likelier(Inequality):
         # An overflow leaves the sign open, and so does a term too small for a float64.
         return -np.inf if np.isnan(low) or low == 0 else low, np.inf if np.isnan(high) else high
 
-    def directions(self) -> Sequence[tuple[Difference, bool]]:
+    def directions(self) -> Sequence[tuple[Margin, bool]]:
         return [(rise, place > 0) for place, rise in enumerate(self._rises)]
 
     def split(self, box: Box, upward: bool) -> Split | None:

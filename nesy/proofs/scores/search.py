@@ -14,7 +14,16 @@ from nesy.errors import LimitError
 from nesy.logic.formula import fold, walk
 from nesy.proofs.scores.boxes import Box, narrowed
 from nesy.proofs.scores.inequalities import Inequality
-from nesy.proofs.scores.skeleton import ALWAYS, NEVER, Gate, Holds, Part, Skeletons, Within, joined
+from nesy.proofs.scores.skeleton import (
+    ALWAYS,
+    NEVER,
+    Decided,
+    Junction,
+    Part,
+    Skeletons,
+    Within,
+    joined,
+)
 
 _TURN = 200
 """Steps that a case takes before the next has its turn, so that a hard one hides no easy one."""
@@ -28,7 +37,7 @@ class _State(NamedTuple):
     box: Box
     rest: Part
     chosen: Mapping[Inequality, bool]
-    pending: tuple[Holds, ...]
+    pending: tuple[Decided, ...]
 
 
 def boxes_where(cases: Sequence[Part], skeletons: Skeletons, budget: Budget) -> Iterator[Box]:
@@ -61,7 +70,7 @@ def _truth(inequality: Inequality, box: Box) -> bool | None:
 
 def _simplified(state: _State) -> Part:
     def part(node: Part, args: list[Part]) -> Part:
-        if isinstance(node, Gate):
+        if isinstance(node, Junction):
             return joined(node.is_and, args)
         if isinstance(node, Within):
             cells = state.box[node.axis]
@@ -72,10 +81,10 @@ def _simplified(state: _State) -> Part:
     return fold([state.rest], part)[0]
 
 
-def _units(part: Part) -> list[Within | Holds]:
+def _units(part: Part) -> list[Within | Decided]:
     found, stack, seen = [], [part], set()
     while stack:
-        if not isinstance(node := stack.pop(), Gate):
+        if not isinstance(node := stack.pop(), Junction):
             found.append(node)
         elif node.is_and and node not in seen:
             seen.add(node)
@@ -111,14 +120,14 @@ def _propagated(state: _State, skeletons: Skeletons) -> _State | None:
 def _branches(state: _State) -> list[_State]:
     """States that share out this one's inputs. The likeliest to hold one comes last."""
     if state.rest is not ALWAYS:
-        leaves = [node for node in walk([state.rest]) if not isinstance(node, Gate)]
+        leaves = [node for node in walk([state.rest]) if not isinstance(node, Junction)]
         leaf = next((x for x in leaves if isinstance(x, Within)), leaves[0])
         if isinstance(leaf, Within):
             return _halves(state, leaf.axis, leaf.mask)
-        sides = Holds(leaf.inequality, not leaf.truth), leaf
-        return [state._replace(rest=Gate(True, (side, state.rest))) for side in sides]
+        sides = Decided(leaf.inequality, not leaf.truth), leaf
+        return [state._replace(rest=Junction(True, (side, state.rest))) for side in sides]
 
-    def room(holds: Holds) -> float:
+    def room(holds: Decided) -> float:
         """The share of its range that would do. One that only prunes is short, and is first."""
         low, high = map(float, holds.inequality.bounds(state.box))
         share = (high if holds.truth else -low) / (high - low)

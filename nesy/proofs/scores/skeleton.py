@@ -10,12 +10,12 @@ from itertools import pairwise
 from typing import Any, ClassVar
 
 from nesy.base.budget import Budget
-from nesy.logic.formula import AnyScore, Count, FloatScore, Formula, Literal, Softmax
+from nesy.logic.formula import AnyScore, ClassShare, Count, FloatScore, Formula, Literal
 from nesy.logic.theory import Rule, Theory
 from nesy.proofs.scores.boxes import Cells
 from nesy.proofs.scores.factors import factors_of
 from nesy.proofs.scores.inequalities import Gain, Inequality, Lead, Likelier, Likely, Odds
-from nesy.proofs.scores.sums import Difference, Sum
+from nesy.proofs.scores.sums import Margin, Sum
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,20 +26,20 @@ class Within:
 
 
 @dataclass(frozen=True, slots=True)
-class Holds:
+class Decided:
     inequality: Inequality
     truth: bool
     args: ClassVar[tuple[()]] = ()
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Gate:
+class Junction:
     is_and: bool
     args: tuple["Part", ...]
 
 
-Part = Within | Holds | Gate
-ALWAYS, NEVER = Gate(True, ()), Gate(False, ())
+Part = Within | Decided | Junction
+ALWAYS, NEVER = Junction(True, ()), Junction(False, ())
 _Sides = tuple[Part, Part]
 """A formula and its negation."""
 _TRUE: _Sides = ALWAYS, NEVER
@@ -51,7 +51,7 @@ def joined(is_and: bool, parts: Iterable[Part]) -> Part:
     args = tuple(dict.fromkeys(part for part in parts if part is not neutral))
     if absorbing in args:
         return absorbing
-    return Gate(is_and, args) if args[1:] else args[0] if args else neutral
+    return Junction(is_and, args) if args[1:] else args[0] if args else neutral
 
 
 class Skeletons:
@@ -60,7 +60,7 @@ class Skeletons:
     def __init__(self, theory: Theory, cells: Cells) -> None:
         self._theory, self.cells, self._budget = theory, cells, Budget(0)
         self._sums: dict[Any, Sum] = {}
-        self._differences: dict[tuple[Sum, Sum], Difference] = {}
+        self._differences: dict[tuple[Sum, Sum], Margin] = {}
         self._leads: dict[tuple[Sum, ...], Lead] = {}
         self._conjunctions: dict[tuple[_Sides, ...], _Sides] = {}
         self._outputs: dict[str, list[_Sides]] = {}
@@ -69,7 +69,7 @@ class Skeletons:
         self._budget = budget
         return self._sides(formula)[0]
 
-    def implied(self, new: Holds, chosen: Mapping[Inequality, bool]) -> list[Holds]:
+    def implied(self, new: Decided, chosen: Mapping[Inequality, bool]) -> list[Decided]:
         """What follows from a lead that holds of one row and fails of another."""
         found = []
         for other, truth in chosen.items():
@@ -78,7 +78,7 @@ class Skeletons:
                 pairs = list(zip(failing.sums[:2], holding.sums[:2], strict=True))
                 if all(one.floats == two.floats and one.is_like(two) for one, two in pairs):
                     own, rival = (self._difference(*pair) for pair in pairs)
-                    found.append(Holds(Gain(own, rival, holding.tolerance), False))
+                    found.append(Decided(Gain(own, rival, holding.tolerance), False))
         return found
 
     def _sides(self, root: Formula) -> _Sides:
@@ -170,7 +170,7 @@ class Skeletons:
     def _at_least(self, highest: Formula, place: int) -> _Sides:
         """That the first of the scores is at least the one in this place."""
         own, other = highest.args[0], highest.args[place]
-        if isinstance(own, Softmax) or isinstance(other, Softmax):
+        if isinstance(own, ClassShare) or isinstance(other, ClassShare):
             inequality = self._of_softmax(own, other)
         else:
             first, second = self._sum(own), self._sum(other)
@@ -181,11 +181,11 @@ class Skeletons:
             if (sums := (first, second, *map(self._sum, rest))) not in self._leads:
                 self._leads[sums] = Lead(self._difference(first, second), sums[2:])
             inequality = self._leads[sums]
-        return Holds(inequality, True), Holds(inequality, False)
+        return Decided(inequality, True), Decided(inequality, False)
 
     def _of_softmax(self, own: Formula, other: Formula) -> Inequality:
-        softmax, rival = (own, other) if isinstance(own, Softmax) else (other, own)
-        assert isinstance(softmax, Softmax)
+        softmax, rival = (own, other) if isinstance(own, ClassShare) else (other, own)
+        assert isinstance(softmax, ClassShare)
         first, *rest = sums = [self._sum(score) for score in softmax.args]
         odds = Odds(softmax, sums, [self._difference(x, first) for x in rest])
         if isinstance(rival, FloatScore):
@@ -204,9 +204,9 @@ class Skeletons:
             self._sums[score] = self._sums[key]
         return self._sums[score]
 
-    def _difference(self, own: Sum, other: Sum) -> Difference:
+    def _difference(self, own: Sum, other: Sum) -> Margin:
         if (own, other) not in self._differences:
-            self._differences[own, other] = Difference(own, other, self.cells, self._budget)
+            self._differences[own, other] = Margin(own, other, self.cells, self._budget)
         return self._differences[own, other]
 
 

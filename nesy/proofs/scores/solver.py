@@ -7,10 +7,10 @@ from nesy.base.budget import Budget
 from nesy.errors import LimitError
 from nesy.logic.formula import (
     TRUE,
+    ClassShare,
     Comparison,
     FloatScore,
     Formula,
-    Softmax,
     all_of,
     evaluate,
     names_in,
@@ -84,7 +84,7 @@ class ScoreSolver:
             return 0
         for name in names_in(node for node in nodes if not node.args):
             nodes += self._bodies[name] if name in theory.outputs else ()
-        if any(isinstance(node, FloatScore | Softmax) for node in nodes):
+        if any(isinstance(node, FloatScore | ClassShare) for node in nodes):
             return 1
         return 0.5 if is_table and any(node.op == "score" for node in nodes) else 0
 

@@ -16,7 +16,7 @@ from nesy.base.budget import Budget
 from nesy.logic.floats import Floats
 from nesy.logic.formula import AnyScore, FloatScore
 from nesy.proofs.scores.boxes import Box, Cells
-from nesy.proofs.scores.factors import Factor, by_column, subtracted
+from nesy.proofs.scores.factors import Piecewise, by_column, subtracted
 from nesy.simplify.cubes import Cube
 
 Split = tuple[int, int]
@@ -31,8 +31,8 @@ _MOST_TRIED, _MOST_ENTRIES = 16, 100_000
 class FactorTable:
     """Factors as arrays, which give each one's least and greatest value in a box."""
 
-    def __init__(self, factors: Sequence[Factor]) -> None:
-        factors = factors or [Factor.of([(Cube(), 0)])]
+    def __init__(self, factors: Sequence[Piecewise]) -> None:
+        factors = factors or [Piecewise.of([(Cube(), 0)])]
         self._cubes = [cube for factor in factors for cube in factor.cubes]
         offsets = np.cumsum([0, *(len(factor.cubes) for factor in factors)])
         self._places = np.hstack([x.places + at for x, at in zip(factors, offsets, strict=False)])
@@ -107,7 +107,7 @@ class FactorTable:
 class Sum:
     """A score on a grid. Its numbers are those of the score: millionths, or floats."""
 
-    def __init__(self, score: AnyScore, factors: list[Factor]) -> None:
+    def __init__(self, score: AnyScore, factors: list[Piecewise]) -> None:
         self.constant, self.factors = score.constant, factors
         self.floats: Floats | None = score.floats if isinstance(score, FloatScore) else None
         self.divisor = self.floats.divisor if self.floats else 1
@@ -138,7 +138,7 @@ class Sum:
         return self.factors[0].is_like(other.factors[0])
 
 
-class Difference:
+class Margin:
     """`own` less `other`. Its bounds are of the sums as they are rounded."""
 
     def __init__(self, own: Sum, other: Sum, cells: Cells, budget: Budget) -> None:
@@ -147,7 +147,7 @@ class Difference:
         self._error = 0 if own is other else own.error + other.error
         # If each addition is of a number no smaller, so is the rounded total.
         self._is_paired = own.floats == other.floats and own.constant == other.constant
-        factors: list[Factor] = []
+        factors: list[Piecewise] = []
         for first, second in zip_longest(own.factors, other.factors):
             budget.check()
             is_alike = first and second and own.floats == other.floats

@@ -13,7 +13,7 @@ from nesy.language.syntax import RuleText
 from nesy.logic.formula import walk
 from nesy.logic.vocabulary import MISSING, Concept
 from nesy.model.scores import Scores, forecast_in
-from nesy.proofs.group_rates import _binned
+from nesy.proofs.group_rates import grouped
 from nesy.report.section import Case, Section, label
 
 _TITLE = "Figures by group"
@@ -66,7 +66,7 @@ def _column(case: Case, name: str) -> tuple[Concept, Cells] | None:
 
 def _groups(case: Case, output: str, concept: Concept, cells: Cells) -> list[dict[str, Any]]:
     """Among many groups, the small ones are pooled: one could identify a person."""
-    names, codes = _binned(cells, concept, _RANGES)
+    names, codes = grouped(cells, concept, _RANGES)
     if isinstance(cells, Categories):
         names = [*map(label, cells.values), "missing"]
     elif names[0].startswith("up to "):

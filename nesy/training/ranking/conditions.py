@@ -39,7 +39,7 @@ class Offers(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Columns:
+class BinnedColumns:
     """The binned columns that ranking rules may read."""
 
     bins: list[Bins]
@@ -49,7 +49,7 @@ class Columns:
     _polarities: dict[tuple[int, int], list[int]] = field(default_factory=dict)
 
     @staticmethod
-    def of(examples: Examples, unread: Collection[str], trends: Sequence[Trend]) -> "Columns":
+    def of(examples: Examples, unread: Collection[str], trends: Sequence[Trend]) -> "BinnedColumns":
         moving, bins = {trend.column.name for trend in trends}, []
         for name, cells in examples.cells.items():
             if name not in unread:
@@ -57,7 +57,7 @@ class Columns:
                 is_ordered = name in moving and column.kind == CODES
                 bins.append(replace(column, kind=NUMBERS) if is_ordered else column)
         bins = [column for column in bins if column.rows.min() < column.rows.max()]
-        return Columns(bins, trends, [_fixed_masks(column, trends) for column in bins])
+        return BinnedColumns(bins, trends, [_fixed_masks(column, trends) for column in bins])
 
     @property
     def choices(self) -> int:

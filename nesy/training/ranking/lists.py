@@ -30,7 +30,7 @@ _ROUNDING = 1e-9
 
 
 @dataclass(frozen=True, kw_only=True)
-class Limits:
+class ListLimits:
     """What ranking must respect. Rules are named by their places in the list as it was given."""
 
     written: int = 0
@@ -45,11 +45,11 @@ class Limits:
     """For some rules, the least and the greatest probability of each class in their zone."""
 
     @staticmethod
-    def after(written: Theory, theory: Theory) -> "Limits":
+    def after(written: Theory, theory: Theory) -> "ListLimits":
         """For a theory that keeps the `written` rules, with their `otherwise` if they have one."""
         count = sum(not rule.is_default for rule in written.rules)
         settled = [len(theory.rules) - 1] if count < len(written.rules) else []
-        return Limits(written=count, settled=settled)
+        return ListLimits(written=count, settled=settled)
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,7 +89,7 @@ class Zones:
 
     theory: Theory
     examples: Examples
-    limits: Limits
+    limits: ListLimits
     class_weights: np.ndarray
     witnesses: np.ndarray
     """`[classes]`: the independent rows for each unit of evidence."""

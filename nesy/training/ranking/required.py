@@ -27,8 +27,8 @@ from nesy.training.decision_lists.costs import Costs
 from nesy.training.decision_lists.learning import Goal, literal_count
 from nesy.training.examples import Examples
 from nesy.training.ranking.bounds import Bound, bounds_in
-from nesy.training.ranking.lists import Limits, code_length
-from nesy.training.ranking.search import Search, ranked
+from nesy.training.ranking.lists import ListLimits, code_length
+from nesy.training.ranking.search import ListSearch, ranked
 from nesy.training.ranking.trends import Trend, falls, moves_by
 
 _MOST_ORDERS = 60
@@ -140,9 +140,9 @@ class _Drafts:
             total += falls(probs @ trend.toward, moves)
         return np.triu(total + total.T).max(axis=1)
 
-    def limits(self, theory: Theory, *, is_open: bool) -> Limits:
+    def limits(self, theory: Theory, *, is_open: bool) -> ListLimits:
         """With `is_open`, the rows of a learnt `otherwise` may get other classes."""
-        limits, count = Limits.after(self.requirements.written, theory), len(theory.rules)
+        limits, count = ListLimits.after(self.requirements.written, theory), len(theory.rules)
         deciding = self.examples.deciding(theory)
         bounds: dict[int, tuple[np.ndarray, np.ndarray]] = {}
         for bound in self._bounds:
@@ -187,7 +187,7 @@ class _Drafts:
         found: list[tuple[float, Theory]] = []
         for start in starts:
             limits = self.limits(start, is_open=start is not decided)
-            search = Search(start, self.examples, self.goal, limits)
+            search = ListSearch(start, self.examples, self.goal, limits)
             zones, books = search.zones, search.books()
             # An earlier stage may be proved where the last is not.
             for place in dict.fromkeys([len(books) - 1, len(books) // 2, 0]):

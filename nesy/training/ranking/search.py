@@ -20,8 +20,8 @@ from nesy.training.decision_lists.mdl import dearness
 from nesy.training.decision_lists.search import MOST_RULES
 from nesy.training.decision_lists.thresholds import best_threshold
 from nesy.training.examples import Examples
-from nesy.training.ranking.conditions import Columns, Condition
-from nesy.training.ranking.lists import Leeway, Limits, Line, Zones, code_length
+from nesy.training.ranking.conditions import BinnedColumns, Condition
+from nesy.training.ranking.lists import Leeway, Line, ListLimits, Zones, code_length
 from nesy.training.ranking.witnesses import witnesses_of
 
 _BEAM, _MOST_CONDITIONS, _TRIED = 3, 3, 256
@@ -46,19 +46,19 @@ class _Insertion:
     is_allowed: bool
 
 
-def ranked(theory: Theory, examples: Examples, goal: Goal, limits: Limits) -> Theory:
+def ranked(theory: Theory, examples: Examples, goal: Goal, limits: ListLimits) -> Theory:
     """The list, which ends in `otherwise`, with the ranking rules that the budgets allow."""
-    search = Search(theory, examples, goal, limits)
+    search = ListSearch(theory, examples, goal, limits)
     return search.zones.written_out(search.books()[-1])
 
 
-class Search:
-    def __init__(self, theory: Theory, examples: Examples, goal: Goal, limits: Limits) -> None:
+class ListSearch:
+    def __init__(self, theory: Theory, examples: Examples, goal: Goal, limits: ListLimits) -> None:
         classes, deciding = (
             len(theory.outputs[theory.outputs.names[0]].values),
             examples.deciding(theory),
         )
-        self.columns = Columns.of(examples, limits.unread, limits.trends)
+        self.columns = BinnedColumns.of(examples, limits.unread, limits.trends)
         witnesses = witnesses_of(examples, self.columns.bins, deciding, classes)
         totals = np.bincount(examples.labels, examples.evidence * (deciding != ABSTAIN), classes)
         totals = totals * witnesses

@@ -189,7 +189,8 @@ def classes(arguments):
     }
     for name, learner in learners.items():
         start = time.process_time()
-        seconds = learner.fit(X[:12_000], y[:12_000]) and time.process_time() - start
+        learner.fit(X[:12_000], y[:12_000])
+        seconds = time.process_time() - start
         row(name, f"{learner.score(X[12_000:], y[12_000:]):.3f}", f"{seconds:.0f}")
 
 
@@ -199,7 +200,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("parts", nargs="*", default=["ranking", "monotone", "others", "growth"])
-    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--tables", nargs="*", default=RISK_TABLES, choices=RISK_TABLES)
     parser.add_argument("--peers", nargs="*", default=list(LEARNERS)[2:-1], choices=LEARNERS)
     arguments = parser.parse_args()

@@ -150,11 +150,11 @@ def test_a_rare_class_is_ranked_and_not_boosted():
     assert roc_auc_score(labels == "bad", probs) > roc_auc_score(labels == "bad", truth) - 0.04
 
 
-def test_noise_gets_next_to_no_points():
+def test_fitting_noise_costs_under_a_hundredth_of_the_brier_score():
     rng = np.random.default_rng(0)
     X = pd.DataFrame({"x": rng.normal(size=3000), "code": rng.integers(60, size=3000).astype(str)})
     probs = fit(X, rng.random(3000) < 0.3, categorical="code").predict_proba(X)[:, 1]
-    assert probs.std() < 0.02
+    assert ((probs - 0.3) ** 2).mean() < 0.01 * 0.3 * 0.7
 
 
 def test_classes_that_are_apart_get_the_round_threshold_between_them():

@@ -77,6 +77,7 @@ def fit(
     Its rules test the columns, or concepts read from them. TABLE is a CSV, TSV, Excel, Parquet or
     JSON file.
     """
+    from nesy.logic.formula import score_of
     from nesy.training.distributed.ranks import only_first_prints
 
     with only_first_prints():
@@ -86,8 +87,10 @@ def fit(
         if as_json:
             print_json(model.rules_json() | {"model": output} | summary.to_json())
             return
-        size = f": {counted(summary.rules, 'rule')}, {counted(summary.literals, 'literal')}"
-        print(model, summary, f"Saved {output}{size if summary.rules else ''}.", sep="\n\n")
+        terms = sum(len(x.args) for rule in model.theory().rules if (x := score_of(rule.body)))
+        parts = [counted(n, noun) for n, noun in ((summary.rules, "rule"), (terms, "term")) if n]
+        size = f": {', '.join(parts)}, {counted(summary.literals, 'literal')}" if parts else ""
+        print(model, summary, f"Saved {output}{size}.", sep="\n\n")
 
 
 def _class_weight(texts: Sequence[str]) -> str | dict[str, float] | None:

@@ -127,8 +127,9 @@ class _Quadratic:
 
 
 def _linked(fit: BoundedFit, steps: np.ndarray, slope: float, intercept: float) -> Rounded:
-    """With the best slope for these steps and, for two classes, the best intercept."""
-    is_one = len(fit.card.spans) == 1
+    """In lowest terms, with the best slope and, for two classes, the best intercept."""
+    is_one, divisor = len(fit.card.spans) == 1, max(np.gcd.reduce(steps.astype(int)), 1)
+    steps, slope = steps / divisor, slope * divisor
     basis = np.column_stack([steps, np.arange(len(steps)) == 0])[:, : 1 + is_one]
     start = np.array([slope, intercept])[: 1 + is_one]
     best = fit.along(basis, start, np.eye(1, len(start)), _MARGINS[1])

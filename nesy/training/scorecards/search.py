@@ -18,7 +18,7 @@ from nesy.training.scorecards.candidates import Expansion, Ranges, Term, shortli
 from nesy.training.scorecards.logistic import ClassOdds, Logistic, Prior, hessian
 from nesy.training.scorecards.stepwise import EITHER, Pool, Stepwise, allows
 
-_MOST_ROUNDS, _FIRST_MOVES, _MOST_MOVES = 14, 8, 16
+_MOST_ROUNDS, _FIRST_MOVES, _MOST_MOVES = 14, 12, 24
 _LEAST_GAIN = 0.001
 """A round that gains a smaller share of the loss is idle. Two in a row end a class's search."""
 _LEAST_RIDGE, _MOST_RIDGE = 0.3, 24
@@ -109,8 +109,7 @@ class ClassSearch:
         # Benjamini and Hochberg's price falls as more terms prove real, and Schwarz's rises with
         # the rows. Each is taken in part, since shrinkage makes a doubtful term do little harm.
         discoveries = max(math.log(self._ranges.choices / (3 * len(self.points))), 0)
-        # The first terms pay more, so that a table of noise seldom gets any.
-        entry = (0.1 if self.terms else 0.6) * discoveries + 0.5 * math.log1p(
+        entry = 0.1 * discoveries + 0.5 * math.log1p(
             own[0, 0] / (8 * ridge)
         )
         return Expansion(

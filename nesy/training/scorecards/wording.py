@@ -17,7 +17,7 @@ from nesy.training.scorecards.stepwise import allows
 
 Conjunction = tuple[Literal, ...]
 _CUTS = ">", "<="
-_TOLERANCE = 0.5
+_TOLERANCE = 1
 """What a round threshold may lose, in nats. The rows cannot tell it from the best."""
 _REACH = 2
 """How many bins a threshold may move."""

@@ -101,6 +101,11 @@ def test_an_assumption_leaves_the_other_values_free():
     assert (probs[:, 6] < probs[:, 5]).all()
 
 
+def test_with_no_column_left_the_constant_meets_a_threshold():
+    classifier = fit("independent(y, debt, late, grade, sex)", f"{BAD} > 0.9", points=3)
+    assert risks(classifier) == pytest.approx(0.905, abs=0.005)
+
+
 def test_a_copy_of_a_protected_column_is_not_read():
     X = table()[0]
     classifier = fit("independent(y, sex)", X=X.assign(title=X.sex.map({"f": "Ms", "m": "Mr"})))

@@ -106,9 +106,10 @@ def test_even_odds_go_to_the_first_class(positive):
     assert classifier.predict([[1, 1]]) == [0]
 
 
-def test_whole_points_cost_little(planted):
+@pytest.mark.parametrize("points", [5, 10**7])
+def test_whole_points_cost_little(planted, points):
     X, y, free = planted
-    assert log_loss(y, fit(X, y, points=5).predict_proba(X)) < 1.01 * log_loss(
+    assert log_loss(y, fit(X, y, points=points).predict_proba(X)) < 1.01 * log_loss(
         y, free.predict_proba(X)
     )
 

@@ -15,7 +15,7 @@ _MARGINS = (0.005, 0.02, 0.05, 0.15, 0.5, 1.5)
 """What bounds are met by before rounding, in log-odds. The first that survives it is taken."""
 _REACHES = np.geomspace(0.7, 5, 16)
 """The multipliers, as the largest points over the limit. Past 1, the largest are cut down."""
-_POLISHES = 4
+_POLISHES, _MOST_POINTS = 4, 10**5
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +53,7 @@ def in_hundredths(fit: BoundedFit) -> Rounded | None:
 
 def in_whole_points(fit: BoundedFit, most: int) -> Rounded | None:
     """Each term's points are at most `most` in size. None if no such points meet the bounds."""
-    card, found = fit.card, list[Rounded]()
+    card, found, most = fit.card, list[Rounded](), min(most, _MOST_POINTS)
     constants = [span.start for span in card.spans.values()]
     low, high = -most * (card.signs & DOWN > 0) * 1.0, most * (card.signs & UP > 0) * 1.0
     low[constants], high[constants] = -np.inf, np.inf
@@ -133,5 +133,5 @@ def _linked(fit: BoundedFit, steps: np.ndarray, slope: float, intercept: float) 
     basis = np.column_stack([steps, np.arange(len(steps)) == 0])[:, : 1 + is_one]
     start = np.array([slope, intercept])[: 1 + is_one]
     best = fit.along(basis, start, np.eye(1, len(start)), _MARGINS[1])
-    slope = float(f"{max(best[0], 1e-4):.{4 if fit.bounds else 3}g}") if steps.any() else 1
+    slope = float(f"{max(best[0], slope / 1000):.{4 if fit.bounds else 3}g}") if steps.any() else 1
     return Rounded(steps, 1, slope, round(float(best[1]), 2) if is_one else 0)

@@ -108,10 +108,8 @@ class ClassSearch:
         self.prior = Prior(ridge := float(ridge))
         # Benjamini and Hochberg's price falls as more terms prove real, and Schwarz's rises with
         # the rows. Each is taken in part, since shrinkage makes a doubtful term do little harm.
-        discoveries = max(math.log(self._ranges.choices / (3 * len(self.points))), 0)
-        entry = 0.1 * discoveries + 0.5 * math.log1p(
-            own[0, 0] / (8 * ridge)
-        )
+        discoveries = math.log(max(self._ranges.choices / (3 * len(self.points)), 1))
+        entry = 0.1 * discoveries + 0.5 * math.log1p(own[0, 0] / (8 * ridge))
         return Expansion(
             self.terms,
             self._design,

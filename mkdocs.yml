@@ -38,6 +38,8 @@ nav:
       - encoders.md
   - Learn:
       - tables.md
+      - scorecards.md
+      - validation.md
       - models.md
       - text.md
       - programs.md
@@ -48,6 +50,7 @@ nav:
       - scale.md
   - Prove and explain:
       - proofs.md
+      - converting.md
       - bounds.md
       - explanations.md
       - exports.md

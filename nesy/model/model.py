@@ -66,6 +66,11 @@ class Model(Shown):
     dependent: bool = False
     """Whether a user's own kind of model declares that its concepts are dependent."""
 
+    def __post_init__(self) -> None:
+        # A range's ends are cells, and a pickle would keep those of columns that nothing reads.
+        if self.fitted and self.fitted.ranges and isinstance(self.decider, Theory):
+            object.__setattr__(self, "fitted", self.fitted.for_rules(self.decider))
+
     @staticmethod
     def from_file(
         file: ModelFile,

@@ -26,7 +26,7 @@ import nesy
 from benchmarks.public_tables import RISK_TABLES, quarters, read
 from benchmarks.timing import header, machine, row
 from nesy.logic.formula import size_of
-from nesy.logic.links import scores_of
+from nesy.logic.scoring import scores_of
 
 SENSIBLE = {
     "taiwan": ["PAY_0", "LIMIT_BAL, decreasing", "PAY_AMT1, decreasing"],

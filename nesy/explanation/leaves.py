@@ -31,7 +31,7 @@ from nesy.logic.formula import (
     walk,
     with_args,
 )
-from nesy.logic.links import scores_of
+from nesy.logic.scoring import scores_of
 from nesy.logic.theory import Theory
 from nesy.logic.vocabulary import Value
 from nesy.proofs.scores.boxes import Cells

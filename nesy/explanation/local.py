@@ -17,7 +17,7 @@ from nesy.explanation.searches import Searches
 from nesy.language.printing import formula_text, rule_text, value_text
 from nesy.logic.cells import as_cells
 from nesy.logic.formula import evaluate, score_of, size_of
-from nesy.logic.links import scores_of
+from nesy.logic.scoring import scores_of
 from nesy.logic.theory import Theory, forbids_blank
 from nesy.logic.vocabulary import Value, World, tidy
 from nesy.model.predictions import Predictions

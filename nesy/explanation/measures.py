@@ -10,7 +10,7 @@ import numpy as np
 from nesy.data.cells import Cells
 from nesy.data.crisp import deciding_rules, totals_of
 from nesy.logic.formula import MILLION, Score, names_in, score_of
-from nesy.logic.links import scores_of, scoring_of
+from nesy.logic.scoring import scores_of, scoring_of
 from nesy.logic.theory import Theory
 from nesy.logic.vocabulary import Value
 from nesy.model.frequencies import probabilities

@@ -19,7 +19,7 @@ from nesy.explanation.reason_codes import ReasonFinder
 from nesy.explanation.recourse import recourse
 from nesy.explanation.score_search import ScoreExplainer
 from nesy.logic.formula import all_of, conjuncts, score_of
-from nesy.logic.links import scores_of
+from nesy.logic.scoring import scores_of
 from nesy.logic.theory import Theory, forbids_blank
 from nesy.logic.vocabulary import Value, World
 from nesy.model.predictions import Predictions

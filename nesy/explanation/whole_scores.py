@@ -20,7 +20,7 @@ from nesy.logic.formula import (
     score_of,
     size_of,
 )
-from nesy.logic.links import scores_of
+from nesy.logic.scoring import scores_of
 from nesy.logic.theory import Rule, Theory
 from nesy.logic.vocabulary import Value
 from nesy.proofs.implicants import prime_cover

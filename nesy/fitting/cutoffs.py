@@ -19,7 +19,7 @@ from nesy.fitting.options import no_learning
 from nesy.fitting.rulebook import RulebookLearner
 from nesy.fitting.target_recall import PositiveRows, cutoff_for, roundest
 from nesy.logic.formula import score_of, size_of
-from nesy.logic.links import scoring_of
+from nesy.logic.scoring import scoring_of
 from nesy.logic.theory import Theory
 from nesy.logic.vocabulary import tidy
 from nesy.model.dataset import Dataset

@@ -33,7 +33,7 @@ from nesy.fitting.reading import LabelledTable, cell_options, declare_columns
 from nesy.fitting.scorecard import learner_for
 from nesy.language.display import Shown
 from nesy.language.reading import source_for
-from nesy.logic.links import scoring_of
+from nesy.logic.scoring import scoring_of
 from nesy.logic.theory import Theory
 from nesy.logic.vocabulary import Concept, World
 from nesy.model.dataset import Dataset, blank_remedy

@@ -15,8 +15,8 @@ from nesy.data.table import Table
 from nesy.data.variants import has_telling_spellings, is_na_a_category, merged_categories
 from nesy.errors import InputError, listed, warn
 from nesy.logic.cells import cell_text
-from nesy.logic.links import scores_of
 from nesy.logic.numerals import looks_numeric, plain_number
+from nesy.logic.scoring import scores_of
 from nesy.logic.theory import Theory
 from nesy.logic.vocabulary import MISSING, Concept, Vocabulary
 from nesy.training.decision_lists.binning import bins_of

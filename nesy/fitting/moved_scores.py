@@ -10,7 +10,8 @@ import numpy as np
 from nesy.base.options import option
 from nesy.errors import InputError
 from nesy.logic.formula import MILLION, AnyScore, FloatScore, Score, fold, with_args
-from nesy.logic.links import Link, Scoring
+from nesy.logic.links import Link
+from nesy.logic.scoring import Scoring
 from nesy.logic.theory import Theory
 from nesy.logic.vocabulary import Value, exact
 from nesy.model.scoring import linked_probabilities

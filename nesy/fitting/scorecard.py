@@ -10,7 +10,7 @@ from nesy.fitting.options import RuleOptions, no_learning
 from nesy.fitting.reading import LabelledTable
 from nesy.fitting.rulebook import RulebookLearner
 from nesy.logic.formula import score_of
-from nesy.logic.links import scoring_of
+from nesy.logic.scoring import scoring_of
 from nesy.logic.theory import Theory
 from nesy.logic.vocabulary import Concept
 from nesy.model.model import Model

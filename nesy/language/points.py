@@ -7,7 +7,8 @@ from decimal import Decimal
 
 from nesy.logic.floats import Floats
 from nesy.logic.formula import MILLION, AnyScore, Score
-from nesy.logic.links import Link, Scoring
+from nesy.logic.links import Link
+from nesy.logic.scoring import Scoring
 from nesy.logic.vocabulary import Value, exact, tidy
 
 

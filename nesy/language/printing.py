@@ -22,9 +22,9 @@ from nesy.logic.formula import (
     score_of,
     tests_by_name,
 )
-from nesy.logic.links import scoring_of
 from nesy.logic.numerals import LARGEST, percent_text, plain_number
 from nesy.logic.properties import Claim, Independent, Monotone, Probability
+from nesy.logic.scoring import scoring_of
 from nesy.logic.theory import Rule, Theory, forbids_blank
 from nesy.logic.vocabulary import Concept, Value, Vocabulary, World, is_number
 

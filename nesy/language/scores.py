@@ -6,7 +6,8 @@ from nesy.language.binding import Binder
 from nesy.language.literals import number_of
 from nesy.language.syntax import RuleText, Syntax
 from nesy.logic.floats import Floats
-from nesy.logic.links import Link, scoring_of
+from nesy.logic.links import Link
+from nesy.logic.scoring import scoring_of
 from nesy.logic.theory import Theory
 from nesy.logic.vocabulary import Vocabulary
 

@@ -8,7 +8,7 @@ from nesy.data.cells import Cells
 from nesy.data.crisp import totals_of
 from nesy.errors import InputError
 from nesy.logic.formula import MILLION, Score
-from nesy.logic.links import Scoring, scores_of, scoring_of
+from nesy.logic.scoring import Scoring, scores_of, scoring_of
 from nesy.logic.theory import Theory
 from nesy.logic.vocabulary import exact
 from nesy.records.fitted import Fitted

@@ -32,9 +32,9 @@ from nesy.logic.formula import (
     negation,
     with_args,
 )
-from nesy.logic.links import Scoring
 from nesy.logic.properties import Probability, probabilities_in
 from nesy.logic.renaming import renamed
+from nesy.logic.scoring import Scoring
 from nesy.logic.vocabulary import Value, exact
 from nesy.model import frequencies
 from nesy.model.dataset import Dataset

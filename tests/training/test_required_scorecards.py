@@ -11,7 +11,7 @@ from sklearn.metrics import roc_auc_score
 
 import nesy
 from nesy.logic.formula import size_of
-from nesy.logic.links import scores_of
+from nesy.logic.scoring import scores_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::nesy.InputWarning", "error::RuntimeWarning")
 

@@ -12,7 +12,7 @@ from sklearn.metrics import log_loss, roc_auc_score
 
 import nesy
 from nesy.logic.formula import MILLION, size_of
-from nesy.logic.links import scores_of
+from nesy.logic.scoring import scores_of
 from nesy.training.scorecards.stepwise import EITHER, Pool, Stepwise
 
 pytestmark = pytest.mark.filterwarnings("ignore::nesy.InputWarning", "error::RuntimeWarning")

@@ -16,7 +16,7 @@ from nesy.exports.sql.dialects import Dialect, Postgresql, Sqlite, dialect_named
 from nesy.language.printing import value_text
 from nesy.logic.cells import cell_text
 from nesy.logic.formula import AnyScore, score_of
-from nesy.logic.links import scores_of
+from nesy.logic.scoring import scores_of
 from nesy.logic.vocabulary import Concept, Value
 from nesy.model.frequencies import probabilities
 from nesy.model.model import Model

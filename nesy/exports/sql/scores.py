@@ -10,7 +10,7 @@ from nesy.exports.sql.dialects import Sqlite
 from nesy.exports.sql.steps import RowSteps
 from nesy.logic.cells import cell_text
 from nesy.logic.formula import MILLION, AnyScore, FloatScore, Score, score_of
-from nesy.logic.links import Scoring
+from nesy.logic.scoring import Scoring
 from nesy.logic.theory import Rule
 from nesy.logic.vocabulary import Value
 

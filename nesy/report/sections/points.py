@@ -9,7 +9,7 @@ from nesy.base.budget import Budget
 from nesy.data.crisp import totals_of
 from nesy.language.printing import formula_text, scoring_lines
 from nesy.logic.formula import MILLION, AnyScore, Score, sizes_of
-from nesy.logic.links import scores_of
+from nesy.logic.scoring import scores_of
 from nesy.logic.theory import Theory
 from nesy.logic.vocabulary import MISSING, Value
 from nesy.model.scoring import linked_probabilities, scoring_for

@@ -13,7 +13,7 @@ from nesy.errors import InputError
 from nesy.exports.decisions import Decisions
 from nesy.logic.cells import ALWAYS_MISSING, cell_text, is_blank, read_cell
 from nesy.logic.numerals import LARGEST, number_in
-from nesy.logic.vocabulary import Concept, Value, another, folded, tidy
+from nesy.logic.vocabulary import Concept, Value, another, folded, is_number, tidy
 
 _Given = TypeVar("_Given")
 _Read = TypeVar("_Read")
@@ -71,6 +71,8 @@ class Spellings:
     @cached_property
     def loose(self) -> dict[str, Value | None]:
         table = dict.fromkeys(map(folded, self.concept.missing)) | self.concept.spellings[1]
+        if self.concept.verbatim and all(map(is_number, self.concept.values)):
+            table |= {word: read_cell(self.concept, word) for word in ("true", "false")}
         kept = {key: self._kept(value) for key, value in table.items()}
         return {key: value for key, value in kept.items() if value != self.other}
 

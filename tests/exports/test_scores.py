@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.ensemble import HistGradientBoostingClassifier
 
 import nesy
 from nesy.logic.floats import Floats
@@ -86,6 +87,21 @@ def test_float64_sums_round_as_the_model_does(dialect):
     model = in_floats(Floats("float64", 3))
     assert {"no", "yes"} <= set(model.predict(pd.DataFrame(ROWS))["y"])
     check(dialect, model)
+
+
+@each_dialect
+def test_a_converted_model_reads_a_float32_exactly_and_a_truth_as_a_number(dialect):
+    X = pd.DataFrame({"x": [0.69999999, 0.7] * 40, "b": [False, False, True, True] * 20})
+    booster = HistGradientBoostingClassifier(max_iter=5, min_samples_leaf=2)
+    booster.fit(X, (X.x == 0.7) | X.b)
+    sql = nesy.export(nesy.convert(booster), "sql", dialect=dialect)
+    rows = pd.DataFrame({"x": [0.7, 0.7, 0.8], "b": [False, True, False]})
+    for kind in ("DOUBLE PRECISION", "FLOAT" if dialect == "mysql" else "REAL"):
+        load(dialect, {"x": kind, "b": "BOOLEAN"}, rows.to_dict("records"))
+        is_narrow = kind != "DOUBLE PRECISION" and dialect != "sqlite"
+        expected = booster.predict(rows.astype({"x": "float32" if is_narrow else float})).tolist()
+        assert expected == [not is_narrow, True, True]
+        assert [x for (x,) in execute(dialect, f"SELECT {sql} FROM t ORDER BY place")] == expected
 
 
 def test_what_cannot_match_is_refused_by_name():

@@ -11,7 +11,7 @@ from functools import partial
 from nesy.exports.spellings import Spellings, inverted, ranges
 from nesy.exports.sql.dialects import Dialect, without_groups
 from nesy.exports.sql.steps import Column, case, is_in
-from nesy.logic.cells import ALWAYS_MISSING, cell_text, missing_codes
+from nesy.logic.cells import ALWAYS_MISSING, as_digit, cell_text, missing_codes
 from nesy.logic.dates import DAY, SPANS
 from nesy.logic.numerals import CURRENCIES, LARGEST, plain_number
 from nesy.logic.vocabulary import Concept, Value, folded
@@ -39,7 +39,7 @@ def read_category(column: Column, spellings: Spellings, name: str) -> str:
     text = column.text()
     numbers = {x: value for x, value in spellings.numbers.items() if abs(x) < 1e15}
     needs_number = bool(numbers or spellings.codes or concept.cuts or missing_codes(concept))
-    stored = column.stored() if needs_number or dialect.has_nan else ""
+    stored = column.stored(verbatim=concept.verbatim) if needs_number or dialect.has_nan else ""
     key = _folded(column, text, spellings) if spellings.loose else text
     labelled = partial(label, dialect, concept)
 
@@ -143,7 +143,7 @@ def _stays_space(character: str) -> bool:
 def read_number(column: Column, concept: Concept, constants: Sequence[float], name: str) -> str:
     """A number or a percentage. `constants` are those that the rules compare it with."""
     dialect, codes = column.dialect, missing_codes(concept)
-    text, stored = column.text(), column.stored()
+    text, stored = column.text(), column.stored(verbatim=concept.verbatim)
     skipped = [(f"{stored} IS NOT NULL OR {_spells_missing(column, concept, text)}", "NULL")]
     if concept.unit == "percent":
         digits = column.trimmed(f"substr({text}, 1, {dialect.length}({text}) - 1)")
@@ -156,6 +156,9 @@ def read_number(column: Column, concept: Concept, constants: Sequence[float], na
     point = column.then("point", _numeral(dialect, bare, "."), is_number=True)
     comma = column.also("comma", _numeral(dialect, bare, ","), is_number=True)
     readings = [comma, point] if concept.decimal == "," else [point, comma]
+    if concept.verbatim:
+        truths = [(f"lower({text}) = '{word}'", as_digit(word)) for word in ("true", "false")]
+        readings.append(case(truths))
     compared = [*constants, *codes]
     if dialect.has_nan:
         stored = f"NULLIF({stored}, 'NaN')"

@@ -41,6 +41,8 @@ class Dialect:
     """The same with a date or a time in ISO 8601, where `as_text` does not give that."""
     stored_number: Callable[[str], str]
     """The cell as a float64 if the database holds it as a number, and otherwise NULL."""
+    stored_float32: Callable[[str], str] | None = None
+    """The exact value of a float32, which `stored_number` reads as it is printed, or NULL."""
     is_boolean: Callable[[str], str] | None = None
     """Whether a column has a Boolean type, if the database has one."""
     days: Callable[[str], str]
@@ -159,6 +161,10 @@ class Postgresql(Dialect):
         "ANY(CAST('{{int2,int4,int8,float4,float8,numeric}}' AS regtype[]))\n"
         "    THEN CAST(CAST({0} AS text) AS float8) END"
     ).format
+    stored_float32 = (
+        "CASE WHEN pg_typeof(COALESCE({0})) = CAST('float4' AS regtype)\n"
+        "    THEN CAST(CAST(CAST({0} AS text) AS float4) AS float8) END"
+    ).format
     is_boolean = "jsonb_typeof(to_jsonb({})) = 'boolean'".format
     days = "CAST({} AS date) - DATE '1970-01-01'".format
     as_double = "CAST({} AS float8)".format
@@ -193,6 +199,10 @@ class Mysql(Dialect):
         "CASE WHEN JSON_TYPE(JSON_EXTRACT(JSON_ARRAY({0}), '$[0]'))\n"
         "    IN ('INTEGER', 'UNSIGNED INTEGER', 'DOUBLE', 'DECIMAL') "
         "THEN CAST(CONCAT({0}) AS DOUBLE) END"
+    ).format
+    stored_float32 = (  # No function tells a FLOAT from the other numbers, which this keeps too.
+        "CASE WHEN JSON_TYPE(JSON_EXTRACT(JSON_ARRAY({0}), '$[0]')) IN ('INTEGER', 'DOUBLE')\n"
+        "    THEN CAST({0} AS DOUBLE) END"
     ).format
     days = (
         "CASE WHEN {0} <= CONCAT(LAST_DAY(CONCAT(LEFT({0}, 8), '01'))) "
@@ -236,6 +246,7 @@ class Duckdb(Dialect):
         "CASE WHEN regexp_matches(typeof({0}), '^([A-Z]*INT(EGER)?$|FLOAT|DOUBLE|DECIMAL)')\n"
         "    THEN TRY_CAST(CAST({0} AS VARCHAR) AS DOUBLE) END"
     ).format
+    stored_float32 = "CASE WHEN typeof({0}) = 'FLOAT' THEN TRY_CAST({0} AS DOUBLE) END".format
     is_boolean = "typeof({0}) = 'BOOLEAN' AND {0} IS NOT NULL".format
     days = "TRY_CAST({} AS DATE) - DATE '1970-01-01'".format
     as_double = "TRY_CAST({} AS DOUBLE)".format

@@ -108,8 +108,11 @@ class Column:
     def trimmed(self, text: str) -> str:
         return self.dialect.trim(text, self._steps.spaces)
 
-    def stored(self) -> str:
-        return self.first("stored", self.dialect.stored_number(self.cell), is_number=True)
+    def stored(self, *, verbatim: bool = False) -> str:
+        number = self.dialect.stored_number(self.cell)
+        if verbatim and self.dialect.stored_float32:
+            number = f"COALESCE({self.dialect.stored_float32(self.cell)},\n    {number})"
+        return self.first("stored", number, is_number=True)
 
     def first(self, role: str, sql: str, *, is_number: bool = False) -> str:
         """A value of the cell itself."""

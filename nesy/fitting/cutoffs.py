@@ -85,14 +85,17 @@ class OperatingPoint:
             )
         if _has_scores(learner.written):
             check_movable(scoring_of(learner.written, target.name))
+            if not learner.written.links and not options.is_additive:
+                raise InputError(
+                    f"{option('cutoff')} needs a probability for each total, and these scores have "
+                    "no logit line. Add one, such as 'logit(y = bad) = 0.5 * score - 3.', or give "
+                    f"{option('reasoner', 'linear')} to take the scores as log-odds."
+                )
         totals = np.bincount(learner.examples.labels, learner.examples.weights, 2)
         return OperatingPoint(learner, rarer(totals) if named is None else named, kind, number)
 
     def applied(self, model: Model, examples: Examples, groups: np.ndarray) -> Model:
         """The model that learnt from these rows, with a cut-off that is chosen on them alone."""
-        assert model.fitted is not None
-        if _has_scores(model.theory()):  # A rule's counts would not say which rows to move.
-            model = replace(model, fitted=replace(model.fitted, counts=None, rows=None))
         if self.kind == "probability":
             return self._moved(model, self.number)
         if self.kind == "cost":
@@ -250,4 +253,6 @@ def _with_other_classes(model: Model, places: list[int]) -> Model:
     for place in places:
         other = target.values[1 - target.position(rules[place].value)]
         rules[place] = replace(rules[place], value=other)
-    return replace(model, decider=replace(theory, rules=tuple(rules)))
+    assert model.fitted is not None
+    fitted = replace(model.fitted, turned=(*model.fitted.turned, *places))
+    return replace(model, decider=replace(theory, rules=tuple(rules)), fitted=fitted)

@@ -73,11 +73,13 @@ def probabilities(theory: Theory, fitted: Fitted, deciding: np.ndarray) -> np.nd
     """`[rows, classes + 1]`, with abstaining last, given the place of each row's deciding rule.
 
     They are the rule's training frequencies under the sample and class weights, smoothed by one
-    row that all classes share equally, which keeps their order. A tie goes to the rule's class.
+    row that all classes share equally, which keeps their order. A tie goes to the class that
+    the rule had before any cut-off.
     """
     assert fitted.counts is not None
     (rules, classes), weighted = fitted.counts.shape, _weighted(fitted.counts, fitted.class_weights)
     heads = heads_of(theory, theory.outputs.names[0])[:-1]
+    heads = np.where(np.isin(np.arange(rules), fitted.turned), 1 - heads, heads)
     # A file that does not say what a row weighs is taken to have ten rows at the least.
     row_weight = fitted.row_weight or min(1, fitted.counts.sum() / 10) or 1
     probs = smoothed(fitted.counts / row_weight, fitted.class_weights)

@@ -227,6 +227,7 @@ class _SavedFitted(Struct):
     rows: list[list[_Amount]] | None = None
     cutoff: Cutoff | None = None
     ranges: dict[str, Range] = {}
+    turned: tuple[int, ...] = ()
 
     def __post_init__(self) -> None:
         _check_concepts(self.ignored)
@@ -239,6 +240,7 @@ class _SavedFitted(Struct):
     def restored(self, theory: Theory) -> Fitted:
         [output], fields = theory.outputs, msgspec.structs.asdict(self)
         classes = len(output.values)
+        _require(classes == 2 or not self.turned, "a cut-off is for two classes")
         for name, shape in (
             ("counts", (len(theory.rules), classes)),
             ("rows", (len(theory.rules), classes)),

@@ -60,6 +60,8 @@ class Fitted:
     cutoff: Cutoff | None = None
     ranges: Mapping[str, Range] = field(default_factory=dict)
     """The numbers that training saw in each numeric column, which advice keeps to."""
+    turned: tuple[int, ...] = ()
+    """The places of the rules to which the cut-off gave the other class."""
 
     def for_rules(self, theory: Theory) -> "Fitted":
         """With the ranges of just the columns that they read, since a range's ends are cells."""

@@ -34,6 +34,7 @@ def table_of(rows, seed=0):
 
 
 def kept(rules, **options):
+    options = {"reasoner": "linear"} | options if "scores" in rules else options
     return nesy.RuleClassifier(rules=rules, learn=False, **options).fit(*table_of(600))
 
 
@@ -53,6 +54,23 @@ def test_a_scorecard_decides_by_the_probability_also_in_a_tie(card, positive, wr
         probs = moved.predict_proba(GRID)[:, column]
         np.testing.assert_allclose(probs, before, rtol=1e-12)
         assert ((moved.predict(GRID) == positive) == (probs >= cutoff)).all()
+
+
+def test_scores_whose_probabilities_are_counts_take_no_cut_off():
+    with pytest.raises(nesy.InputError, match="no logit line"):
+        nesy.RuleClassifier(rules=CARDS["no link"], learn=False, cutoff=0.2).fit(*table_of(600))
+
+
+@pytest.mark.parametrize("cutoff", [0.2, 0.8])
+def test_a_tied_rule_keeps_its_probability(cutoff, tmp_path):
+    X = pd.DataFrame({"a": [0] * 100 + [1] * 100 + [2] * 100})
+    y = pd.Series(["good"] * 100 + ["good", "bad"] * 50 + ["bad"] * 100, name="y")
+    plain, moved = (nesy.RuleClassifier(cutoff=x, positive="bad").fit(X, y) for x in (None, cutoff))
+    assert plain.predict_proba(X)[150, 0] == pytest.approx(0.5, abs=1e-4)
+    assert (moved.predict(X)[150] == "bad") == (cutoff < 0.5)
+    nesy.save(moved, tmp_path / "m.nesy")
+    saved = nesy.load(tmp_path / "m.nesy").predict_proba(X)["y"]
+    assert (saved[:, :2] == plain.predict_proba(X)).all()
 
 
 def test_it_is_saved_and_shown_and_can_be_moved_again(command, write, tmp_path):

@@ -7,8 +7,9 @@ import math
 from collections.abc import Collection, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
-from functools import lru_cache
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from nesy.data.cells import Categories, Cells, blanks_in
 from nesy.fitting.other_columns import one_hot_groups
@@ -22,11 +23,12 @@ from nesy.logic.formula import (
     Literal,
     all_of,
     any_of,
+    compared_in,
     negation,
     score_of,
     walk,
 )
-from nesy.logic.numerals import LARGEST
+from nesy.logic.numerals import LARGEST, plain_number
 from nesy.logic.theory import Theory
 from nesy.logic.vocabulary import Concept, Value, Vocabulary, another, is_number, tidy
 from nesy.model.predictions import Predictions
@@ -93,12 +95,18 @@ class Actions(NamedTuple):
     """The values that advice keeps to, and `wider` ones for a row that none of those can help.
 
     Reasons go by `references`, which a table's range does not limit: it may have only refusals.
+    `typical` has the columns that the rules test only for blanks, each with any cell of the rows.
     """
 
     usual: Mapping[str, Attainable]
     wider: Mapping[str, Attainable]
     references: Mapping[str, Attainable]
     groups: tuple[OneHot, ...]
+    typical: Mapping[str, Value | None]
+
+    def filling(self, name: str, value: Value | None) -> Value | None:
+        """What to advise where a search found this value."""
+        return value if (typical := self.typical.get(name)) is None else typical
 
 
 def actions_for(predictions: Predictions) -> Actions:
@@ -119,14 +127,32 @@ def actions_for(predictions: Predictions) -> Actions:
             pair = _categories_shown(concept, cells, named[name])
         usual[name], wider[name] = pair
     references = {n: wider[n] if x.range.high < LARGEST else x for n, x in usual.items()}
-    return Actions(usual, wider, references, _groups_among(predictions, predictions.cells))
+    groups = _groups_among(predictions, predictions.cells)
+    grouped = {name for group in groups for name in group.names}
+    plain = [name for name in usual if not usual[name].concept.values and name not in grouped]
+    if plain := [name for name in plain if name in theory.names_read and not named[name]]:
+        plain = sorted({*plain} - compared_in(theory.formulas))
+    typical = {name: _typical(predictions.cells[name], usual[name]) for name in plain}
+    return Actions(usual, wider, references, groups, typical)
+
+
+def _typical(cells: Cells, attainable: Attainable) -> Value | None:
+    """The median number, or else the commonest text. None if the rows have no such cell."""
+    if not isinstance(cells, Categories):
+        numbers = np.sort(cells[~blanks_in(cells)]).tolist()
+    elif not len(codes := cells.codes[~blanks_in(cells)]):
+        return None
+    elif None in (parsed := [plain_number(str(x)) for x in cells.values]):
+        return cells.values[np.bincount(codes).argmax()]
+    else:
+        numbers = np.sort(np.array(parsed, float)[codes]).tolist()
+    return next((tidy(x) for x in numbers[len(numbers) // 2 :] if attainable.allows(x)), None)
 
 
 def _is_converted(theory: Theory) -> bool:
     return any(isinstance(score_of(rule.body), FloatScore) for rule in theory.rules)
 
 
-@lru_cache(maxsize=4)
 def _constants_in(theory: Theory) -> Mapping[str, list[Any]]:
     """For each concept, what it is compared with, alone or in a sum."""
     found: dict[str, dict[Any, None]] = {name: {} for name in theory.vocabulary.names}

@@ -4,7 +4,6 @@ A *tree* here is any partition of the inputs into cubes, its *leaves*. The terms
 make one tree, and so does a run of terms that exclude one another, as those of a converted tree do.
 """
 
-import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -69,10 +68,11 @@ class SumOfTrees:
     """`cubes` has each tree's leaves, from its place in `starts` on, and `tree_of` their trees.
 
     The first `simple` trees test one column each, and no two of them the same.
-    Raises `LimitError` for rules of another shape, or with arithmetic or very long conditions.
+    Raises `LimitError` for rules of another shape, or with arithmetic or very long conditions,
+    and when the budget is spent.
     """
 
-    def __init__(self, theory: Theory, output: str, cells: Cells) -> None:
+    def __init__(self, theory: Theory, output: str, cells: Cells, budget: Budget) -> None:
         self.grid, self._cells, self._output = cells.grid, cells, theory.outputs[output]
         self._scores = scores_of(theory, output)
         rules, scores = theory.rules_for(output), list(self._scores.values())
@@ -83,7 +83,7 @@ class SumOfTrees:
         if self.grid.sums:
             raise LimitError("A condition does arithmetic")
         self._none, self._masks = np.zeros(len(scores)), dict[Literal, int]()
-        trees = self._scored_trees(scores)
+        trees = self._scored_trees(scores, budget)
         sizes = sum(abs(np.array([leaf.weights for leaf in tree])).max(axis=0) for tree in trees)
         size, self._slack = float(np.max(sizes)), 0.0
         if isinstance(first := scores[0], FloatScore):
@@ -102,12 +102,13 @@ class SumOfTrees:
     def _decided(self, cubes: Sequence[Cube], verdict: int) -> list[_Leaf]:
         return [_Leaf(cube, self._none, verdict) for cube in cubes]
 
-    def _scored_trees(self, scores: Sequence[AnyScore]) -> list[list[_Leaf]]:
+    def _scored_trees(self, scores: Sequence[AnyScore], budget: Budget) -> list[list[_Leaf]]:
         """Classes that have a tree of the same shape, as in a forest, share it."""
         trees, shapes = list[list[_Leaf]](), dict[frozenset, list[_Leaf]]()
         for score, own in zip(scores, np.eye(len(scores)), strict=True):
             earlier = dict(shapes)
-            for tree in self._trees_of(score, own):
+            for tree in self._trees_of(score, own, budget):
+                budget.check()
                 by_cube = {frozenset(leaf.cube.items()): leaf for leaf in tree}
                 if (twin := earlier.pop(shape := frozenset(by_cube), None)) is None:
                     trees.append(tree)
@@ -117,17 +118,18 @@ class SumOfTrees:
                     twin[place] = _Leaf(cube, weights + by_cube[frozenset(cube.items())].weights)
         return trees
 
-    def _trees_of(self, score: AnyScore, own: np.ndarray) -> Iterator[list[_Leaf]]:
+    def _trees_of(self, score: AnyScore, own: np.ndarray, budget: Budget) -> Iterator[list[_Leaf]]:
         yield [_Leaf(Cube(), score.constant * own)]
         weights, terms = list[Any](), list[Formula]()
         for weight, term in zip(score.weights, score.args, strict=True):
+            budget.check()
             parts = [term]
             if not self.grid.is_plain(self._cells.cube(term) or {}):
                 parts = [all_of(self.grid.tests(cube)) for cube in self._split(term, [Cube()])[0]]
             weights += [weight] * len(parts)
             terms += parts
         in_cubes = replace(score, weights=tuple(weights), args=tuple(terms))
-        for factor in factors_of(in_cubes, self._cells, Budget(math.inf)):
+        for factor in factors_of(in_cubes, self._cells, budget):
             yield list(map(_Leaf, factor.cubes, np.outer(factor.values, own)))
 
     def _split(self, formula: Formula, cubes: list[Cube]) -> tuple[list[Cube], list[Cube]]:

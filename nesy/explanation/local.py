@@ -1,7 +1,7 @@
 """Local explanations: one for each row, with each counterfactual replayed on the model."""
 
 import contextlib
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Container, Hashable, Iterator, Sequence
 from functools import partial
 
 import numpy as np
@@ -51,9 +51,11 @@ def explanations(
     rows = [predictions.world(row) for row in every.tolist()]
     said = answers_of(theory, predictions.answer_rows, outputs)
     codes: list[tuple[str | None, tuple[Reason, ...]]] = [(None, ())] * len(rows)
+    for_blanks: Container[str] = ()
     if theory.relation == "exact":
         actions = actions_for(predictions if among is None else among)
-        searches = Searches(theory, actions, question, seconds)
+        searches = Searches(theory, actions, question, seconds, len(rows))
+        for_blanks = actions.typical
         found = [
             Searched((), ()) if predictions.unread[n] else searches.searched(rows[n], said[n])
             for n in every.tolist()
@@ -80,6 +82,8 @@ def explanations(
             searched, change = searched._replace(is_minimal=False), None
         concepts = confidence = correction = None
         notes = [*_notes(theory, world, said[row], question, searched, change)]
+        if filled := listed(value_text(name) for name in change or () if name in for_blanks):
+            notes.append(f"Any value will do for {filled}, since the rules test only for a blank.")
         if world and predictions.concept_probs is not None:
             concepts = world
             confidence = {name: float(_chances(predictions, row, name).max()) for name in world}

@@ -26,11 +26,13 @@ Box = list[int]
 class ScoreExplainer:
     """For one output that ends in scores. Raises `LimitError` where `SumOfTrees` does."""
 
-    def __init__(self, theory: Theory, output: str, groups: Sequence[OneHot] = ()) -> None:
+    def __init__(
+        self, theory: Theory, output: str, groups: Sequence[OneHot], budget: Budget
+    ) -> None:
         valid = (is_one_hot(group, theory.vocabulary) for group in groups)
         self._cells = Cells(theory.vocabulary, tests_in([*theory.formulas, *valid]))
         self._theory, self._output, self.grid = theory, output, self._cells.grid
-        self.leaves = SumOfTrees(theory, output, self._cells)
+        self.leaves = SumOfTrees(theory, output, self._cells, budget)
         self.everywhere = list(self._cells.whole()[: len(self.grid.columns)])
 
     def box_of(self, row: World) -> Box:

@@ -1,8 +1,8 @@
 """The searches behind the explanations of some rows by exact rules, shared among rows of a kind."""
 
-import contextlib
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property, lru_cache, partial
 from threading import Lock
 
@@ -28,6 +28,9 @@ from nesy.simplify.cubes import Cube
 
 _MOST_JOINT = 200
 """An ensemble has more conditions than this, and few plateaus for them to lead off."""
+_LEAST_SETUP = 2
+"""Seconds. However short the limit, a model of a usual size is searched."""
+_KEPT = deque[tuple[Hashable, ScoreExplainer]](maxlen=4)
 
 
 @lru_cache(maxsize=8)
@@ -38,26 +41,47 @@ def _by_rules(
     return RuleExplainer(theory, blank, one_hot), Lock()
 
 
-@lru_cache(maxsize=4)
-def _by_scores(theory: Theory, output: str, one_hot: tuple[OneHot, ...]) -> ScoreExplainer | None:
-    with contextlib.suppress(LimitError):
-        return ScoreExplainer(theory, output, one_hot) if scores_of(theory, output) else None
-    return None
+def _by_scores(
+    theory: Theory, output: str, one_hot: tuple[OneHot, ...], budget: Budget
+) -> ScoreExplainer | None:
+    """None if the rules have another shape. Raises `LimitError` if the time runs out.
+
+    The last few are kept by their theory's identity, since hashing a forest takes seconds.
+    """
+    if not scores_of(theory, output):
+        return None
+    key = id(theory), output, one_hot
+    if found := next((x for own, x in tuple(_KEPT) if own == key), None):
+        return found
+    try:
+        found = ScoreExplainer(theory, output, one_hot, budget)
+    except LimitError:
+        budget.check()
+        return None
+    _KEPT.append((key, found))  # It holds the theory, so no other gets that identity.
+    return found
 
 
 class Searches:
     """Scores are searched by branch and bound where they allow it, and all else by z3."""
 
     def __init__(
-        self, theory: Theory, actions: Actions, question: Question, seconds: float
+        self, theory: Theory, actions: Actions, question: Question, seconds: float, rows: int
     ) -> None:
-        self._theory, self._actions, self._seconds = theory, actions, seconds
-        outputs, groups = question.outputs, actions.groups
-        self._scored = _by_scores(theory, outputs[0], groups) if len(outputs) == 1 else None
+        """Each of the `rows` has so many `seconds`, and gives its share to the preparation."""
+        self._theory, self._actions = theory, actions
+        [output, *others], groups = question.outputs, actions.groups
+        whole, budget = Budget(seconds * rows), Budget(max(seconds * rows, _LEAST_SETUP))
+        try:
+            self._scored = None if others else _by_scores(theory, output, groups, budget)
+            self._is_late = False
+        except LimitError:
+            self._scored, self._is_late = None, True
+        self._seconds = max(whole.left / max(rows, 1), seconds / 4)
         self._grid = self._scored.grid if self._scored else grid_for(theory, groups)
         self._usual = Moves(self._grid, actions.usual, groups, question)
         self._wider = Moves(self._grid, actions.wider, groups, question)
-        self._free = Moves(self._grid, actions.references, groups, Question(outputs))
+        self._free = Moves(self._grid, actions.references, groups, Question(question.outputs))
         self._sufficient: dict[Hashable, tuple[tuple[str, ...], bool]] = {}
         self._changed: dict[Hashable, tuple[tuple[World, ...], bool]] = {}
 
@@ -72,6 +96,13 @@ class Searches:
         return _by_rules(self._theory, blank, self._actions.groups)
 
     def searched(self, row: World, said: World) -> Searched:
+        if self._is_late:
+            return Searched(tuple(self._free.axes), (), is_minimal=False)
+        found, filling = self._searched(row, said), self._actions.filling
+        changes = ({name: filling(name, x) for name, x in own.items()} for own in found.changes)
+        return found._replace(changes=tuple(changes))
+
+    def _searched(self, row: World, said: World) -> Searched:
         row, question = self._typed(row), self._usual.question
         if (kind := self._kind(row)) not in self._sufficient:
             explainer, lock = (self._scored, Lock()) if self._scored else self._rules_for(row)
@@ -110,7 +141,7 @@ class Searches:
         if others or not self._grid.columns or not (is_tabular or scores_of(theory, output)):
             return found
         assumed = all_of(x for x in theory.assumptions if not forbids_blank(x, theory))
-        finder = ReasonFinder(self._free, assumed, self._joint)
+        finder, filling = ReasonFinder(self._free, assumed, self._joint), self._actions.filling
         for (own, rival), numbers in self._by_contest(predictions, said).items():
             kinds = defaultdict[Hashable, list[int]](list)
             for number in numbers:
@@ -120,13 +151,16 @@ class Searches:
                 firsts = [self._typed(rows[alike[0]]) for alike in left]
                 codes = finder.reasons(firsts, measure, escape)
                 for alike, reasons in zip(left, codes, strict=True):
+                    filled = [replace(x, reference=filling(x.column, x.reference)) for x in reasons]
                     for number in alike:
-                        found[number] = measure.name, finder.of_row(reasons, rows[number])
+                        found[number] = measure.name, finder.of_row(filled, rows[number])
                 if not (left := [x for x, some in zip(left, codes, strict=True) if not some]):
                     break
         return found
 
     def _escape(self, said: World, row: World) -> World | None:
+        if self._is_late:
+            return None
         changes, _ = self._changes(row, said, self._free, Budget(self._seconds / 4))
         return next(iter(changes), None)
 

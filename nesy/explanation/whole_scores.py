@@ -94,7 +94,7 @@ def necessary_for(theory: Theory, output: str, value: Value, budget: Budget) -> 
 
     Raises `LimitError` after those that it found, if it could not look at every column.
     """
-    explainer = ScoreExplainer(theory, output)
+    explainer = ScoreExplainer(theory, output, (), budget)
     grid, whole = explainer.grid, explainer.everywhere
     wanted = explainer.leaves.goal(value, is_wanted=True)
     answered = explainer.leaves.goal(None, is_wanted=False)

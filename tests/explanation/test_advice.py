@@ -19,6 +19,19 @@ def test_it_is_never_to_leave_a_cell_blank():
     assert nesy.explain(theory, row | {"job": None}).contrastive.keys() == {"job"}
 
 
+def test_a_column_tested_only_for_blanks_is_filled_from_the_rows():
+    rules = "y = a if missing(job) or missing(pay). y = b otherwise."
+    table = pd.DataFrame({"job": [None, "vet", "cook", "vet"], "pay": [None, 900, 9e6, 1500]})
+    why = nesy.explain(rules, table, row=0)
+    assert why.contrastive == {"job": "vet", "pay": 1500}
+    assert {x.column: x.reference for x in why.reasons} == why.contrastive
+    fitted = nesy.RuleClassifier(rules=rules, learn=False).fit(
+        table, pd.Series([*"abbb"], name="y")
+    )
+    assert nesy.explain(fitted, table, row=0).contrastive["pay"] == 1500
+    assert "Any value will do for pay" in str(nesy.explain(rules, {"job": "vet", "pay": None}))
+
+
 def test_nor_to_write_a_missing_code_or_half_a_day():
     theory = nesy.parse_theory("read 10 as missing. y = a if x > 9. y = b otherwise.")
     assert theory.decide(nesy.explain(theory, {"x": 1}).contrastive) == {"y": "a"}

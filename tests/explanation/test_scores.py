@@ -11,6 +11,7 @@ from sklearn.ensemble import GradientBoostingClassifier
 from sklearn.tree import DecisionTreeClassifier
 
 import nesy
+from nesy.base.budget import Budget
 from nesy.explanation import class_formulas, searches
 from nesy.logic.floats import Floats
 from nesy.logic.formula import MILLION, FloatScore, highest, score_of
@@ -83,7 +84,7 @@ def scorecard(seed):
 @pytest.mark.parametrize("seed", range(24))
 def test_sufficient_values_and_changes_are_minimal(seed):
     theory, rng, every = scorecard(seed), random.Random(seed), rows_of(DOMAINS)
-    assert searches._by_scores(theory, "y", ()) is not None
+    assert searches._by_scores(theory, "y", (), Budget(60)) is not None
     table = [(row, y) for row, y in zip(every, answers(theory, every), strict=True) if y]
     toward, fixed = rng.choice([None, None, *"abc"]), rng.sample(list(DOMAINS), rng.randrange(3))
     rows = [*rng.sample(every, 6), {"p": True, "c": "red", "x": 0, "z": 0, "w": 0}]
@@ -191,6 +192,14 @@ def test_a_scorecard_with_arithmetic_has_reasons_too():
     why = nesy.explain(card, {"debt": 50, "pay": 20, "late": 1})
     assert {x.column: x.amount for x in why.reasons} == {"debt": 1.5, "pay": 1.5, "late": 1}
     assert why.contrastive in ({"debt": 30}, {"pay": 40})
+
+
+def test_preparing_the_search_counts_toward_the_time_limit(monkeypatch):
+    monkeypatch.setattr(searches, "_LEAST_SETUP", 0)
+    card = "y = a scores 1. y = b scores 2 * (x > 0) + 3 * (z > 0)."
+    why = nesy.explain(card, {"x": 1, "z": 1}, seconds=1e-9)
+    assert (why.minimal, why.sufficient, why.contrastive) == (False, {"x": 1, "z": 1}, None)
+    assert [(x.column, x.amount) for x in why.reasons] == [("z", 3), ("x", 2)]
 
 
 def test_past_the_time_limit_an_explanation_is_still_true():

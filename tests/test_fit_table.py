@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from sklearn.metrics import roc_auc_score
 
 import nesy
 
@@ -133,3 +134,9 @@ def test_both_ways_to_fit_find_the_same_fractions_continuous(frame):
         nesy.RuleClassifier().fit(X, prices)
     with pytest.raises(nesy.InputError, match="looks continuous.* categorical='y'"):
         nesy.fit_table(X.assign(y=prices), target="y")
+
+
+def test_a_concept_model_is_ranked_on_its_held_out_rows(frame):
+    model = nesy.fit_table("t.csv", target="y", validation="v.csv", progress=False, **CONCEPTS)
+    swims, probs = frame["y"][:20] == "swim", model.predict_proba("v.csv")["y"][:, 1]
+    assert model.training.held_out.auc == pytest.approx(roc_auc_score(swims, probs))

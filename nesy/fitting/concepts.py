@@ -24,6 +24,7 @@ from nesy.logic.positions import Positions
 from nesy.logic.properties import is_about_probability
 from nesy.logic.theory import Theory
 from nesy.logic.vocabulary import MISSING, Vocabulary
+from nesy.model.measuring import measured
 from nesy.model.model import Model
 from nesy.model.networks import Networks
 from nesy.model.scores import Scores
@@ -203,7 +204,7 @@ def _measured(
     model: Model, module: ConceptModel, held: HeldOutRows, training: Training, seed: int
 ) -> tuple[Scores, dict[str, Any]]:
     rows, found = held.rows, model.run(held.dataset)
-    [(target, answers)] = found.answers.items()
+    [target] = found.answers
     if held.dataset.table is not None:
         found.blanks.warn(held.dataset.table)
     curve = {}
@@ -217,7 +218,7 @@ def _measured(
     }
     if len(rows) and found.theory.rejects:
         figures["rejected"] = float(found.rejected.mean())
-    return Scores.of(held.truth, answers, rows.weights.numpy()), figures
+    return measured(found, held.truth, rows.weights.numpy()), figures
 
 
 def _notes(

@@ -3,7 +3,7 @@
 import math
 import numbers
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -27,6 +27,8 @@ def as_value(given: Any) -> Value:
     """A category or a class. What is no Boolean and no exact float64, such as a date, is text."""
     if isinstance(given, bool | np.bool_):
         return bool(given)
+    if isinstance(given, np.datetime64 | np.timedelta64):  # A table holds pandas's own.
+        return cell_text(pd.Index([given])[0])
     if isinstance(given, numbers.Real) and abs(float(given)) < 2**53:
         return tidy(float(given))
     return str(given) if isinstance(given, str) else cell_text(given)
@@ -50,6 +52,7 @@ class InputColumn:
     """One input. With `categories`, the library tests a category's place among them, its code.
 
     A blank gets no answer unless `takes_blanks`, nor an unseen category unless `takes_unseen`.
+    `aliases` are other values that a table may hold for categories, by the category.
     """
 
     def __init__(
@@ -59,11 +62,14 @@ class InputColumn:
         *,
         takes_blanks: bool = True,
         takes_unseen: bool = True,
+        aliases: Mapping[Value, Value] | None = None,
     ) -> None:
         self.name, self.categories = name, list(categories)
         self.takes_blanks, self.takes_unseen = takes_blanks, takes_unseen
         self.values = [as_value(category) for category in self.categories]
-        values = concept_values(name, self.categories) if self.categories else ()
+        self.aliases = dict(aliases or {})
+        spellings = [*self.categories, *self.aliases.values()]
+        values = concept_values(name, spellings) if spellings else ()
         self.concept = Concept(name, values, open=True, gaps=takes_blanks, verbatim=True)
         self.cuts: set[float] = set()
         """Each number such that a test tells it from the next float64."""

@@ -4,7 +4,9 @@ Along each column of a table come the bin of blanks, the column's own bins, and 
 categories. A table becomes a tree with one level for each of its columns.
 """
 
+import contextlib
 import math
+import re
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import Any
@@ -17,11 +19,17 @@ from nesy.conversion.columns import GivenColumns, InputColumn
 from nesy.conversion.ensemble import Leaves, LibraryAnswers, TreeEnsemble, TreeSum, check_size
 from nesy.conversion.rounding import below
 from nesy.errors import InputError
+from nesy.logic.cells import cell_text
 from nesy.logic.floats import Floats
 from nesy.logic.formula import TRUE, Formula, Literal, all_of, membership
 from nesy.logic.numerals import LARGEST, plain_number
+from nesy.logic.vocabulary import Value
 
 _Path = tuple[Formula, ...]
+_MOMENT = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(\.\d+)?([+-][\d:]+)?")
+_UNITS = ("seconds", "milliseconds", "microseconds", "nanoseconds")
+_DURATION_LETTERS = 21
+"""NumPy cuts the text of a duration off here."""
 
 
 def read(model: Any, given: GivenColumns) -> TreeEnsemble | None:
@@ -66,7 +74,24 @@ def _column(name: str, levels: Sequence[Any]) -> InputColumn:
     texts = list(dict.fromkeys(x for bins in levels if isinstance(bins, dict) for x in bins))
     numbers = [plain_number(text) for text in texts]
     is_plain = all(x is not None and not str(x).endswith(".0") for x in numbers)
-    return InputColumn(name, numbers if is_plain else texts)
+    if is_plain:
+        return InputColumn(name, numbers)
+    own = [text.strip() for text in texts]
+    read = {_as_in_table(text): text for text in texts}
+    aliases: dict[Value, Value] = {text: x for x, text in read.items() if x not in own}
+    return InputColumn(name, texts, aliases=aliases)
+
+
+def _as_in_table(text: str) -> str:
+    """How a table spells the date or the duration, if the text may be the library's for one."""
+    with contextlib.suppress(ValueError, OverflowError):
+        if _MOMENT.fullmatch(text):
+            return cell_text(pd.Timestamp(text))
+        count, _, word = text.partition(" ")
+        for unit in _UNITS:
+            if word and text == f"{count} {unit}"[:_DURATION_LETTERS]:
+                return cell_text(pd.Timedelta(int(count), unit))
+    return text.strip()
 
 
 def _leaves(
@@ -103,7 +128,8 @@ def _categories(
     groups: dict[bytes, list[Any]] = {}
     for value in column.values:
         if (kind := kinds[bins.get(str(value), -1)]) != kinds[-1]:
-            groups.setdefault(kind, []).append(value)
+            alias = [column.aliases[value]] if value in column.aliases else []
+            groups.setdefault(kind, []).extend([value, *alias])
     for kind, values in groups.items():
         yield (membership(column.name, values),), kinds.index(kind)
     named = [value for values in groups.values() for value in values]

@@ -21,7 +21,7 @@ from nesy.conversion.ensemble import (
 from nesy.conversion.rounding import below, last_failing
 from nesy.errors import InputError, listed
 from nesy.logic.floats import Floats
-from nesy.logic.vocabulary import UNLISTED
+from nesy.logic.vocabulary import UNLISTED, is_number
 
 _OBJECTIVES = ("binary", "cross_entropy", "multiclass")
 _ZERO = float(np.float32(1e-35))
@@ -123,11 +123,19 @@ def _categorical_places(header: _Fields, settings: str, lists: list[list[Any]]) 
     found = re.search(r"^\[categorical_feature: ([0-9,]+)\]$", settings, re.MULTILINE)
     places = sorted(map(int, found[1].split(","))) if found else []
     ranges = header["feature_infos"].split()
-    if len(places) != len(lists) or any(
-        int(code) >= len(categories)
-        for place, categories in zip(places, lists, strict=True)
-        for code in re.findall("-?[0-9]+", ranges[place])
-    ):
+
+    def is_sure(place: int, categories: list[Any]) -> bool:
+        """With `categorical_feature`, the list may be that of a column which is split by order."""
+        last, top = (
+            len(categories) - 1,
+            max(map(int, re.findall("-?[0-9]+", ranges[place]) or [-1])),
+        )
+        if top > last or f"[0:{last}]" not in ranges or categories == [*range(last + 1)]:
+            return top <= last
+        # Text that is given to the wrong column is an error, and a number would not be.
+        return top == last and not any(map(is_number, categories))
+
+    if len(places) != len(lists) or not all(map(is_sure, places, lists)):
         raise InputError(
             f"The model does not say which of its columns had the type 'category'. {GIVE_COLUMNS}"
         )

@@ -155,6 +155,9 @@ def _histogram_boosting(model: Any, names: list[str]) -> TreeEnsemble:
     # Its trees count the categorical columns first.
     inner = [columns[i] for i in sorted(range(len(names)), key=lambda i: i not in categories)]
     stages = zip(model._baseline_prediction[0], zip(*model._predictors, strict=True), strict=True)
+    # Its encoder cannot look numbers up among objects, as those of True, False and NaN are.
+    objects = {names[place]: object for place, own in categories.items() if own.dtype == object}
+    ask = _asking(model, model.decision_function)
     return TreeEnsemble(
         columns=columns,
         classes=model.classes_,
@@ -162,7 +165,7 @@ def _histogram_boosting(model: Any, names: list[str]) -> TreeEnsemble:
             TreeSum(start, [_histogram_tree(x, inner) for x in trees]) for start, trees in stages
         ],
         floats=Floats("float64"),
-        ask=_asking(model, model.decision_function),
+        ask=lambda frame: ask(frame.astype(objects)),
     )
 
 

@@ -64,7 +64,7 @@ def read(model: Any, given: GivenColumns) -> TreeEnsemble | None:
         for group, own in enumerate(values.T, forest["tree_info"][place]):
             if dart_weights:
                 # The wrapper predicts in place, where each tree's value passes through the base.
-                own = (own + constants[0]) - constants[0] if is_wrapper else own
+                own = (own + constants[group]) - constants[group] if is_wrapper else own
                 own = own * np.float32(dart_weights[place])
             sums[group].append(Leaves(leaves, own))
 

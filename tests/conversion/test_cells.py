@@ -50,3 +50,20 @@ def test_categories_that_the_library_stores_as_float64(cells, tmp_path):
     rows = pd.DataFrame({"x": pd.Categorical(cells)})
     assert_answers(fitted(rows, [1, 0]), rows, [1, 0], tmp_path)
     assert_answers(fitted(rows, [0, 1]), rows, [0, 1], tmp_path)
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        pd.Series(pd.date_range("2024-01-01", periods=2, freq="12h")),
+        pd.Series(pd.to_timedelta([1, 2], "D")),
+        pd.Series([False, True, np.nan], dtype=object),
+    ],
+    ids=["dates", "durations", "objects"],
+)
+def test_categories_that_are_neither_text_nor_numbers(cells):
+    rows, labels = pd.DataFrame({"x": cells}), [0, 1, 0][: len(cells)]
+    estimator = HistGradientBoostingClassifier(
+        max_iter=1, learning_rate=1, min_samples_leaf=1, categorical_features=["x"]
+    ).fit(pd.concat([rows] * 20), labels * 20)
+    assert nesy.convert(estimator).predict(rows)["y"] == list(estimator.predict(rows)) == labels

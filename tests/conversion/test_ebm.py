@@ -50,3 +50,20 @@ def test_a_regressor_is_refused():
     estimator = glassbox.ExplainableBoostingRegressor(**SMALL, interactions=0).fit(*numbers())
     with pytest.raises(nesy.InputError, match="is a regressor"):
         nesy.convert(estimator)
+
+
+@pytest.mark.parametrize("kind", ["category", object])
+@pytest.mark.parametrize(
+    "values",
+    [
+        pd.date_range("2024-01-01", periods=3, freq="12h"),
+        pd.date_range("2024-01-01", periods=3, tz="UTC"),
+        pd.to_timedelta([0, 1, 20], "D"),
+        pd.Index(["2024-01-01T00:00:00", "2024-01-02 00:00:00", "30 seconds"]),
+    ],
+    ids=["dates", "zoned", "durations", "text"],
+)
+def test_dates_and_durations_as_categories(values, kind):
+    X = pd.DataFrame({"when": values.repeat(20)}).astype(kind)
+    y = np.repeat([0, 1, 0], 20)
+    assert_converts(fitted(X, y, feature_types=["nominal"], interactions=0), X)

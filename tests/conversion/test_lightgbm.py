@@ -93,6 +93,16 @@ def test_ordered_categories_need_the_table():
     assert "zone" in assert_converts(estimator, X, columns=X).theory().names_read
 
 
+def test_categories_are_not_given_to_a_column_that_merely_has_as_many_codes():
+    X, y = numbers()
+    X["late"] += 2
+    X["debt"] = pd.qcut(X.debt, 6, labels=range(1, 7))
+    estimator = classifier().fit(X, y, categorical_feature=["late"])
+    with pytest.raises(nesy.InputError, match="which of its columns.*columns=X"):
+        nesy.convert(estimator)
+    assert_converts(estimator, X, columns=X)
+
+
 def test_a_column_of_categories_that_was_always_blank():
     X, y = categories()
     X["note"] = pd.Categorical([None] * len(X))

@@ -92,6 +92,12 @@ def test_a_booster_of_several_classes(kind):
     assert_same(model, rows, np.array(["a", "b", "c"])[probs.argmax(axis=1)], probs, FLOAT32)
 
 
+def test_dart_with_classes_of_unequal_weight():
+    X, y = numbers(3)
+    estimator = classifier(booster="dart", rate_drop=0.5).fit(X, y, sample_weight=1 + y)
+    assert_converts(estimator, X, FLOAT32)
+
+
 def test_a_margin_just_over_zero_is_still_the_first_class():
     X, y = numbers()
     estimator = classifier(n_estimators=1, base_score=0.5).fit(X, y)

@@ -160,12 +160,14 @@ class ClassShare:
     """The probability of the first of several classes, whose scores are `args`.
 
     A class's logit is `slope` times its score in points, plus its intercept. Only a proof
-    obligation has one, under "highest".
+    obligation has one, under "highest". `predicted` is `of` as the model rounds it, which a bound
+    that is one of the model's own probabilities must be compared with.
     """
 
     slope: Fraction
     intercepts: tuple[Fraction, ...]
     args: tuple["Formula", ...]
+    predicted: Callable[[Sequence[float]], float]
     op: ClassVar[str] = "score"
 
     def of(self, totals: Sequence[float]) -> float:

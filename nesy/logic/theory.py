@@ -361,9 +361,8 @@ def _check_literal(literal: Literal, concept: Concept) -> None:
             if concept.is_boolean and not isinstance(value, bool):
                 raise InputError(f"{concept.name!r} is true or false, never {value!r}.")
             if value is True and not concept.is_boolean:
-                raise InputError(
-                    f"{concept.name!r} is not true or false. Compare it with one of its values."
-                )
+                other = "one of its values" if concept.values else "a number, such as 1 for true"
+                raise InputError(f"{concept.name!r} is not true or false. Compare it with {other}.")
             if concept.checked(value) is None:
                 raise InputError(f"Test for no value with missing({concept.name}).")
     elif op in ORDERS:

@@ -4,6 +4,7 @@ A probability rises with one score, is a softmax of several, or is a constant fo
 where the model abstains, as in `predict_proba`.
 """
 
+import math
 import struct
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -30,6 +31,7 @@ from nesy.logic.formula import (
     any_of,
     fold,
     negation,
+    score_of,
     with_args,
 )
 from nesy.logic.properties import Probability, probabilities_in
@@ -44,6 +46,7 @@ from nesy.proofs.setting import Setting
 
 _LARGEST_FLOAT, _LARGEST_SCORE = 1e31, 4 * 10**9 * MILLION
 """Beyond any total."""
+_LAST_BITS = 1e-12
 
 
 def has_probabilities(setting: Setting, output: str) -> bool:
@@ -62,6 +65,11 @@ def require_probabilities(setting: Setting, formulas: Iterable[Formula]) -> None
             raise InputError(
                 f"The probabilities of {name.output!r} depend on those of the concepts, and a "
                 "proof is about crisp concepts. Bound them with nesy.probability_bounds."
+            )
+        if any(score_of(rule.body) for rule in setting.written.rules_for(name.output)):
+            raise InputError(
+                f"The scores of {name.output!r} give no probabilities. For that, two classes or "
+                "more need a score, and no class may have two."
             )
         raise InputError(
             f"These rules give {name.output!r} no probabilities, since they have neither scores "
@@ -165,10 +173,20 @@ class _Frequencies:
 
 
 class _Rising:
-    """A probability that rises with one score or, unless `rises`, falls with it."""
+    """A probability that rises with one score or, unless `rises`, falls with it.
 
-    def __init__(self, score: AnyScore, rises: bool, probability: Callable[[float], float]) -> None:
+    If that is the difference of two, the probability's last bits depend on both, as in `of_both`.
+    """
+
+    def __init__(
+        self,
+        score: AnyScore,
+        rises: bool,
+        probability: Callable[[float], float],
+        of_both: "_Shares | None",
+    ) -> None:
         self._score, self._rises, self._probability = score, rises, probability
+        self._of_both = of_both
 
     def bounded(self, bound: float, above: bool) -> Formula:
         """Bisection finds the total at which `predict_proba` itself crosses the bound."""
@@ -186,6 +204,10 @@ class _Rising:
         while low < high:
             middle = (low + high) // 2
             low, high = (low, middle) if is_past(middle) else (middle + 1, high)
+        if self._of_both and bound not in (0, 0.5, 1):
+            nearest = map(self._probability, (low - 1, low))
+            if any(math.isclose(x, bound, rel_tol=_LAST_BITS) for x in nearest):
+                return self._of_both.bounded(bound, above)
         edge = Score(low, (), ()) if is_exact else _constant(_float_at(low))
         reaches = Connective("highest", (self._score, edge))
         return reaches if from_there else negation(reaches)
@@ -208,6 +230,7 @@ class _Shares:
             tuple(
                 scoring.scores[x] if link else zero for x, link in zip(values, links, strict=True)
             ),
+            lambda totals: _predicted(scoring, value, dict(zip(values, totals, strict=True))),
         )
 
     def bounded(self, bound: float, above: bool) -> Formula:
@@ -220,7 +243,7 @@ class _Shares:
 
 def _rising(scoring: Scoring, value: Value) -> _Rising | None:
     """None if the probability depends on more than one total."""
-    own, place = scoring.scores[value], list(scoring.scores).index(value)
+    own, of_both = scoring.scores[value], None
     rivals = [x for x in scoring.scores if x != value]
     varying, rises = value, True
     if scoring.kind == "logit":
@@ -235,15 +258,18 @@ def _rising(scoring: Scoring, value: Value) -> _Rising | None:
         assert isinstance(rival, Score)
         weights = *score.weights, *(-weight for weight in rival.weights)
         score = Score(score.constant - rival.constant, weights, (*score.args, *rival.args))
+        of_both = _Shares(scoring, value)
     elif isinstance(score, FloatScore):  # Its total is compared, and no softmax of it.
         score = replace(score, floats=replace(score.floats, softmax=False))
+    return _Rising(score, rises, lambda x: _predicted(scoring, value, {varying: x}), of_both)
 
-    def probability(total: float) -> float:
-        totals = [np.array([total if x == varying else 0]) for x in scoring.scores]
-        values = linked_values(scoring, totals)
-        return float((softmax(values) if scoring.kind == "logit" else values)[0, place])
 
-    return _Rising(score, rises, probability)
+def _predicted(scoring: Scoring, value: Value, totals: Mapping[Value, float]) -> float:
+    """As `predict_proba` gives it, to the last bit. A total that is left out is 0."""
+    kinds = ((x, int if isinstance(own, Score) else float) for x, own in scoring.scores.items())
+    values = linked_values(scoring, [np.array([totals.get(x, 0)], kind) for x, kind in kinds])
+    probs = softmax(values) if scoring.kind == "logit" else values
+    return float(probs[0, list(scoring.scores).index(value)])
 
 
 def _constant(number: float) -> FloatScore:

@@ -23,10 +23,12 @@ from nesy.logic.cells import as_cells
 from nesy.logic.formula import (
     TRUE,
     ClassShare,
+    Comparison,
     FloatScore,
     Formula,
     Literal,
     all_of,
+    any_of,
     describing,
     names_in,
     negation,
@@ -105,7 +107,16 @@ class Prover:
     @cached_property
     def _solver(self) -> ScoreSolver:
         """Properties of one input share it."""
-        return ScoreSolver(self._theory, Restatement(self._setting, {})(self._assumptions))
+        duty = obligation_for(self._theory, TRUE, self._assumptions)
+        return ScoreSolver(self._theory, self._assumed(duty, Restatement(self._setting, {})))
+
+    def _assumed(self, duty: Obligation, restated: Restatement) -> list[Formula]:
+        """What is assumed of an output also rests on the model's own assumptions."""
+        own, count = len(self._theory.assumptions), len(self._assumptions)
+        return [
+            x if place % count < own else duty.abstaining(x, self._theory)
+            for place, x in enumerate(restated(duty.assumptions))
+        ]
 
     @cached_property
     def _with_blanks(self) -> "Prover":
@@ -141,7 +152,7 @@ class Prover:
                 verdict = replace(verdict, row=found.row)
                 return self._refuted(verdict, duty, found.inputs, found.answers)
         if duty.second:
-            solver = ScoreSolver(duty.theory, restated(duty.assumptions), steps_for(claim, duty))
+            solver = ScoreSolver(duty.theory, self._assumed(duty, restated), steps_for(claim, duty))
         else:
             solver = self._solver
         try:
@@ -179,9 +190,12 @@ class Prover:
             reason = f"The rules {RELATIONS[relation]}, so they prove nothing about it."
             return replace(unknown, reason=f"{reason} {remedy(relation)}")
         near = world_text(as_cells(self._theory.vocabulary, duty.rows(found)[0]))
+        cause = _UNREPLAYED[relation]
+        if probabilities_in([duty.broken, *duty.assumptions]):
+            cause = f"the probabilities there are too close for a float64 to tell apart, or {cause}"
         reason = (
             f"The rules allow a violation near {near[:500]}, but it was "
-            f"not reproduced on the model: {_UNREPLAYED[relation]}"
+            f"not reproduced on the model: {cause}"
         )
         return replace(unknown, reason=reason)
 
@@ -227,7 +241,8 @@ class Prover:
                 found = found if isinstance(fuller, Core) else fuller
         while not isinstance(found, Core) and len(tried) < _REPLAYS:
             yield found
-            tried.append(all_of([negation(describing(found)), *_representable(found)]))
+            others = negation(describing(found)), *_representable(found), *_unsaturated(duty)
+            tried.append(all_of(others))
             found = search.find(duty.broken, *tried)
 
     def _replayed(self, unknown: Verdict, duty: Obligation, world: World) -> Verdict | None:
@@ -372,6 +387,14 @@ def _representable(world: World) -> Iterator[Formula]:
             below, above = math.nextafter(x, -math.inf), math.nextafter(x, math.inf)
             near = Literal(name, ">", below), Literal(name, "<", above), Literal(name, "!=", x)
             yield negation(all_of(near))
+
+
+def _unsaturated(duty: Obligation) -> Iterator[Formula]:
+    """That two probabilities which are compared are not both rounded to 1, or to 0."""
+    for node in walk([duty.broken]):
+        if isinstance(node, Comparison) and (pair := probabilities_in([node])):
+            yield any_of(Literal(name, "<", 1) for name in pair)
+            yield any_of(Literal(name, ">", 0) for name in pair)
 
 
 def covers(theory: Theory, *, rejection: str | None = None) -> str:

@@ -78,3 +78,13 @@ def test_a_proof_lists_the_evidence_without_which_the_program_would_break_it():
     needs, free = nesy.verify(program, "property needs: not c. property free: not (c and not b).")
     assert (needs.proved, needs.assumptions) == (True, ("a is false",))
     assert (free.proved, free.assumptions) == (True, ())
+
+
+@pytest.mark.parametrize("assumed", ["y != low", "probability(y = low) < 0.3"])
+@pytest.mark.parametrize("claim", ["x > 1", "independent(x > 1, x)"])
+def test_what_is_assumed_of_an_answer_rests_on_the_models_own_assumptions(assumed, claim):
+    # A blank gets no answer, so it meets what is assumed, and breaks the claim.
+    rules = "y = low scores 0. y = high scores -3 + 6 * (x > 1). assume decided(x)."
+    [found] = nesy.verify(rules, f"assume {assumed}. property p: {claim}.")
+    assert (found.proved, found.assumptions) == (True, ("decided(x)", assumed))
+    assert found.strictly is False

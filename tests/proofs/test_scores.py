@@ -208,3 +208,30 @@ def test_the_generated_models_give_the_enumerated_probabilities():
         expected = [[*probs.values(), float(answer is None)] for answer, probs in case.said]
         assert model.predict(table)["y"] == [answer for answer, _ in case.said]
         assert model.predict_proba(table)["y"].tolist() == [pytest.approx(x) for x in expected]
+
+
+@pytest.mark.parametrize(
+    "scores",
+    [
+        "y = u scores 0.7 + 1.3 * (x > 1) - 2.9 * (z > 1). y = v scores 0.1 + 4.1 * (x > 2).",
+        "y = u scores 0.3 * (x > 1). y = v scores 1.7 * (z > 1). y = w scores 0.9 - 2.3 * (x > 2).",
+    ],
+)
+def test_a_bound_that_is_a_predicted_probability_is_met_exactly(scores):
+    model = as_model(scores)
+    [found] = model.predict_proba({"x": [0, 2, 3] * 2, "z": [0] * 3 + [2] * 3}).values()
+    for value, probs in zip(model.theory().outputs["y"].values, found.T.tolist(), strict=False):
+        for op, bound in (("<", max(probs)), (">", min(probs))):
+            assert verdict(model, f"probability(y = {value}) {op}= {bound!r}").proved
+            assert verdict(model, f"probability(y = {value}) {op} {bound!r}").verdict == "refuted"
+
+
+def test_probabilities_that_round_to_one_hide_no_violation():
+    terms = " ".join(f"+ 50 * (z > {cut})" for cut in range(1, 5))
+    rules = f"y = u scores 0. y = v scores 0 - 1 * (x > 1) {terms} + 50 * (z <= 0 or missing(z))."
+    assert verdict(rules, "monotone(probability(y = v), x)").verdict == "refuted"
+
+
+def test_a_class_with_two_scores_has_no_probability():
+    with pytest.raises(nesy.InputError, match="no class may have two"):
+        verdict("y = u scores 0. y = v scores 1 * a. y = v scores 2 * b.", "probability(y = u) < 1")

@@ -114,7 +114,7 @@ class Likely(Inequality):
         return [(lead, not self._above) for lead in self._odds.leads]
 
     def settled(self, totals: Sequence[float]) -> bool:
-        probability = self._odds.softmax.of(totals)
+        probability = self._odds.softmax.predicted(totals)
         return probability >= self._bound if self._above else probability <= self._bound
 
 

@@ -2,8 +2,11 @@
 
 import sys
 
+import numpy as np
+
 from nesy.data.cells import Categories
 from nesy.errors import NesyError, counted
+from nesy.fitting.copies import originals
 from nesy.fitting.cutoffs import OperatingPoint
 from nesy.fitting.features import warn_of_unpredicted
 from nesy.fitting.options import RuleOptions
@@ -30,12 +33,18 @@ _WHOLE = (
 )
 
 
+def _groups(learner: RulebookLearner) -> np.ndarray:
+    """The rows that no split may part: the user's groups, or else a row and its copies."""
+    data = learner.data
+    return originals(learner.examples) if data.roles.groups is None else data.groups()[data.kept]
+
+
 def fit_all(learner: RulebookLearner) -> tuple[Model, list[Verdict]]:
     """The model of all the rows, and the proofs of its requirements."""
-    options, data, point = learner.options, learner.data, OperatingPoint.of(learner)
+    options, point = learner.options, OperatingPoint.of(learner)
     model = learnt = learner.learn(learner.examples)
     if point is not None:
-        model = point.applied(learnt, learner.examples, data.groups()[data.kept])
+        model = point.applied(learnt, learner.examples, _groups(learner))
         point.check(model)
     verdicts: list[Verdict] = []
     if options.required is not None:
@@ -60,8 +69,8 @@ def fit_plain(
     data: LabelledTable, validation: TableLike | None, options: RuleOptions, progress: bool
 ) -> Model:
     """The rules learn from all rows. Without a validation table, a second fit measures them."""
-    groups, learner = data.groups()[data.kept], learner_for(data, options)
-    examples, written = learner.examples, learner.written
+    learner = learner_for(data, options)
+    examples, written, groups = learner.examples, learner.written, _groups(learner)
     unseen = None if validation is None else data.validation(validation, written)
     if progress:
         size = f"{counted(len(examples), 'row')} of {counted(len(written.vocabulary), 'column')}"
@@ -89,4 +98,10 @@ def fit_plain(
     title = "rules learnt in the same way without them; the saved rules learnt from all rows"
     is_exact = (examples.predicted(theory) == examples.labels).all()
     is_whole = is_exact and scores.rows and scores.accuracy < 1 and is_truth_table(examples)
-    return data.summarised(model, scores, title, verdicts, notes=[_WHOLE] if is_whole else [])
+    notes = [_WHOLE] if is_whole else []
+    if data.roles.groups is None and (copies := len(groups) - len(np.unique(groups))):
+        notes.append(
+            f"The table has {counted(copies, 'repeated row')}. No held-out row has a copy among "
+            "those that were learnt from, unless its values are all common."
+        )
+    return data.summarised(model, scores, title, verdicts, notes=notes)

@@ -15,7 +15,7 @@ from nesy.language.reading import read_theory
 from nesy.language.syntax import RuleText
 from nesy.logic.abstention import allowing_blanks, refusing_blanks
 from nesy.logic.dates import SPANS
-from nesy.logic.formula import Formula, Literal, fold, names_in, walk, with_args
+from nesy.logic.formula import Formula, Literal, fold, names_in, score_of, walk, with_args
 from nesy.logic.properties import Independent, Monotone
 from nesy.logic.theory import Theory
 from nesy.logic.vocabulary import Vocabulary
@@ -84,11 +84,12 @@ class RulebookLearner:
         fitted, required = self.data.fitted, self.options.required
         theory = _finished(theory, self.written, examples, fitted, required)
         unweighted = replace(examples, weights=np.ones(len(examples)))
+        is_given = theory.links and any(score_of(rule.body) for rule in self.written.rules)
         fitted = replace(
             fitted,
             counts=None if theory.links else examples.counts(theory),
             rows=None if theory.links else unweighted.counts(theory),
-            class_weights=self.goal.class_weights,
+            class_weights=None if is_given else self.goal.class_weights,  # No weight moved those.
             row_weight=float(examples.weights.sum() / examples.evidence.sum()),
         )
         return Model(theory, fitted)

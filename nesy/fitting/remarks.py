@@ -18,7 +18,12 @@ def remarks_on(model: Model, scores: Scores, totals: np.ndarray) -> list[str]:
     if scores.rows and positive is not None:
         name = class_text(scores.classes[positive])
         why = ", the rarer class" if len(totals) == 2 and totals[positive] < totals.max() else ""
-        remarks.append(f"Recall and precision are of {name}{why}.")
+        if len(totals) > 2 and scores.brier is not None:
+            remarks.append(
+                f"AUC, recall, precision and Brier score are of {name} against the rest."
+            )
+        else:
+            remarks.append(f"Recall and precision are of {name}{why}.")
         if not scores.confusion[positive].any():
             remarks.append(f"None of these rows is {name}, so they cannot show how many it finds.")
     # A cut-off gives up rows of the other class on purpose.

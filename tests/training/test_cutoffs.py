@@ -73,6 +73,11 @@ def test_a_tied_rule_keeps_its_probability(cutoff, tmp_path):
     assert (saved[:, :2] == plain.predict_proba(X)).all()
 
 
+def test_a_cost_allows_for_no_class_weights_where_the_probabilities_are_written():
+    card = "y = good scores 0. y = bad scores 1 * (a > 9). logit(y = bad) = score - 1."
+    assert "probability of 20%" in str(kept(card, cutoff="cost=4", class_weight={"bad": 9}).rules_)
+
+
 def test_it_is_saved_and_shown_and_can_be_moved_again(command, write, tmp_path):
     table = write("t.csv", pd.concat(table_of(600), axis=1).to_csv(index=False))
     rules, model = write("card.rules", CARDS["positive last"]), tmp_path / "m.nesy"
@@ -206,3 +211,11 @@ def test_models_that_cannot_have_one_are_refused():
         kept(f"{CARDS['points for both']} logit(y = bad) = score.", cutoff=0.2)
     with pytest.raises(nesy.InputError, match="Behind an encoder"):
         nesy.fit_table(X.assign(y=y), target="y", concepts="a", cutoff=0.2)
+
+
+def test_figures_say_that_they_are_of_one_class_among_several(command, write, tmp_path):
+    table = write("t.csv", table_of(200)[0].assign(y=lambda x: x.a % 3).to_csv(index=False))
+    fit = "fit", table, "--target", "y", "--positive", "2", "-o", tmp_path / "m.nesy"
+    assert "Brier score are of class 2 against the rest" in command(*fit)[1]
+    report = "report", tmp_path / "m.nesy", table, "--positive", "2", "-o", tmp_path / "m.html"
+    assert "Both are of class 2 against the rest" in command(*report)[1]

@@ -109,6 +109,8 @@ def _headlines(scores: Scores, forecast: Forecast) -> tuple[Headline, ...]:
     detail = f"Chance is 0.5. The Brier score is {figure_text('brier', scores.brier)}."
     if scores.positive is not None:
         name, rows = class_label(scores.classes[scores.positive]), len(forecast.probs)
+        if len(scores.classes) > 2:
+            detail += f" Both are of {name} against the rest."
         detail += (
             f" It expects {percent(forecast.predicted)} of {counted(rows, 'row')} to be {name}, "
             f"and {percent(forecast.observed)} are."

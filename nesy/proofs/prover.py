@@ -319,7 +319,7 @@ class Prover:
         else:
             text = formula_text(premise, self._theory.vocabulary)
             reason = f"The premise {text} never holds. If that is the claim, state its negation."
-        cause = self._find(premise, duty, search)
+        cause = self._find(premise, duty, replace(search, solver=search.solver.without_cases()))
         assert isinstance(cause, Core)
         return replace(unknown, verdict="vacuous", reason=reason, assumptions=self._used(cause))
 

@@ -88,3 +88,10 @@ def test_what_is_assumed_of_an_answer_rests_on_the_models_own_assumptions(assume
     [found] = nesy.verify(rules, f"assume {assumed}. property p: {claim}.")
     assert (found.proved, found.assumptions) == (True, ("decided(x)", assumed))
     assert found.strictly is False
+
+
+def test_a_vacuous_claim_of_an_unread_column_names_the_assumptions_at_fault():
+    rules = "y = low scores 0. y = high scores -1 + 2 * (z > 1)."
+    claim = "assume y = high. assume z < 0. property p: monotone(probability(y = high), x)."
+    [found] = nesy.verify(rules, claim)
+    assert (found.verdict, found.assumptions) == ("vacuous", ("y = high", "z < 0"))

@@ -40,6 +40,10 @@ class ScoreSolver:
         self._theory, self._assumptions, self._cases = theory, assumptions, cases
         self._skeletons: Skeletons | None = None
 
+    def without_cases(self) -> "ScoreSolver":
+        """For a question that may hold outside them."""
+        return self if [*self._cases] == [TRUE] else ScoreSolver(self._theory, self._assumptions)
+
     @cached_property
     def _z3(self) -> Solver:
         return Solver(self._theory, self._assumptions)

@@ -105,9 +105,14 @@ class SumOfTrees:
     def _scored_trees(self, scores: Sequence[AnyScore], budget: Budget) -> list[list[_Leaf]]:
         """Classes that have a tree of the same shape, as in a forest, share it."""
         trees, shapes = list[list[_Leaf]](), dict[frozenset, list[_Leaf]]()
-        for score, own in zip(scores, np.eye(len(scores)), strict=True):
-            earlier = dict(shapes)
-            for tree in self._trees_of(score, own, budget):
+        alike = defaultdict[tuple[int, ...], list[int]](list)
+        for place, score in enumerate(scores):
+            alike[tuple(map(id, score.args))].append(place)
+        for places in alike.values():
+            earlier, table = dict(shapes), np.zeros((1 + len(scores[places[0]].args), len(scores)))
+            for place in places:
+                table[:, place] = scores[place].constant, *scores[place].weights
+            for tree in self._trees_of(scores[places[0]], table, budget):
                 budget.check()
                 by_cube = {frozenset(leaf.cube.items()): leaf for leaf in tree}
                 if (twin := earlier.pop(shape := frozenset(by_cube), None)) is None:
@@ -118,19 +123,24 @@ class SumOfTrees:
                     twin[place] = _Leaf(cube, weights + by_cube[frozenset(cube.items())].weights)
         return trees
 
-    def _trees_of(self, score: AnyScore, own: np.ndarray, budget: Budget) -> Iterator[list[_Leaf]]:
-        yield [_Leaf(Cube(), score.constant * own)]
-        weights, terms = list[Any](), list[Formula]()
-        for weight, term in zip(score.weights, score.args, strict=True):
+    def _trees_of(
+        self, score: AnyScore, table: np.ndarray, budget: Budget
+    ) -> Iterator[list[_Leaf]]:
+        """`table` is `[1 + terms, classes]`, for all the scores that have this one's conditions."""
+        yield [_Leaf(Cube(), table[0])]
+        numbers, terms = list[Any](), list[Formula]()
+        for number, term in enumerate(score.args, 1):
             budget.check()
             parts = [term]
             if not self.grid.is_plain(self._cells.cube(term) or {}):
                 parts = [all_of(self.grid.tests(cube)) for cube in self._split(term, [Cube()])[0]]
-            weights += [weight] * len(parts)
+            numbers += [number] * len(parts)
             terms += parts
-        in_cubes = replace(score, weights=tuple(weights), args=tuple(terms))
-        for factor in factors_of(in_cubes, self._cells, budget):
-            yield list(map(_Leaf, factor.cubes, np.outer(factor.values, own)))
+        # With each term's number for its weight, a leaf's value says which term it is, or is 0.
+        numbered = replace(score, weights=tuple(numbers), args=tuple(terms))
+        weights = np.vstack([self._none, table[1:]])
+        for factor in factors_of(numbered, self._cells, budget):
+            yield list(map(_Leaf, factor.cubes, weights[factor.values.astype(int)]))
 
     def _split(self, formula: Formula, cubes: list[Cube]) -> tuple[list[Cube], list[Cube]]:
         """The pieces of the cubes in which the formula holds, and those in which it does not."""

@@ -57,6 +57,11 @@ class Spellings:
     def _kept(self, value: Value | None) -> Value | None:
         return value if value is None or value in self.named else self.other
 
+    @property
+    def takes_truths(self) -> bool:
+        """Whether true and false are the codes 1 and 0, as in another library's column."""
+        return self.concept.verbatim and all(map(is_number, self.concept.values))
+
     @cached_property
     def texts(self) -> list[str]:
         """Every spelling that the model knows of, with 2.0 beside 2."""
@@ -71,7 +76,7 @@ class Spellings:
     @cached_property
     def loose(self) -> dict[str, Value | None]:
         table = dict.fromkeys(map(folded, self.concept.missing)) | self.concept.spellings[1]
-        if self.concept.verbatim and all(map(is_number, self.concept.values)):
+        if self.takes_truths:
             table |= {word: read_cell(self.concept, word) for word in ("true", "false")}
         kept = {key: self._kept(value) for key, value in table.items()}
         return {key: value for key, value in kept.items() if value != self.other}

@@ -90,10 +90,11 @@ def test_float64_sums_round_as_the_model_does(dialect):
 
 
 @each_dialect
-def test_a_converted_model_reads_a_float32_exactly_and_a_truth_as_a_number(dialect):
+@pytest.mark.parametrize("categories", [None, ["b"]])
+def test_a_converted_model_reads_a_float32_exactly_and_a_truth_as_a_number(dialect, categories):
     X = pd.DataFrame({"x": [0.69999999, 0.7] * 40, "b": [False, False, True, True] * 20})
     booster = HistGradientBoostingClassifier(max_iter=5, min_samples_leaf=2)
-    booster.fit(X, (X.x == 0.7) | X.b)
+    booster.set_params(categorical_features=categories).fit(X.astype(float), (X.x == 0.7) | X.b)
     sql = nesy.export(nesy.convert(booster), "sql", dialect=dialect)
     rows = pd.DataFrame({"x": [0.7, 0.7, 0.8], "b": [False, True, False]})
     for kind in ("DOUBLE PRECISION", "FLOAT" if dialect == "mysql" else "REAL"):

@@ -91,7 +91,8 @@ def _doubts(column: Column, spellings: Spellings, text: str, key: str) -> Iterab
         for piece in spellings.deceptive:
             yield f"{dialect.position}({text}, {dialect.text(piece)}) > 0"
     listed = set(map(folded, spellings.concept.spellings[0]))
-    if dialect.is_boolean and listed & _TRUTHS and not listed & {"true", "false"}:
+    is_read = spellings.takes_truths or listed & {"true", "false"}
+    if dialect.is_boolean and listed & _TRUTHS and not is_read:
         truth = case([(dialect.is_boolean(column.cell), "1")])
         yield f"{column.first('boolean', truth, is_number=True)} = 1"
 

@@ -14,7 +14,7 @@ from nesy.explanation.explanation import Question
 from nesy.explanation.local import explanations
 from nesy.explanation.whole_scores import with_fewer_terms
 from nesy.logic.cells import read_cell
-from nesy.logic.scoring import scoring_of
+from nesy.logic.formula import score_of
 from nesy.logic.vocabulary import Value
 from nesy.model.dataset import is_one_row
 from nesy.model.model import Model
@@ -137,16 +137,14 @@ def shorten(model: ModelLike, *, seconds: float = MINIMISING_SECONDS) -> Model:
     if not finished:
         warn(f"These rules decide alike, but more than {seconds:g} seconds may find shorter ones.")
     is_counted = model.fitted is not None and model.fitted.counts is not None
-    if is_counted and any(scoring_of(short, name) for name in short.outputs.names):
-        warn(
-            "These rules keep the model's decisions, but not its probabilities: those were counted "
-            "in training, and without the counts the scores are taken as log-odds."
-        )
-    elif is_counted and len(short.rules) < len(theory.rules):
+    if is_counted and len(short.rules) < len(theory.rules):
         warn(
             "These rules keep the model's decisions, but not its probabilities: rules that only "
             "tell risks apart are gone. Keep the whole model to rank rows or to move a cut-off."
         )
     short = without_unread_cells(short) if model.fitted else short
+    is_scored = any(score_of(rule.body) for rule in short.rules)
+    if is_counted and is_scored and len(short.rules) == len(theory.rules):
+        return Model(short, model.fitted)  # Each rule still decides the rows that it counted.
     fitted = model.fitted and replace(model.fitted, counts=None, rows=None, inputs=None, turned=())
     return Model(short, fitted)

@@ -154,5 +154,6 @@ def _with_round_dates(theory: Theory, written: Theory, examples: Examples) -> Th
         return replace(node, value=roundest_moment(int(below.max()), int(above.min()), unit))
 
     count = sum(not rule.is_default for rule in written.rules)
-    learnt = (replace(x, body=fold([x.body], rounded)[0]) for x in theory.rules[count:])
+    bodies = fold([rule.body for rule in theory.rules[count:]], rounded)
+    learnt = (replace(x, body=body) for x, body in zip(theory.rules[count:], bodies, strict=True))
     return replace(theory, rules=(*theory.rules[:count], *learnt))

@@ -11,8 +11,10 @@ from nesy.data.embedding.columns import Embedded
 from nesy.errors import InputError, warn
 from nesy.language.display import Shown
 from nesy.language.printing import rules_json, theory_text, value_text
+from nesy.logic.numerals import plain_number
 from nesy.logic.theory import Theory
 from nesy.logic.vocabulary import World
+from nesy.model.arrays import check_numbering, is_converted, refuse_sparse
 from nesy.model.dataset import Dataset, is_one_row, is_tabular
 from nesy.model.frequencies import statistics
 from nesy.model.networks import Networks
@@ -209,9 +211,16 @@ class Model(Shown):
 
     def table(self, rows: Any, reading: Mapping[str, Any] | None = None) -> "Table":
         """A file, a DataFrame or a mapping of columns, read as the training table was."""
+        table = self._table(rows, reading)
+        check_numbering(self.theory().vocabulary, table.names)
+        return table
+
+    def _table(self, rows: Any, reading: Mapping[str, Any] | None) -> "Table":
         from nesy.data.table import Table
 
         theory = self.theory()
+        if is_converted(theory):
+            refuse_sparse(rows)
         if self.tabulate is not None and not isinstance(rows, Mapping | Table):
             lacks_names = hasattr(rows, "columns") and not {*concepts_needed(theory)} <= {*rows}
             if lacks_names or not is_tabular(rows):
@@ -230,6 +239,7 @@ class Model(Shown):
             return Dataset(inputs=rows)
         if is_one_row(rows):
             row = dict(rows.items())
+            check_numbering(self.theory().vocabulary, row)
             if not (self.fitted and self.encodes_table and {*self.fitted.input_names} <= {*row}):
                 return Dataset(row=row)
             rows = {name: [value] for name, value in row.items()}
@@ -357,7 +367,8 @@ class Model(Shown):
             return text
         positive, probability, asked = self.fitted.cutoff
         cutoff = f"{value_text(positive)} from a probability of {100 * probability:.3g}%"
-        return f"% The cut-off was set to {value_text(asked)}: {cutoff}.\n{text}"
+        by = "" if plain_number(asked) is not None else f", for {value_text(asked)}"
+        return f"% The cut-off gives {cutoff}{by}.\n{text}"
 
     def __repr__(self) -> str:
         return f"<Model of {self.program if self.traits.varies else self.theory()!r}>"

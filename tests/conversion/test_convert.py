@@ -94,6 +94,7 @@ def test_columns_go_by_name_or_else_by_place(tmp_path):
         (X.to_numpy()[:, :2], "X has 2 columns, and the model reads 3"),
         (X.to_numpy()[0], "array of rows"),
         (sparse.csr_array(X.to_numpy()), "0 or blank"),
+        (X.astype("Sparse[float]"), "0 or blank"),
     ]:
         with pytest.raises(nesy.InputError, match=message):
             nesy.convert(named).predict(rows)
@@ -174,3 +175,14 @@ def test_a_table_with_no_rows():
     X, y = numbers()
     model = assert_converts(DecisionTreeClassifier(max_depth=2).fit(X, y), X)
     assert model.predict(pd.DataFrame(columns=X.columns)) == {"y": []}
+
+
+def test_columns_that_are_numbered_from_one_do_not_shift(tmp_path):
+    X = pd.DataFrame(np.random.default_rng(0).normal(size=(50, 3)), columns=["X1", "X2", "X3"])
+    X.to_csv(file := tmp_path / "rows.csv", index=False)
+    model = nesy.convert(DecisionTreeClassifier().fit(X.to_numpy(), X["X2"] > 0))
+    for rows in (X.rename(columns=str.lower), file, X.to_dict("list")):
+        with pytest.raises(nesy.InputError, match="with no x0"):
+            model.predict(rows)
+    with pytest.raises(nesy.InputError, match="with no x0"):
+        nesy.explain(model, X.iloc[0].to_dict())

@@ -241,13 +241,13 @@ def test_the_whole_model_and_its_shorter_form(seed, monkeypatch):
     assert (short.predict_proba(table)["y"] == Model(theory).predict_proba(table)["y"]).all()
 
 
-def test_simplifying_counted_scores_warns_that_their_probabilities_change():
+def test_simplifying_counted_scores_keeps_their_probabilities():
     rules, table = (
         "y = a scores 1. y = b scores 9 * (x > 0).",
         {"x": [0, 1] * 4, "y": [*"abba"] * 2},
     )
-    with pytest.warns(nesy.InputWarning, match="taken as log-odds"):
-        nesy.shorten(nesy.fit_table(table, target="y", rules=rules, learn=False))
+    model = nesy.fit_table(table, target="y", rules=rules, learn=False)
+    assert (nesy.shorten(model).predict_proba(table)["y"] == model.predict_proba(table)["y"]).all()
 
 
 def test_simplifying_merges_terms():

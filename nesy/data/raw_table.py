@@ -50,6 +50,7 @@ class RawTable:
         self.trained_decimal: str | None = None
         """For columns of labels and weights: the mark of the model that reads it, if one does."""
         self._last_decimals: dict[str, np.ndarray | None] = {}
+        self._columns: dict[int, pd.Series] = {}
         self._texts: dict[str, Categories] = {}
         self._typed: dict[str, set[str]] = {}
         self._named: dict[str, tuple[Value, ...]] = {}
@@ -106,7 +107,9 @@ class RawTable:
         return alike
 
     def column(self, name: str) -> pd.Series:
-        return self._frame.iloc[:, self._places[self.find(name)]]
+        if (place := self._places[self.find(name)]) not in self._columns:
+            self._columns[place] = self._frame.iloc[:, place]
+        return self._columns[place]
 
     def distinct(self, name: str, verbatim: bool = False) -> tuple[np.ndarray, list[Any]]:
         """Each row's place among the column's different cells, or `MISSING`, and those."""

@@ -235,3 +235,43 @@ def test_probabilities_that_round_to_one_hide_no_violation():
 def test_a_class_with_two_scores_has_no_probability():
     with pytest.raises(nesy.InputError, match="no class may have two"):
         verdict("y = u scores 0. y = v scores 1 * a. y = v scores 2 * b.", "probability(y = u) < 1")
+
+
+def random_score(rng, count, unit):
+    terms = (f"{rng.choice('+-')} {rng.randint(1, 60) * unit:.2f} * b{n}" for n in range(count))
+    return f"{rng.randint(-3, 3)} {' '.join(terms)}"
+
+
+@pytest.mark.parametrize("floats", ["", "float32(y).", "float32(y). logit(y = b) = score."])
+def test_a_decision_is_tied_to_its_probability_however_many_terms_there_are(floats):
+    rules = f"y = a scores 0. y = b scores {random_score(random.Random(0), 60, 0.02)}. {floats}"
+    assert verdict(rules, "probability(y = b) > 0.501 -> y = b").proved
+    assert verdict(rules, "y = b -> probability(y = a) <= 0.501").proved
+    assert verdict(rules, "probability(y = b) > 0.45 -> y = b").verdict == "refuted"
+
+
+def test_the_class_that_is_given_is_among_the_likely_ones():
+    rng = random.Random(0)
+    rules = " ".join(f"y = {y} scores {random_score(rng, 40, 0.01)}." for y in "abc")
+    assert verdict(rules, "probability(y = b) > 0.5 -> y = b").proved
+    assert verdict(rules, "y = c -> probability(y = c) > 0.33").proved
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_ties_of_decision_and_probability_agree_with_enumeration(seed):
+    rng, rows = random.Random(seed), [[bool(n >> i & 1) for i in range(4)] for n in range(16)]
+    scores = [random_score(rng, 4, rng.choice([0.02, 0.05])) for _ in "abc"]
+    scores = [["-1", scores[0]], [scores[0], "0.5"], scores[:2], scores][seed % 4]
+    rules = " ".join(f"y = {y} scores {x}." for y, x in zip("abc", scores, strict=False))
+    if seed % 3 == 0:
+        rules += " float32(y)." + " logit(y = b) = score." * (seed % 4 == 0)
+    table = pd.DataFrame(rows, columns=[f"b{n}" for n in range(4)])
+    model, filled = as_model(rules), " and ".join(f"decided({x})" for x in table)
+    probs = model.predict_proba(table)["y"][:, 1]
+    given = pd.Series(model.predict(table)["y"]) == "b"
+    for bound in {*probs[given].min(initial=1, keepdims=True), probs[~given].max(initial=0), 0.5}:
+        for op, reached in ((">=", probs >= bound), (">", probs > bound)):
+            claim = f"not ({filled}) or (y = b <-> probability(y = b) {op} {float(bound)!r})"
+            assert verdict(model, claim).verdict == (
+                "proved" if (reached == given).all() else "refuted"
+            )

@@ -91,9 +91,10 @@ class Odds:
         self.slope = float(softmax.slope) / (1 if sums[0].floats else MILLION)
         self._offsets = np.array([x - softmax.intercepts[0] for x in softmax.intercepts[1:]], float)
 
-    def terms(self, box: Box) -> np.ndarray:
-        """`[2, classes - 1]`: the least and the greatest of each."""
-        scaled = self.slope * np.array([lead.bounds(box) for lead in self.leads]).T
+    def terms(self, box: Box, known: np.ndarray | None = None) -> np.ndarray:
+        """`[2, classes - 1]`: the least and the greatest of each. `known` is so for the leads."""
+        leads = np.array([lead.bounds(box) for lead in self.leads]).T
+        scaled = self.slope * (leads if known is None else leads.clip(*known))
         room = _MARGIN * (1 + abs(scaled) + abs(self._offsets)) * [[-1], [1]]
         with np.errstate(over="ignore"):
             return np.exp(scaled + self._offsets + room)
@@ -105,8 +106,8 @@ class Likely(Inequality):
     def __init__(self, odds: Odds, bound: float, above: bool) -> None:
         self._odds, self._bound, self._above, self.sums = odds, bound, above, odds.sums
 
-    def bounds(self, box: Box) -> tuple[float, float]:
-        most, least = 1 / (1 + self._odds.terms(box).sum(axis=1))
+    def bounds(self, box: Box, known: np.ndarray | None = None) -> tuple[float, float]:
+        most, least = 1 / (1 + self._odds.terms(box, known).sum(axis=1))
         low, high = least * (1 - _MARGIN) - self._bound, min(most * (1 + _MARGIN), 1) - self._bound
         return (low, high) if self._above else (-high, -low)
 

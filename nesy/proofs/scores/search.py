@@ -103,6 +103,8 @@ def _propagated(state: _State, skeletons: Skeletons) -> _State | None:
                 if not (box := narrowed(box, unit.axis, unit.mask))[unit.axis]:
                     return None
             elif unit.inequality not in chosen:
+                if skeletons.levels.clash(unit.inequality, unit.truth, chosen):
+                    return None
                 pending = *skeletons.implied(unit, chosen), *pending, unit
                 chosen[unit.inequality] = unit.truth
         state = _State(box, rest, chosen, pending)
@@ -111,6 +113,8 @@ def _propagated(state: _State, skeletons: Skeletons) -> _State | None:
     left = []
     for holds in state.pending:
         if (truth := _truth(holds.inequality, state.box)) is None:
+            if skeletons.levels.rule_out(holds.inequality, holds.truth, state.box, state.chosen):
+                return None
             left.append(holds)
         elif truth != holds.truth:
             return None

@@ -10,11 +10,12 @@ from itertools import pairwise
 from typing import Any, ClassVar
 
 from nesy.base.budget import Budget
-from nesy.logic.formula import AnyScore, ClassShare, Count, FloatScore, Formula, Literal
+from nesy.logic.formula import AnyScore, ClassShare, Count, FloatScore, Formula, Literal, Score
 from nesy.logic.theory import Rule, Theory
 from nesy.proofs.scores.boxes import Cells
 from nesy.proofs.scores.factors import factors_of
 from nesy.proofs.scores.inequalities import Gain, Inequality, Lead, Likelier, Likely, Odds
+from nesy.proofs.scores.levels import Levels
 from nesy.proofs.scores.sums import Margin, Sum
 
 
@@ -59,6 +60,7 @@ class Skeletons:
 
     def __init__(self, theory: Theory, cells: Cells) -> None:
         self._theory, self.cells, self._budget = theory, cells, Budget(0)
+        self.levels = Levels(cells.whole())
         self._sums: dict[Any, Sum] = {}
         self._differences: dict[tuple[Sum, Sum], Margin] = {}
         self._leads: dict[tuple[Sum, ...], Lead] = {}
@@ -197,10 +199,12 @@ class Skeletons:
         assert isinstance(score, AnyScore)
         if score not in self._sums:
             cubes = (self.cells.cube(formula) for formula in score.args)
-            content = (None if cube is None else tuple(cube.items()) for cube in cubes)
+            content = [None if cube is None else tuple(cube.items()) for cube in cubes]
             key = getattr(score, "floats", None), score.constant, score.weights, *content
             if key not in self._sums:
                 self._sums[key] = Sum(score, factors_of(score, self.cells, self._budget))
+                if isinstance(score, Score):
+                    self.levels.add(self._sums[key], zip(content, score.weights, strict=True))
             self._sums[score] = self._sums[key]
         return self._sums[score]
 

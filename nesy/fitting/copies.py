@@ -4,13 +4,21 @@ import numpy as np
 import pandas as pd
 
 from nesy.data.cells import Categories
+from nesy.fitting.reading import LabelledTable
 from nesy.training.examples import Examples
 
 _FEWEST_DISTINCT = 100
 """Among fewer distinct rows, even one with a number of its own may well recur by chance."""
 
 
-def originals(examples: Examples) -> np.ndarray:
+def groups_of(data: LabelledTable) -> np.ndarray:
+    """`[kept rows]`: those that no split may part: the user's groups, or a row and its copies."""
+    if data.roles.groups is None:
+        return _originals(data.examples[data.kept])
+    return data.groups()[data.kept]
+
+
+def _originals(examples: Examples) -> np.ndarray:
     """`[rows]`: the first row of which each is a copy, or else the row itself.
 
     Equal rows are copies if they hold a number that no other row has in that column. Rows of common

@@ -17,6 +17,7 @@ from nesy.data.inputs import Inputs
 from nesy.data.table import Table
 from nesy.data.variants import merged_labels
 from nesy.errors import InputError, listed, warn
+from nesy.fitting.copies import groups_of
 from nesy.fitting.features import MOST_CLASSES, vocabulary_of
 from nesy.fitting.networks import Architecture
 from nesy.fitting.reading import LabelledTable, TableLike
@@ -82,7 +83,7 @@ class EncodedTable:
 
     def _test_rows(self, data: LabelledTable) -> np.ndarray:
         """A fifth of the kept rows, less the groups that training cannot do without."""
-        groups, labels = data.groups()[data.kept], self.labels[data.kept]
+        groups, labels = groups_of(data), self.labels[data.kept]
         known = concept_labels(data.table, self.annotated)[data.kept]
         held = held_out(labels, groups, self.architecture.rules.seed)
         needed = last_labels(known, held)

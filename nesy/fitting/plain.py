@@ -6,7 +6,7 @@ import numpy as np
 
 from nesy.data.cells import Categories
 from nesy.errors import NesyError, counted
-from nesy.fitting.copies import originals
+from nesy.fitting.copies import groups_of
 from nesy.fitting.cutoffs import OperatingPoint
 from nesy.fitting.features import warn_of_unpredicted
 from nesy.fitting.options import RuleOptions
@@ -33,18 +33,12 @@ _WHOLE = (
 )
 
 
-def _groups(learner: RulebookLearner) -> np.ndarray:
-    """The rows that no split may part: the user's groups, or else a row and its copies."""
-    data = learner.data
-    return originals(learner.examples) if data.roles.groups is None else data.groups()[data.kept]
-
-
 def fit_all(learner: RulebookLearner) -> tuple[Model, list[Verdict]]:
     """The model of all the rows, and the proofs of its requirements."""
     options, point = learner.options, OperatingPoint.of(learner)
     model = learnt = learner.learn(learner.examples)
     if point is not None:
-        model = point.applied(learnt, learner.examples, _groups(learner))
+        model = point.applied(learnt, learner.examples, groups_of(learner.data))
         point.check(model)
     verdicts: list[Verdict] = []
     if options.required is not None:
@@ -70,7 +64,7 @@ def fit_plain(
 ) -> Model:
     """The rules learn from all rows. Without a validation table, a second fit measures them."""
     learner = learner_for(data, options)
-    examples, written, groups = learner.examples, learner.written, _groups(learner)
+    examples, written, groups = learner.examples, learner.written, groups_of(learner.data)
     unseen = None if validation is None else data.validation(validation, written)
     if progress:
         size = f"{counted(len(examples), 'row')} of {counted(len(written.vocabulary), 'column')}"

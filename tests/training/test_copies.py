@@ -23,3 +23,11 @@ def test_rows_of_common_values_are_split_one_by_one():
     table = pd.DataFrame(rng.integers(5, size=(1000, 3)), columns=[*"abc"])
     found = nesy.fit_table(table.assign(y=table.a > 2), target="y").training
     assert (found.held_out.rows, list(found.notes)) == (200, [])
+
+
+def test_an_encoder_is_not_measured_on_copies():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"x": rng.random(103), "c": rng.random(103) < 0.5})
+    table = pd.concat([table.assign(y=table.c)] * 7)
+    found = nesy.fit_table(table, target="y", concepts=["c"], epochs=1, progress=False).training
+    assert found.held_out.rows == 7 * 21

@@ -48,7 +48,7 @@ from nesy.proofs.prover import covers
 from nesy.proofs.scores.solver import ScoreSolver
 from nesy.proofs.self_composition import doubled
 from nesy.proofs.setting import Setting, assumed_of_facts, replay_of, setting_for
-from nesy.proofs.shared_columns import ambiguous_cells, shared_column, values_of
+from nesy.proofs.shared_columns import ambiguous_cells, shared_column, values_of, with_truths_of
 from nesy.proofs.space import Region, Space
 from nesy.proofs.verdict import answers_text, row_text
 from nesy.proofs.verify import check_seconds
@@ -209,7 +209,8 @@ class _Miter:
         self, settings: Sequence[Setting], outputs: list[tuple[Concept, Concept]], budget: Budget
     ) -> None:
         self._settings, self._budget, self.outputs = settings, budget, outputs
-        self._own = own = [setting.theory for setting in settings]
+        first, second = (setting.theory for setting in settings)
+        self._own = own = [with_truths_of(second, first), with_truths_of(first, second)]
         read = ((c for c in x.vocabulary if not c.open or c.name in x.names_read) for x in own)
         columns = {c.name: shared_column(c, own) for c in merged(*map(Vocabulary, read))}
         self._vocabulary = Vocabulary(column.concept for column in columns.values())

@@ -7,9 +7,9 @@ from typing import Any
 from nesy.errors import InputError
 from nesy.logic.cells import ALWAYS_MISSING, cell_text, is_blank, missing_codes, read_cell
 from nesy.logic.dates import SPANS, moment_text
-from nesy.logic.formula import Formula, Literal, any_of
+from nesy.logic.formula import Formula, Literal, any_of, fold, with_args
 from nesy.logic.theory import PRESENT, Theory
-from nesy.logic.vocabulary import Concept, Value, another, is_number
+from nesy.logic.vocabulary import Concept, Value, Vocabulary, another, is_number
 from nesy.simplify.discretisation import constants_for
 
 _OTHER, _REFUSED = object(), object()
@@ -29,6 +29,30 @@ class SharedColumn:
     scope: tuple[Formula, ...] = ()
     is_sampled: bool = False
     """Whether one value stands for all other numbers, so that no condition on it can be printed."""
+
+
+def with_truths_of(other: Theory, theory: Theory) -> Theory:
+    """A converted model reads true and false as 1 and 0. Where `other` takes only those, it too."""
+    names = {c.name for c in other.vocabulary if c.open and c.is_boolean} & {*other.names_read}
+    names &= {c.name for c in theory.vocabulary if c.verbatim and c.is_numeric and not c.unit}
+    if not names:
+        return theory
+
+    def node_for(node: Formula, args: list[Formula]) -> Formula:
+        if not isinstance(node, Literal) or (name := node.concept) not in names:
+            return with_args(node, args)
+        tests = Literal(name, "=", False), Literal(name, "=", True), Literal(name, "missing")
+        return any_of(x for x, cell in zip(tests, (0, 1, None), strict=True) if node.holds(cell))
+
+    bodies = fold([rule.body for rule in theory.rules], node_for)
+    return replace(
+        theory,
+        vocabulary=Vocabulary(
+            replace(c, values=(False, True)) if c.name in names else c for c in theory.vocabulary
+        ),
+        rules=tuple(replace(x, body=body) for x, body in zip(theory.rules, bodies, strict=True)),
+        assumptions=tuple(fold(theory.assumptions, node_for)),
+    )
 
 
 def shared_column(merged: Concept, theories: Sequence[Theory]) -> SharedColumn:

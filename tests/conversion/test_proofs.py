@@ -5,7 +5,7 @@ from itertools import product
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn import ensemble
+from sklearn import ensemble, tree
 
 import nesy
 
@@ -67,3 +67,17 @@ def test_a_difference_is_one_between_the_estimators():
     row = pd.DataFrame([nesy.diff(nesy.convert(first), nesy.convert(second)).example], dtype=float)
     row = row.reindex(columns=GRID.columns)
     assert first.predict(row) != second.predict(row)
+
+
+def test_diff_reads_a_converted_models_numbers_as_a_rulebooks_truths():
+    X = pd.DataFrame({"a": [False, True] * 60, "b": [False, False, True, True] * 30})
+    y = pd.Series(np.where(X.a & X.b, "p", "q"), name="y")
+    rules = nesy.RuleClassifier(strict=True).fit(X, y)
+    same, other = (
+        nesy.convert(tree.DecisionTreeClassifier(random_state=0).fit(X, labels))
+        for labels in (y, y.where(X.a, "p"))
+    )
+    assert None in nesy.diff(same, rules).example.values()  # The tree sends a blank its own way.
+    for found in (nesy.diff(rules, other), nesy.diff(other, rules)):
+        assert found.example["a"] is False
+        assert found.answers[0] != found.answers[1]

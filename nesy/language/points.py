@@ -82,8 +82,8 @@ def against_probabilities(scoring: Scoring, head_of: Mapping[Value, str]) -> Ite
     if cutoff := cutoff_in(scoring):
         value, probability = cutoff
         yield (
-            f"The least score that gives {head_of[value]} stands for {100 * probability:.3g}%, "
-            "so the decision may go against the likelier class."
+            f"The least score that would give {head_of[value]} stands for "
+            f"{100 * probability:.3g}%, so the decision may go against the likelier class."
         )
     elif len(scoring.links) > 1 and len({x.intercept for x in scoring.links.values()}) > 1:
         yield "The highest score may not be that of the likeliest class."

@@ -33,7 +33,7 @@ def test_the_points_give_the_probability_and_a_cut_off_does_not_move_it():
 
 
 def test_the_printout_says_when_the_cut_off_is_not_at_even_odds():
-    assert "gives loan = refused stands for 36%" in str(as_model(CARD))
+    assert "would give loan = refused stands for 36%" in str(as_model(CARD))
     assert "least score" not in str(as_model(CARD.replace("scores 7", "scores 9.2")))
 
 

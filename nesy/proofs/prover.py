@@ -54,6 +54,7 @@ from nesy.proofs.probabilities import (
     measured,
     require_probabilities,
 )
+from nesy.proofs.sampling import suspects
 from nesy.proofs.scores.solver import ScoreSolver
 from nesy.proofs.scores.steps import steps_for
 from nesy.proofs.self_composition import Obligation, obligation_for
@@ -151,6 +152,9 @@ class Prover:
             if found.row is not None:
                 verdict = replace(verdict, row=found.row)
                 return self._refuted(verdict, duty, found.inputs, found.answers)
+        for world in suspects(self._setting, claim, duty):
+            if (refuted := self._replayed(verdict, duty, world)) is not None:
+                return refuted
         if duty.second:
             solver = ScoreSolver(duty.theory, self._assumed(duty, restated), steps_for(claim, duty))
         else:

@@ -11,8 +11,9 @@ import pytest
 import nesy
 from benchmarks.generated_scores import KINDS, ROWS, Case
 from nesy.model.opening import as_model
-from nesy.proofs import probabilities
+from nesy.proofs import probabilities, sampling
 from nesy.proofs.scores import factors, inequalities, steps, sums
+from nesy.proofs.scores.solver import ScoreSolver
 from tests.proofs.test_generated import second_opinion
 
 CARD = """
@@ -275,3 +276,16 @@ def test_ties_of_decision_and_probability_agree_with_enumeration(seed):
             assert verdict(model, claim).verdict == (
                 "proved" if (reached == given).all() else "refuted"
             )
+
+
+def test_random_testing_refutes_only_what_enumeration_does(monkeypatch):
+    monkeypatch.setattr(sampling, "_FEWEST_TERMS", 1)
+    monkeypatch.setattr(ScoreSolver, "find", give_up)
+    verdicts = [(case, case.verdict()) for case in map(case_of, range(60))]
+    refuted = [case for case, found in verdicts if found.verdict == "refuted"]
+    assert len(refuted) > 10
+    assert all(case.violation() for case in refuted)
+
+
+def give_up(*_, **__):
+    raise nesy.LimitError("No search")

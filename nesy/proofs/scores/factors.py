@@ -113,10 +113,13 @@ def subtracted(first: Piecewise, second: Piecewise) -> Piecewise | None:
         return replace(first, values=first.values - second.values)
     if not first.is_like(second):
         return None
-    index = _CubeIndex()
-    for cube in second.cubes:
-        index.add(cube)
-    pairs = [(i, j) for i, cube in enumerate(first.cubes) for j in bits(index.meeting(cube))]
+    # A cube that both have meets no other of either.
+    alike = [one == two for one, two in zip(first.cubes, second.cubes, strict=True)]
+    moved, index = [place for place, is_alike in enumerate(alike) if not is_alike], _CubeIndex()
+    for place in moved:
+        index.add(second.cubes[place])
+    pairs = [(place, place) for place, is_alike in enumerate(alike) if is_alike]
+    pairs += ((i, moved[j]) for i in moved for j in bits(index.meeting(first.cubes[i])))
     own, other = np.array(pairs).T
     places = np.stack([own, other + len(first.cubes)])
     return Piecewise(first.cubes + second.cubes, places, first.values[own] - second.values[other])

@@ -20,11 +20,12 @@ from nesy.explanation.recourse import recourse
 from nesy.explanation.score_search import ScoreExplainer
 from nesy.logic.formula import all_of, conjuncts, score_of
 from nesy.logic.scoring import scores_of
-from nesy.logic.theory import Theory, forbids_blank
+from nesy.logic.theory import Rule, Theory, forbids_blank
 from nesy.logic.vocabulary import Value, World
 from nesy.model.predictions import Predictions
 from nesy.records.fitted import OneHot
 from nesy.simplify.cubes import Cube
+from nesy.simplify.discretisation import Grid
 
 _MOST_JOINT = 200
 """An ensemble has more conditions than this, and few plateaus for them to lead off."""
@@ -38,7 +39,21 @@ def _by_rules(
     theory: Theory, blank: frozenset[str], one_hot: tuple[OneHot, ...]
 ) -> tuple[RuleExplainer, Lock]:
     """Cached, since making one takes longer than explaining a row."""
-    return RuleExplainer(theory, blank, one_hot), Lock()
+    return RuleExplainer(_deciding(theory), blank, one_hot), Lock()
+
+
+def _deciding(theory: Theory) -> Theory:
+    """Without the rules that only rank: each lies within a next one that has its value."""
+    if theory.relation != "exact" or any(conjuncts(x.body) is None for x in theory.rules):
+        return theory
+    grid, kept = Grid(theory.vocabulary, theory.formulas, ()), list[Rule]()
+    for rule in reversed(theory.rules):
+        if kept and rule.head == kept[-1].head:
+            own, wider = grid.cube(rule.body), grid.cube(kept[-1].body)
+            if own and wider is not None and all(not own.get(a, -1) & ~x for a, x in wider.items()):
+                continue
+        kept.append(rule)
+    return replace(theory, rules=tuple(kept[::-1]))
 
 
 def _by_scores(

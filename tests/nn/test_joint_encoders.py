@@ -351,7 +351,7 @@ def test_bad_options(kind, options, message):
     ("name", "said"), [("ecbm", "exact"), ("autoregressive", "exact"), ("stochastic", "estimates")]
 )
 def test_the_command_line(name, said, command, write, tmp_path):
-    inputs, _, known = twins(160, 0)
+    inputs, _, known = twins(400, 0)
     lines = [
         f"{x:.3f},{a},{a},{a}" for x, a in zip(inputs[:, 0], known[:, 0].tolist(), strict=True)
     ]

@@ -103,7 +103,9 @@ def test_two_processes_match_one_write_once_and_resume_after_a_kill(tmp_path, co
             _, single, errors = command(*FIT.split())
             expected = nesy.load("out/model.nesy").module.encoder.state_dict()
         assert ("resuming from" in errors) == (folder == "fewer")
-        assert json.loads(output) == json.loads(single)
+        # The weights agree only to rounding, and so do figures of the probabilities.
+        near = json.loads(single, parse_float=lambda x: pytest.approx(float(x), abs=1e-3))
+        assert json.loads(output) == near
         torch.testing.assert_close(weights, expected, rtol=0, atol=1e-3)
 
 

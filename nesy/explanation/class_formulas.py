@@ -27,7 +27,7 @@ from nesy.logic.formula import (
 from nesy.logic.theory import Rule, Theory, remedy
 from nesy.logic.vocabulary import Value
 from nesy.proofs.implicants import prime_cover
-from nesy.proofs.prover import covers
+from nesy.proofs.scope import covers
 from nesy.proofs.shortening import shortened
 from nesy.proofs.space import Region, Space
 from nesy.simplify.cubes import Cube

@@ -44,7 +44,7 @@ from nesy.programs.program import Program
 from nesy.proofs.implicants import prime_cover
 from nesy.proofs.point_changes import point_changes
 from nesy.proofs.probabilities import has_probabilities
-from nesy.proofs.prover import covers
+from nesy.proofs.scope import covers
 from nesy.proofs.scores.solver import ScoreSolver
 from nesy.proofs.self_composition import doubled
 from nesy.proofs.setting import Setting, assumed_of_facts, replay_of, setting_for

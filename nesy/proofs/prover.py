@@ -11,20 +11,16 @@ import random
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from itertools import product
 
 from nesy.base.budget import Budget
 from nesy.data.crisp import column_of
 from nesy.errors import LimitError, listed
-from nesy.language.literals import FEWEST_LETTERS, is_slip
 from nesy.language.printing import REJECTION, claim_text, formula_text, value_text, world_text
 from nesy.logic.abstention import accepted
 from nesy.logic.cells import as_cells
 from nesy.logic.formula import (
     TRUE,
-    ClassShare,
     Comparison,
-    FloatScore,
     Formula,
     Literal,
     all_of,
@@ -35,9 +31,7 @@ from nesy.logic.formula import (
     walk,
 )
 from nesy.logic.properties import (
-    Claim,
     Independent,
-    Monotone,
     Property,
     formulas_of,
     is_about_probability,
@@ -48,6 +42,7 @@ from nesy.logic.vocabulary import UNLISTED, World
 from nesy.model.tabular import columns_read
 from nesy.programs.named_atoms import NamedAtoms
 from nesy.proofs.group_rates import groups_for
+from nesy.proofs.obligation_text import obligation_text
 from nesy.proofs.probabilities import (
     Restatement,
     has_probabilities,
@@ -55,15 +50,14 @@ from nesy.proofs.probabilities import (
     require_probabilities,
 )
 from nesy.proofs.sampling import suspects
+from nesy.proofs.scope import cautions, covers, near_misses
 from nesy.proofs.scores.solver import ScoreSolver
 from nesy.proofs.scores.steps import steps_for
 from nesy.proofs.self_composition import Obligation, obligation_for
 from nesy.proofs.setting import Setting
 from nesy.proofs.verdict import Verdict, short_rule_text
 from nesy.proofs.violations import CheckedRows
-from nesy.simplify.discretisation import named_values
 from nesy.solvers.smt import Core
-from nesy.solvers.smtlib import Encoding
 
 _REPLAYS, _SAMPLES = 20, 200
 """How many of z3's worlds, and then of random ones, are tried on the real model."""
@@ -141,8 +135,8 @@ class Prover:
             text,
             "unknown",
             covers(theory, rejection=rejection),
-            notes=(*self._near_misses(duty), *self._notes(claim)),
-            _export=partial(_exported, f"{value_text(stated.name)}: {text}", duty, restated),
+            notes=(*near_misses(self._setting, duty), *cautions(self._setting, claim)),
+            _export=partial(obligation_text, f"{value_text(stated.name)}: {text}", duty, restated),
         )
         if self._rows is not None:
             found = self._rows.violations(claim, duty)
@@ -351,38 +345,6 @@ class Prover:
         assumed = *self._setting.about_facts, *self._used(core)
         return replace(unknown, verdict="proved", assumptions=assumed, rules=tuple(rules))
 
-    def _near_misses(self, duty: Obligation) -> Iterator[str]:
-        """Notes of likely typos. The parser refuses unquoted ones, but some words need quotes."""
-        formulas = [duty.broken, *self._setting.assumed]
-        for name in sorted(names_in(formulas) & self._read):
-            named = named_values(concept := self._theory.vocabulary[name], formulas)
-            for new, known in product(named[len(concept.values) :], concept.values):
-                if len(str(known)) >= FEWEST_LETTERS and is_slip(str(new), str(known)):
-                    yield f"No rule names {new!r}, so it counts as another category than {known!r}."
-
-    def _notes(self, claim: Claim) -> Iterator[str]:
-        if self._setting.model.traits.expects_rejections and not self._setting.rejection:
-            yield "This leaves out the inputs that its encoder rejects. Verify the whole model."
-        if not isinstance(claim, Independent | Monotone):
-            return
-        twins = self._setting.fitted.twins if self._setting.fitted else ()
-        for column in claim.columns:
-            if column not in self._read and self._theory.relation in _UNREPLAYED:
-                yield f"The model's rules never read {value_text(column)}."
-            for other in (b if a == column else a for a, b in twins if column in (a, b)):
-                if other not in claim.columns:
-                    also = ", and the model reads it" if other in self._read else ""
-                    yield (
-                        f"{value_text(other)} duplicates {value_text(column)} in the training "
-                        f"table{also}. This property holds it fixed."
-                    )
-        if isinstance(claim, Independent):
-            yield "Independence says nothing about proxies: other columns may give these away."
-            return
-        values = () if claim.from_blank else self._theory.vocabulary[claim.column].values
-        if left := [value for value in values if value not in (*claim.order, UNLISTED)]:
-            yield f"The order leaves out {', '.join(map(value_text, left))}."
-
 
 def _representable(world: World) -> Iterator[Formula]:
     """That no number lies between one of the world's and the next float64, as z3's may have."""
@@ -399,42 +361,6 @@ def _unsaturated(duty: Obligation) -> Iterator[Formula]:
         if isinstance(node, Comparison) and (pair := probabilities_in([node])):
             yield any_of(Literal(name, "<", 1) for name in pair)
             yield any_of(Literal(name, ">", 0) for name in pair)
-
-
-def covers(theory: Theory, *, rejection: str | None = None) -> str:
-    """A proof's scope in words. Give `rejection` if it is a concept of the theory."""
-    inputs = ", whether or not the encoder rejects the input" if rejection else ""
-    if theory.rejects:
-        inputs = ", on inputs that the encoder accepts"
-    if theory.vocabulary and all(concept.open for concept in theory.vocabulary):
-        taken = " where the model takes them" if theory.filled else ""
-        return f"every number and category, named or not, and missing values{taken}{inputs}"
-    selections = ", under every selection of a rule" if theory.choices else ""
-    every = f"every combination of concept values{selections}{inputs}"
-    return f"{every}; not whether concepts are read rightly"
-
-
-def _exported(title: str, duty: Obligation, restated: Restatement) -> str:
-    encoding = Encoding(duty.theory)
-    formulas = restated([*duty.assumptions, duty.broken])
-    asserted = [*map(encoding.term, formulas), *encoding.switches]
-    relation = duty.theory.relation
-    caveat = [] if relation in _UNREPLAYED else [f"; These rules {RELATIONS[relation]}."]
-    if any(
-        isinstance(x, FloatScore | ClassShare) for x in walk([*formulas, *duty.theory.formulas])
-    ):
-        caveat.append("; Rounding and the softmax are only bounded here, so sat shows nothing.")
-    return "\n".join(
-        [
-            f"; {title}",
-            "; unsat means that the rules allow no violation. It may still be vacuous.",
-            *caveat,
-            f"(set-logic {encoding.logic})",
-            *encoding.lines,
-            *(f"(assert {term})" for term in asserted),
-            "(check-sat)\n",
-        ]
-    )
 
 
 def _relevant(theory: Theory, broken: Formula, rows: list[World]) -> set[str]:

@@ -40,7 +40,7 @@ from nesy.logic.renaming import renamed
 from nesy.logic.theory import RELATIONS, Theory, remedy
 from nesy.logic.vocabulary import Concept, Value, Vocabulary, World, is_number
 from nesy.model.tabular import columns_read
-from nesy.proofs.prover import covers
+from nesy.proofs.scope import covers
 from nesy.proofs.setting import Setting
 from nesy.simplify.discretisation import named_values
 from nesy.solvers.smt import Core, Solver

@@ -32,7 +32,7 @@ from nesy.logic.properties import Independent
 from nesy.logic.theory import Theory
 from nesy.logic.vocabulary import MISSING, Concept
 from nesy.model.opening import ModelLike, as_model, is_model_like
-from nesy.proofs.prover import covers
+from nesy.proofs.scope import covers
 from nesy.proofs.self_composition import differs, doubled
 from nesy.proofs.setting import Setting, setting_for
 from nesy.proofs.verify import check_seconds

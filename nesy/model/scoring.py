@@ -13,7 +13,7 @@ from nesy.logic.theory import Theory
 from nesy.logic.vocabulary import exact
 from nesy.records.fitted import Fitted
 
-_TOLERANCE = 1e-4
+TOLERANCE = 1e-4
 """How far from 1 the probabilities that scores give directly may add up to."""
 
 
@@ -38,7 +38,7 @@ def linked_probabilities(scoring: Scoring, totals: list[np.ndarray]) -> np.ndarr
     values = linked_values(scoring, totals)
     if scoring.kind == "logit":
         values = softmax(values)
-    elif (values < 0).any() or (abs(values.sum(axis=1) - 1) > _TOLERANCE).any():
+    elif (values < 0).any() or (abs(values.sum(axis=1) - 1) > TOLERANCE).any():
         raise InputError(
             f"The scores of {scoring.output.name!r} are said to be probabilities, but some are "
             "below 0 or do not add up to 1. Scale them, or say that they give logits."

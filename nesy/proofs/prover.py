@@ -39,18 +39,19 @@ from nesy.logic.properties import (
 )
 from nesy.logic.theory import RELATIONS, Theory, remedy
 from nesy.logic.vocabulary import UNLISTED, World
+from nesy.model.scoring import scoring_for
 from nesy.model.tabular import columns_read
 from nesy.programs.named_atoms import NamedAtoms
+from nesy.proofs.distributions import no_distribution
 from nesy.proofs.group_rates import groups_for
 from nesy.proofs.obligation_text import obligation_text
 from nesy.proofs.probabilities import (
     Restatement,
-    has_probabilities,
     measured,
     require_probabilities,
 )
 from nesy.proofs.sampling import suspects
-from nesy.proofs.scope import cautions, covers, near_misses
+from nesy.proofs.scope import cautions, covers, near_misses, on_scores
 from nesy.proofs.scores.solver import ScoreSolver
 from nesy.proofs.scores.steps import steps_for
 from nesy.proofs.self_composition import Obligation, obligation_for
@@ -154,19 +155,15 @@ class Prover:
         else:
             solver = self._solver
         try:
-            verdict = self._decided(verdict, duty, _Query(solver, restated, TRUE, budget))
+            decided = self._decided(verdict, duty, _Query(solver, restated, TRUE, budget))
+            if decided.proved:
+                self._require_distributions(duty, budget)
         except LimitError as error:
             reason = f"{error}, with {self._seconds:g} seconds allowed."
             return replace(verdict, reason=f"{reason} Allow more, or split the claim.")
-        verdict = self._on_blanks(verdict, stated)
+        verdict = self._on_blanks(decided, stated)
         if verdict.proved and not is_about_probability(claim):
-            decided = sorted(names_in([duty.broken]) & {*theory.outputs.names})
-            if scored := [y for y in decided if has_probabilities(self._setting, y)]:
-                note = (
-                    "This is about the decision, and does not cover the score. For that, claim it "
-                    f"of probability({value_text(scored[0])} = ..)."
-                )
-                verdict = replace(verdict, notes=(*verdict.notes, note))
+            verdict = replace(verdict, notes=(*verdict.notes, *on_scores(self._setting, duty)))
         if verdict.proved and (unlabelled := [x for x in self._unlabelled if x in names]):
             note = (
                 f"Learnt from labels alone, {listed(map(value_text, unlabelled), most=2)} may be "
@@ -174,6 +171,16 @@ class Prover:
             )
             verdict = replace(verdict, notes=(*verdict.notes, note))
         return verdict
+
+    def _require_distributions(self, duty: Obligation, budget: Budget) -> None:
+        """Raises as `predict_proba` does, if it would refuse some row that the proof covers."""
+        setting, named = self._setting, probabilities_in([duty.broken, *duty.assumptions])
+        for output in (y for y in self._theory.outputs.names if any(x.output == y for x in named)):
+            scoring = scoring_for(setting.written, setting.fitted, output)
+            if scoring is not None and scoring.kind == "probability":
+                solver = ScoreSolver(replace(self._theory, rules=()), self._theory.assumptions)
+                if (row := solver.world(no_distribution(scoring), budget)) is not None:
+                    self._probabilities(duty, [row])
 
     def _decided(self, unknown: Verdict, duty: Obligation, search: _Query) -> Verdict:
         relation, found = self._theory.relation, self._find(duty.broken, duty, search)

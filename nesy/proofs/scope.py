@@ -13,8 +13,10 @@ from nesy.logic.properties import (
     Independent,
     Monotone,
 )
+from nesy.logic.scoring import scores_of
 from nesy.logic.theory import Theory
 from nesy.logic.vocabulary import UNLISTED
+from nesy.proofs.probabilities import has_probabilities
 from nesy.proofs.self_composition import Obligation
 from nesy.proofs.setting import Setting
 from nesy.simplify.discretisation import named_values
@@ -31,6 +33,19 @@ def covers(theory: Theory, *, rejection: str | None = None) -> str:
     selections = ", under every selection of a rule" if theory.choices else ""
     every = f"every combination of concept values{selections}{inputs}"
     return f"{every}; not whether concepts are read rightly"
+
+
+def on_scores(setting: Setting, duty: Obligation) -> Iterator[str]:
+    """For a proof about a decision, of a model that also scores its rows."""
+    asked, caveat = (
+        names_in([duty.broken]),
+        "This is about the decision, and does not cover the score.",
+    )
+    outputs = [y for y in setting.theory.outputs.names if y in asked]
+    if provable := [y for y in outputs if has_probabilities(setting, y)]:
+        yield f"{caveat} For that, claim it of probability({value_text(provable[0])} = ..)."
+    elif any(scores_of(setting.written, y) for y in outputs):
+        yield caveat
 
 
 def near_misses(setting: Setting, duty: Obligation) -> Iterator[str]:

@@ -289,3 +289,28 @@ def test_random_testing_refutes_only_what_enumeration_does(monkeypatch):
 
 def give_up(*_, **__):
     raise nesy.LimitError("No search")
+
+
+@pytest.mark.parametrize(
+    ("scores", "is_distribution"),
+    [
+        (("0.9 - 0.3 * x", "0.1 + 0.3 * x"), True),
+        (("0.9", "0.1 + 0.3 * x"), False),
+        (("0.9 - 0.5 * x", "0.1 + 0.3 * x"), False),
+        (("0.9 + 0.3 * x", "0.1 - 0.3 * x"), False),
+    ],
+)
+@pytest.mark.parametrize("added", ["", "float64(y)."])
+def test_nothing_is_proved_of_scores_that_are_no_distribution(scores, is_distribution, added):
+    rules = "y = a scores {}. y = b scores {}. ".format(*scores)
+    rules += f"probability(y = a) = score. probability(y = b) = score. {added}"
+    if is_distribution:
+        assert verdict(rules, "probability(y = b) <= 0.5").proved
+    else:
+        with pytest.raises(nesy.InputError, match="do not add up to 1"):
+            verdict(rules, "probability(y = b) <= 0.5")
+
+
+def test_a_proof_of_a_linear_heads_decision_does_not_cover_its_score():
+    head = nesy.nn.Linear({"a": bool}, {"y": ["u", "v"]})
+    assert "does not cover the score" in str(verdict(head, "independent(y, a)"))
